@@ -1,0 +1,33 @@
+package kv
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The kinds of failure. Package db documents what a caller should do about each.
+var (
+	ErrNotFound       = errors.New("not found")
+	ErrConflict       = errors.New("conflict")
+	ErrInvalid        = errors.New("invalid")
+	ErrClosed         = errors.New("closed")
+	ErrFenced         = errors.New("fenced")
+	ErrUnavailable    = errors.New("unavailable")
+	ErrCorrupt        = errors.New("corrupt")
+	ErrExpired        = errors.New("expired")
+	ErrOutcomeUnknown = errors.New("outcome unknown")
+)
+
+// A CorruptError names a stored object that is damaged or missing.
+type CorruptError struct {
+	Object string // the object's name below the database's URL
+	Err    error  // what is wrong with it
+}
+
+// Corrupt returns a [CorruptError] for object.
+func Corrupt(object string, err error) error { return &CorruptError{object, err} }
+
+func (e *CorruptError) Error() string { return fmt.Sprintf("%s is corrupt: %v", e.Object, e.Err) }
+
+// Unwrap makes the error match both ErrCorrupt and its cause.
+func (e *CorruptError) Unwrap() []error { return []error{ErrCorrupt, e.Err} }
