@@ -1,0 +1,92 @@
+package sst
+
+import (
+	"encoding/binary"
+	"math/bits"
+
+	"github.com/slatekv/slatekv/internal/kv"
+)
+
+var le = binary.LittleEndian
+
+func appendNumber[N ~int | ~int64 | ~uint32 | ~uint64](b []byte, n N) []byte {
+	return binary.AppendUvarint(b, uint64(n))
+}
+
+func appendBytes(b, s []byte) []byte { return append(appendNumber(b, len(s)), s...) }
+
+func appendRange(b []byte, r kv.Range) []byte { return appendBytes(appendBytes(b, r.Start), r.End) }
+
+// A decoder consumes untrusted bytes. After a failure it yields zeros, so a
+// caller may check once, at the end.
+type decoder struct {
+	rest   []byte
+	failed bool
+}
+
+func (d *decoder) fail() { d.rest, d.failed = nil, true }
+
+func (d *decoder) number() uint64 {
+	n, size := binary.Uvarint(d.rest)
+	if size <= 0 {
+		d.fail()
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return n
+}
+
+func (d *decoder) signed() int64 {
+	n := d.number()
+	return int64(n>>1) ^ -int64(n&1)
+}
+
+// count reads a number of things that take at least a byte each, and so is safe
+// to allocate by.
+func (d *decoder) count() int {
+	n := d.number()
+	if n > uint64(len(d.rest)) {
+		d.fail()
+		return 0
+	}
+	return int(n)
+}
+
+func (d *decoder) bytes() []byte {
+	n := d.count()
+	b := d.rest[:n:n]
+	d.rest = d.rest[n:]
+	return b
+}
+
+// keyRange copies a range out of the input.
+func (d *decoder) keyRange() kv.Range {
+	return kv.Range{Start: append([]byte(nil), d.bytes()...), End: append([]byte(nil), d.bytes()...)}
+}
+
+// advance adds a stored positive step to a position within a table.
+func (d *decoder) advance(from uint32) uint32 {
+	n := d.number()
+	if n == 0 || n > uint64(MaxSize-from) {
+		d.fail()
+		return from
+	}
+	return from + uint32(n)
+}
+
+// sharedLen returns the length of the longest common prefix.
+func sharedLen(a, b []byte) int {
+	n, i := min(len(a), len(b)), 0
+	for i+64 <= n && [64]byte(a[i:]) == [64]byte(b[i:]) {
+		i += 64
+	}
+	for ; i+8 <= n; i += 8 {
+		if diff := le.Uint64(a[i:]) ^ le.Uint64(b[i:]); diff != 0 {
+			return i + bits.TrailingZeros64(diff)/8
+		}
+	}
+	for i < n && a[i] == b[i] {
+		i++
+	}
+	return i
+}
