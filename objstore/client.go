@@ -1,0 +1,212 @@
+package objstore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// ClientOptions are the settings of a [Client]. All are optional.
+type ClientOptions struct {
+	// Limiter bounds the requests in flight. The default is 256 for this client.
+	Limiter *Limiter
+	// Meter counts the requests.
+	Meter *Meter
+	// Patience is how long a call keeps trying, besides the time that a large
+	// body needs. The default is 10 seconds.
+	Patience time.Duration
+}
+
+// A Client is a Store that adds retries, deadlines, hedging, limits and counting
+// to another. Its errors name the operation and the object.
+//
+// Since a Put may be sent more than once, one that fails in any way may have been
+// applied by an earlier attempt.
+type Client struct {
+	store    Store
+	traits   Traits
+	meter    *Meter
+	patience time.Duration
+	lanes    [opCount]lane
+	answers  atomic.Uint64 // counts the attempts that the store has answered
+
+	gets, reads, puts hedger
+}
+
+// NewClient returns a Client of s. Closing it closes s.
+func NewClient(s Store, o ClientOptions) *Client {
+	return &Client{
+		store:    s,
+		traits:   s.Traits(),
+		meter:    cmp.Or(o.Meter, new(Meter)),
+		patience: cmp.Or(max(o.Patience, 0), 10*time.Second),
+		lanes:    o.Limiter.lanes(),
+	}
+}
+
+type op int
+
+const (
+	opGet op = iota
+	opRead
+	opPut
+	opDelete
+	opList
+	opCount
+)
+
+func (o op) String() string { return [...]string{"get", "read", "put", "delete", "list"}[o] }
+
+// A request is one call of a Client, to be sent as often as it takes.
+type request[T any] struct {
+	op   op
+	name string
+	size int // the bytes to move, or as many as would take equally long
+	// send makes one attempt. A twin runs at the same time as another.
+	send   func(ctx context.Context, twin bool) (T, error)
+	hedger *hedger     // nil if the request never gets a twin
+	allow  func() bool // if set, it may forbid a twin
+}
+
+// Get implements [Store].
+func (c *Client) Get(ctx context.Context, name string, unless Version) (Object, error) {
+	return call(ctx, c, request[Object]{op: opGet, name: name, hedger: &c.gets,
+		send: func(ctx context.Context, _ bool) (Object, error) {
+			o, err := c.store.Get(ctx, name, unless)
+			c.meter.get.add(len(o.Data))
+			return o, err
+		}})
+}
+
+// ReadAt implements [Store].
+func (c *Client) ReadAt(ctx context.Context, name string, dst []byte, off int64) error {
+	if c.traits.Local {
+		if err := c.readOnce(ctx, name, dst, off); !retryable(err) {
+			return c.named(opRead, name, err)
+		}
+		c.meter.retries.Add(1)
+	}
+	return c.read(ctx, name, dst, off)
+}
+
+func (c *Client) readOnce(ctx context.Context, name string, dst []byte, off int64) error {
+	err := c.store.ReadAt(ctx, name, dst, off)
+	if err != nil {
+		dst = nil
+	}
+	c.meter.get.add(len(dst))
+	return err
+}
+
+func (c *Client) read(ctx context.Context, name string, dst []byte, off int64) error {
+	r := request[[]byte]{op: opRead, name: name, size: len(dst),
+		send: func(ctx context.Context, twin bool) ([]byte, error) {
+			if !twin {
+				return nil, c.readOnce(ctx, name, dst, off)
+			}
+			own := make([]byte, len(dst))
+			return own, c.readOnce(ctx, name, own, off)
+		}}
+	if len(dst) <= maxHedgedRead {
+		r.hedger = &c.reads
+	}
+	fromTwin, err := call(ctx, c, r)
+	copy(dst, fromTwin)
+	return err
+}
+
+// Put implements [Store].
+func (c *Client) Put(ctx context.Context, name string, data []byte, cond Condition) (Version, error) {
+	return call(ctx, c, c.put(name, data, cond))
+}
+
+// PutHedged is a Put that is sent a second time if the first is slow for its
+// size and allow, unless nil, agrees. It succeeds if either does. ErrCondition may
+// mean that one of the two was applied and its reply is late.
+//
+// allow is called on another goroutine, and never after PutHedged has returned.
+func (c *Client) PutHedged(ctx context.Context, name string, data []byte, cond Condition, allow func() bool) (Version, error) {
+	r := c.put(name, data, cond)
+	r.hedger, r.allow = &c.puts, allow
+	return call(ctx, c, r)
+}
+
+func (c *Client) put(name string, data []byte, cond Condition) request[Version] {
+	return request[Version]{op: opPut, name: name, size: len(data),
+		send: func(ctx context.Context, _ bool) (Version, error) {
+			c.meter.put.add(len(data))
+			return c.store.Put(ctx, name, data, cond)
+		}}
+}
+
+// Delete removes any number of objects, a batch at a time.
+func (c *Client) Delete(ctx context.Context, names []string) error {
+	for batch := range slices.Chunk(names, MaxDelete) {
+		what := batch[0]
+		if len(batch) > 1 {
+			what = fmt.Sprintf("%s and %d more", what, len(batch)-1)
+		}
+		_, err := call(ctx, c, request[struct{}]{op: opDelete, name: what, size: len(batch) << 11,
+			send: func(ctx context.Context, _ bool) (struct{}, error) {
+				c.meter.delete.add(0)
+				return struct{}{}, c.store.Delete(ctx, batch)
+			}})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// List implements [Store].
+func (c *Client) List(ctx context.Context, prefix string, token PageToken) (Page, error) {
+	return call(ctx, c, request[Page]{op: opList, name: cmp.Or(prefix, "objects"), size: 256 << 10,
+		send: func(ctx context.Context, _ bool) (Page, error) {
+			c.meter.list.add(0)
+			return c.store.List(ctx, prefix, token)
+		}})
+}
+
+// ListAll yields the objects of every page, and ends at the first error.
+func (c *Client) ListAll(ctx context.Context, prefix string) iter.Seq2[Attrs, error] {
+	return func(yield func(Attrs, error) bool) {
+		for token := PageToken(""); ; {
+			page, err := c.List(ctx, prefix, token)
+			if err != nil {
+				yield(Attrs{}, err)
+				return
+			}
+			for _, a := range page.Objects {
+				if !yield(a, nil) {
+					return
+				}
+			}
+			if token = page.Next; token == "" {
+				return
+			}
+		}
+	}
+}
+
+// Occupy implements [Occupier].
+func (c *Client) Occupy(name string) (release func(), err error) { return Occupy(c.store, name) }
+
+// Vacant implements [Occupier].
+func (c *Client) Vacant(name string) bool { return Vacant(c.store, name) }
+
+// Traits implements [Store].
+func (c *Client) Traits() Traits { return c.traits }
+
+// Close closes the store.
+func (c *Client) Close() error { return c.store.Close() }
+
+func (c *Client) named(op op, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%v %s in %s: %w", op, name, c.traits.URL, err)
+}

@@ -1,0 +1,19 @@
+// Package transfer lets a store tell its caller how large a download has turned
+// out to be, so that the caller can allow it time.
+package transfer
+
+import "context"
+
+type key struct{}
+
+// Watch returns a context in which [Announce] calls f.
+func Watch(ctx context.Context, f func(size int64)) context.Context {
+	return context.WithValue(ctx, key{}, f)
+}
+
+// Announce says that a body of size bytes is about to be read.
+func Announce(ctx context.Context, size int64) {
+	if f, ok := ctx.Value(key{}).(func(int64)); ok {
+		f(size)
+	}
+}

@@ -1,0 +1,131 @@
+package objstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/slatekv/slatekv/objstore/internal/transfer"
+)
+
+const (
+	firstPause, longestPause = 20 * time.Millisecond, time.Second
+	// firstTimeout is how long an attempt waits for a reply. It doubles each time it passes.
+	firstTimeout = 3 * time.Second
+	// slowestRate, in bytes a second, is the slowest transfer that is given time to finish.
+	slowestRate = 128 << 10
+)
+
+var (
+	errTimeout = fmt.Errorf("%w: the store did not answer in time", ErrUnavailable)
+	errNoPlace = fmt.Errorf("%w: the store answers none of the requests in flight", ErrUnavailable)
+)
+
+func retryable(err error) bool { return err != nil && errors.Is(err, ErrUnavailable) }
+
+func transferTime(size int64) time.Duration {
+	return time.Duration(size>>10) * (time.Second / (slowestRate >> 10))
+}
+
+// call sends r until the store answers, patience runs out or ctx ends.
+func call[T any](ctx context.Context, c *Client, r request[T]) (T, error) {
+	start := time.Now()
+	giveUp := start.Add(c.patience)
+	pause, timeout := firstPause, firstTimeout
+	for tries := 1; ; tries++ {
+		began := time.Now()
+		v, err := attempt(ctx, c, r, min(timeout, max(giveUp.Sub(began), min(c.patience, time.Second))))
+		if err != nil && ctx.Err() != nil && (retryable(err) || errors.Is(err, context.Canceled)) {
+			err = ctx.Err()
+		}
+		if !retryable(err) {
+			return v, c.named(r.op, r.name, err)
+		}
+		if errors.Is(err, errTimeout) {
+			timeout = min(2*timeout, c.patience)
+		}
+		if tries <= 2 { // a large body gets its retries however long it takes to send
+			giveUp = giveUp.Add(min(time.Since(began), transferTime(int64(r.size))))
+		}
+		var none T
+		wait := jitter(pause)
+		if time.Until(giveUp) <= wait {
+			return none, c.named(r.op, r.name, fmt.Errorf("gave up after %v: %w", time.Since(start).Round(time.Millisecond), err))
+		}
+		if ended := sleep(ctx, wait); ended != nil {
+			return none, c.named(r.op, r.name, fmt.Errorf("%w (after: %s)", ended, err.Error()))
+		}
+		pause = min(2*pause, longestPause)
+		c.meter.retries.Add(1)
+	}
+}
+
+// attempt sends r once, or twice at once, and allows it timeout plus the time
+// for its body. It waits for a place as long as the store answers others.
+func attempt[T any](ctx context.Context, c *Client, r request[T], timeout time.Duration) (v T, err error) {
+	if err := ctx.Err(); err != nil {
+		return v, err
+	}
+	if c.traits.Local {
+		return r.send(ctx, false)
+	}
+	answers := c.answers.Load()
+	place, ok := c.lanes[r.op].enter(ctx, c.patience+transferTime(int64(r.size)), func() bool {
+		before := answers
+		answers = c.answers.Load()
+		return answers == before
+	})
+	if !ok {
+		return v, cmp.Or(ctx.Err(), errNoPlace)
+	}
+	defer place.leave()
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	deadline := time.AfterFunc(timeout+transferTime(int64(r.size)), func() { cancel(errTimeout) })
+	defer deadline.Stop()
+	if r.op == opGet {
+		var large atomic.Bool
+		r.allow = func() bool { return !large.Load() }
+		ctx = transfer.Watch(ctx, func(size int64) {
+			large.Store(size > maxHedgedRead)
+			deadline.Reset(timeout + transferTime(size))
+		})
+	}
+
+	if r.hedger != nil {
+		v, err = hedged(ctx, c, r)
+	} else {
+		v, err = r.send(ctx, false)
+	}
+	if answered(err) {
+		c.answers.Add(1)
+	} else if errors.Is(context.Cause(ctx), errTimeout) {
+		err = errTimeout
+	}
+	return v, err
+}
+
+// answered reports whether err is the store's reply to a request that it carried out.
+func answered(err error) bool {
+	return err == nil || errors.Is(err, ErrNotModified) || errors.Is(err, ErrNotExist) ||
+		errors.Is(err, ErrCondition) || errors.Is(err, ErrShort)
+}
+
+// jitter returns between half of d and d.
+func jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2+1) }
+
+func sleep(ctx context.Context, d time.Duration) error {
+	t := time.NewTimer(d)
+	defer t.Stop()
+	select {
+	case <-t.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
