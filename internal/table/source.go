@@ -1,0 +1,130 @@
+package table
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/bits"
+
+	"github.com/slatekv/slatekv/cache"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/offheap"
+	"github.com/slatekv/slatekv/objstore"
+	"github.com/slatekv/slatekv/sst"
+)
+
+// rereads is how often bytes that fail a check are read again from the store:
+// once in case a cache was at fault, and once in case the network was.
+const rereads = 2
+
+// A source gives a table's unchecked bytes. A *cache.Object is one.
+type source interface {
+	// TryRead succeeds only if it needs no network.
+	TryRead(dst []byte, off int64) bool
+	Read(ctx context.Context, dst []byte, off int64, mode cache.Mode) error
+}
+
+// uncached is the source of a reader that has no cache.
+type uncached struct {
+	store objstore.Store
+	name  string
+	local bool
+}
+
+func (u uncached) TryRead(dst []byte, off int64) bool {
+	return u.local && u.store.ReadAt(context.Background(), u.name, dst, off) == nil
+}
+
+func (u uncached) Read(ctx context.Context, dst []byte, off int64, _ cache.Mode) error {
+	return u.store.ReadAt(ctx, u.name, dst, off)
+}
+
+// dataMode and metaMode give the cache modes of a read that may, or may not, fill.
+func dataMode(noFill bool) cache.Mode {
+	if noFill {
+		return cache.NoFill
+	}
+	return cache.Demand
+}
+
+func metaMode(noFill bool) cache.Mode {
+	if noFill {
+		return cache.NoFill
+	}
+	return cache.Metadata
+}
+
+// tryRead fills dst if that needs no network.
+func (r *Reader) tryRead(m *meta, dst []byte, off int64) bool {
+	if data := m.tiny.get(); data != nil && !m.suspect.Load() {
+		copy(dst, (*data)[off:])
+		return true
+	}
+	return r.source.TryRead(dst, off)
+}
+
+// check runs decode, which reads buf, the bytes at off. If it finds damage, check
+// replaces the bytes with the store's and runs it again.
+func (r *Reader) check(ctx context.Context, buf []byte, off int64, decode func() error) error {
+	err := decode()
+	for try := 0; try < rereads && err != nil && errors.Is(err, kv.ErrCorrupt); try++ {
+		if m := r.meta.Load(); m != nil {
+			m.suspect.Store(true)
+		}
+		if r.object != nil {
+			r.object.Discard(off, len(buf))
+		}
+		if err = r.source.Read(ctx, buf, off, cache.Bypass); err == nil {
+			err = decode()
+		}
+	}
+	return r.explain(err)
+}
+
+// readChecked reads span into a buffer that lasts only while decode runs.
+func (r *Reader) readChecked(ctx context.Context, span sst.Span, mode cache.Mode, decode func([]byte) error) error {
+	buf := offheap.Alloc(span.Len())
+	defer offheap.Free(buf)
+	if err := r.source.Read(ctx, buf, span.Offset, mode); err != nil {
+		return r.explain(err)
+	}
+	return r.check(ctx, buf, span.Offset, func() error { return decode(buf) })
+}
+
+// openBlock points b at frame, the bytes at off, which it may repair.
+func (r *Reader) openBlock(ctx context.Context, m *meta, b *sst.Block, frame []byte, off int64) error {
+	return r.check(ctx, frame, off, func() error { return b.Open(m.Root, frame, off) })
+}
+
+// openKept points b at the block at off, if the RAM tier has it.
+func (r *Reader) openKept(b *sst.Block, off int64) bool {
+	if !r.hasBlocks.Load() {
+		return false
+	}
+	content := r.object.Block(off)
+	return content != nil && b.Reopen(content, off) == nil
+}
+
+// An admission says how a block may enter the RAM tier. A plain block from a
+// local file is never worth it: the system's page cache already holds it.
+type admission uint8
+
+const (
+	never     admission = iota
+	probation           // if the cache has room for it, or has seen it before
+	always
+)
+
+func (r *Reader) keep(b *sst.Block, off int64, how admission) {
+	if how == never || r.object == nil || len(b.Content()) > 2*sst.MaxBlockSize ||
+		how == probation && !r.object.WantsBlock(off) {
+		return
+	}
+	r.object.KeepBlock(off, bytes.Clone(b.Content()))
+	if !r.hasBlocks.Load() {
+		r.hasBlocks.Store(true)
+	}
+}
+
+// roomy rounds a buffer's size up, so that slightly larger needs can reuse it.
+func roomy(n int) int { return max(n, 1<<bits.Len(uint(min(n, 1<<20)-1))) }
