@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -135,7 +136,8 @@ func (f *folder) walk(ctx context.Context, prefix string, found []Attrs) ([]Attr
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	dir := f.path(prefix)
+	parent, start := path.Split(prefix)
+	dir := f.path(parent)
 	// Some file systems move an entry when it is replaced, and a reading that is
 	// under way can miss it. A second reading makes up for that.
 	first, err1 := readNames(dir)
@@ -143,7 +145,7 @@ func (f *folder) walk(ctx context.Context, prefix string, found []Attrs) ([]Attr
 	if err := cmp.Or(err1, err2); err != nil {
 		return nil, err
 	}
-	names := append(first, second...)
+	names := slices.DeleteFunc(append(first, second...), func(base string) bool { return !strings.HasPrefix(base, start) })
 	slices.Sort(names)
 	for _, base := range slices.Compact(names) {
 		if strings.HasPrefix(base, address.Reserved) {
@@ -156,9 +158,9 @@ func (f *folder) walk(ctx context.Context, prefix string, found []Attrs) ([]Attr
 		case err != nil:
 			return nil, err
 		case info.Mode().IsRegular():
-			found = append(found, Attrs{prefix + base, info.Size(), info.ModTime()})
+			found = append(found, Attrs{parent + base, info.Size(), info.ModTime()})
 		case info.IsDir() && base != "lost+found":
-			if found, err = f.walk(ctx, prefix+base+"/", found); err != nil {
+			if found, err = f.walk(ctx, parent+base+"/", found); err != nil {
 				return nil, err
 			}
 		}

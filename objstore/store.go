@@ -31,8 +31,8 @@ type Store interface {
 	// Delete removes up to MaxDelete objects. A missing one is no error.
 	Delete(ctx context.Context, names []string) error
 	// List returns one page of the objects whose names start with prefix, which
-	// is empty or ends in "/". The pages together hold, in no particular order,
-	// every object that exists from the first call to the last.
+	// may be empty or end anywhere in a name. The pages together hold, in no
+	// particular order, every object that exists from the first call to the last.
 	List(ctx context.Context, prefix string, token PageToken) (Page, error)
 	Traits() Traits
 	Close() error

@@ -117,16 +117,12 @@ func CheckName(name string) error {
 	return nil
 }
 
-// CheckPrefix accepts the empty prefix, and a name followed by "/".
+// CheckPrefix accepts the start of a good name.
 func CheckPrefix(prefix string) error {
-	if prefix == "" {
-		return nil
+	if err := CheckName(prefix + "*"); err != nil && CheckName(prefix) != nil {
+		return err
 	}
-	name, ok := strings.CutSuffix(prefix, "/")
-	if !ok {
-		return fmt.Errorf(`%w prefix %q: it must end in "/"`, kv.ErrInvalid, prefix)
-	}
-	return CheckName(name)
+	return nil
 }
 
 // CheckNames accepts a batch of at most limit good names.
