@@ -67,7 +67,7 @@ func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
 	}
 	warm, err := r.openWarm(ctx, m, l, span)
 	if !warm {
-		if err = r.explain(r.source.Read(ctx, l.frame, span.Offset, dataMode(l.NoFill))); err == nil {
+		if err = r.explain(r.object.Read(ctx, l.frame, span.Offset, dataMode(l.NoFill))); err == nil {
 			err = r.openFor(ctx, m, l, l.frame, span.Offset, true)
 		}
 	}

@@ -81,7 +81,7 @@ func (b *batch) partitions(ctx context.Context) (homes []home, err error) {
 		if index, n := b.m.Find(key), len(homes); n > 0 && homes[n-1].index == index {
 			homes[n-1].end = i + 1
 		} else {
-			homes = append(homes, home{b.m.partitions[index].get(), index, i, i + 1})
+			homes = append(homes, home{b.m.partitions[index].Get(), index, i, i + 1})
 		}
 	}
 	var group errgroup.Group
@@ -161,7 +161,7 @@ func (b *batch) readCold(ctx context.Context, fetches []fetch) error {
 func (b *batch) read(ctx context.Context, f fetch) error {
 	buf := offheap.Alloc(f.Len())
 	defer offheap.Free(buf)
-	if err := b.source.Read(ctx, buf, f.Offset, dataMode(b.noFill)); err != nil {
+	if err := b.object.Read(ctx, buf, f.Offset, dataMode(b.noFill)); err != nil {
 		return b.explain(err)
 	}
 	l := b.lookup()

@@ -177,7 +177,7 @@ func (it *iterator) prepare(ctx context.Context, wait bool) error {
 // narrowest follows find down as far as the resident metadata goes.
 func (m *meta) narrowest(find func(*sst.Index) int) sst.Span {
 	i := find(&m.Index)
-	if p := m.partitions[i].get(); p != nil {
+	if p := m.partitions[i].Get(); p != nil {
 		return p.Data(find(&p.Index))
 	}
 	return m.Data(i)
@@ -227,7 +227,7 @@ func (it *iterator) loadPartition(ctx context.Context, wait bool) (*sst.Partitio
 	if i := it.part - it.batchFirst; 0 <= i && i < len(it.batch) {
 		return it.batch[i], nil
 	}
-	if p := it.m.partitions[it.part].get(); p != nil {
+	if p := it.m.partitions[it.part].Get(); p != nil {
 		return p, nil
 	}
 	if !wait {

@@ -18,32 +18,10 @@ const tinyData = 64 << 10
 // may evict the rest.
 type meta struct {
 	*sst.Root
-	partitions  []slot[sst.Partition]
-	tiny        slot[[]byte] // all the data blocks of a tiny table, unchecked
-	suspect     atomic.Bool  // some bytes failed a check, so tiny is not to be used
-	hasPrefixes bool         // the filters know this database's prefixes
-}
-
-// A slot holds a piece of metadata: under the cache's budget, or without a cache
-// for good.
-type slot[T any] struct {
-	resident cache.Resident[T]
-	fixed    *T // set before the meta is shared
-}
-
-func (s *slot[T]) get() *T {
-	if s.fixed != nil {
-		return s.fixed
-	}
-	return s.resident.Get()
-}
-
-func (s *slot[T]) put(o *cache.Object, value *T, size int) {
-	if o == nil {
-		s.fixed = value
-	} else {
-		s.resident.Keep(o, value, int64(size))
-	}
+	partitions  []cache.Resident[sst.Partition]
+	tiny        cache.Resident[[]byte] // all the data blocks of a tiny table, unchecked
+	suspect     atomic.Bool            // some bytes failed a check, so tiny is not to be used
+	hasPrefixes bool                   // the filters know this database's prefixes
 }
 
 // A load is one caller's attempt to fetch the metadata, which others wait for.
@@ -117,13 +95,13 @@ func (r *Reader) install(tail []byte, off int64) error {
 	if err != nil {
 		return err
 	}
-	m := &meta{Root: root, partitions: make([]slot[sst.Partition], root.Len()), hasPrefixes: root.Filters(r.env.Prefixes)}
+	m := &meta{Root: root, partitions: make([]cache.Resident[sst.Partition], root.Len()), hasPrefixes: root.Filters(r.env.Prefixes)}
 	for i, p := range partitions {
-		m.partitions[i].put(r.object, p, p.Footprint())
+		m.partitions[i].Keep(r.object, p, int64(p.Footprint()))
 	}
 	if off < r.info.MetaOffset {
 		data := bytes.Clone(tail[:r.info.MetaOffset])
-		m.tiny.put(r.object, &data, cap(data))
+		m.tiny.Keep(r.object, &data, int64(cap(data)))
 	}
 	r.meta.CompareAndSwap(nil, m)
 	return nil
@@ -151,7 +129,7 @@ func (r *Reader) readPartitions(ctx context.Context, m *meta, first, end int, mo
 
 // partition returns partition i, reading it again if it has been evicted.
 func (r *Reader) partition(ctx context.Context, m *meta, i int, mode cache.Mode) (*sst.Partition, error) {
-	if p := m.partitions[i].get(); p != nil {
+	if p := m.partitions[i].Get(); p != nil {
 		return p, nil
 	}
 	read, err := r.readPartitions(ctx, m, i, i+1, mode)
@@ -159,7 +137,7 @@ func (r *Reader) partition(ctx context.Context, m *meta, i int, mode cache.Mode)
 		return nil, err
 	}
 	if mode != cache.NoFill {
-		m.partitions[i].put(r.object, read[0], read[0].Footprint())
+		m.partitions[i].Keep(r.object, read[0], int64(read[0].Footprint()))
 	}
 	return read[0], nil
 }

@@ -35,9 +35,8 @@ type Env struct {
 type Reader struct {
 	meta atomic.Pointer[meta] // nil until loaded
 
-	source    source
-	object    *cache.Object // nil without a cache
-	hasBlocks atomic.Bool   // the RAM tier has been given a block, so it is worth asking
+	object    *cache.Object
+	hasBlocks atomic.Bool // the RAM tier has been given a block, so it is worth asking
 
 	env  Env
 	name string
@@ -49,23 +48,14 @@ type Reader struct {
 
 // Open returns a reader of the table that info describes. It does no I/O.
 func Open(env Env, name string, info sst.Info) *Reader {
-	r := &Reader{env: env, name: name, info: info}
-	if env.Cache == nil {
-		r.source = uncached{env.Store, name, env.Store.Traits().Local}
-	} else {
-		r.object = env.Cache.Object(info.Tag, info.Size, env.Store, name)
-		r.source = r.object
-	}
-	return r
+	return &Reader{object: env.Cache.Object(info.Tag, info.Size, env.Store, name), env: env, name: name, info: info}
 }
 
 // Close releases the metadata and, if the table is obsolete, its bytes in the
 // disk tier. All other use must have ended.
 func (r *Reader) Close(obsolete bool) {
 	r.meta.Store(nil)
-	if r.object != nil {
-		r.object.Close(obsolete)
-	}
+	r.object.Close(obsolete)
 }
 
 // Load brings the metadata in now, if it has not been.
@@ -76,10 +66,8 @@ func (r *Reader) Load(ctx context.Context) error {
 
 // Preload brings the metadata in, and the whole table into the disk tier.
 func (r *Reader) Preload(ctx context.Context) error {
-	if r.object != nil {
-		if err := r.object.Preload(ctx); err != nil {
-			return r.explain(err)
-		}
+	if err := r.object.Preload(ctx); err != nil {
+		return r.explain(err)
 	}
 	return r.Load(ctx)
 }
@@ -92,7 +80,7 @@ func (r *Reader) Seed(data []byte) {
 		return
 	}
 	// If this fails, so will the first read, which can report it.
-	if r.install(span.Cut(data, 0), span.Offset) == nil && r.object != nil {
+	if r.install(span.Cut(data, 0), span.Offset) == nil {
 		r.object.Fill(data)
 	}
 }

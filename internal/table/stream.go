@@ -161,7 +161,7 @@ func (s *stream) readNow(ctx context.Context, span sst.Span, wait bool) error {
 	if s.current.Span, s.remote = span, true; !s.short() {
 		s.readAhead()
 	}
-	err := s.r.source.Read(ctx, s.current.buf, span.Offset, s.mode())
+	err := s.r.object.Read(ctx, s.current.buf, span.Offset, s.mode())
 	if err != nil {
 		s.stop()
 		s.current.Span = sst.Span{}
@@ -191,10 +191,10 @@ func (s *stream) readAhead() {
 		}
 		req := &request{chunk: chunk{span, offheap.Alloc(span.Len())}, done: make(chan struct{})}
 		s.ahead = append(s.ahead, req)
-		go func(ctx context.Context, from source, mode cache.Mode) {
+		go func(ctx context.Context, from *cache.Object, mode cache.Mode) {
 			defer close(req.done)
 			req.err = from.Read(ctx, req.buf, span.Offset, mode)
-		}(s.flight, s.r.source, s.mode())
+		}(s.flight, s.r.object, s.mode())
 	}
 }
 

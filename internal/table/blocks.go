@@ -9,35 +9,12 @@ import (
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/offheap"
-	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/sst"
 )
 
 // rereads is how often bytes that fail a check are read again from the store:
 // once in case a cache was at fault, and once in case the network was.
 const rereads = 2
-
-// A source gives a table's unchecked bytes. A *cache.Object is one.
-type source interface {
-	// TryRead succeeds only if it needs no network.
-	TryRead(dst []byte, off int64) bool
-	Read(ctx context.Context, dst []byte, off int64, mode cache.Mode) error
-}
-
-// uncached is the source of a reader that has no cache.
-type uncached struct {
-	store objstore.Store
-	name  string
-	local bool
-}
-
-func (u uncached) TryRead(dst []byte, off int64) bool {
-	return u.local && u.store.ReadAt(context.Background(), u.name, dst, off) == nil
-}
-
-func (u uncached) Read(ctx context.Context, dst []byte, off int64, _ cache.Mode) error {
-	return u.store.ReadAt(ctx, u.name, dst, off)
-}
 
 // dataMode and metaMode give the cache modes of a read that may, or may not, fill.
 func dataMode(noFill bool) cache.Mode {
@@ -56,11 +33,11 @@ func metaMode(noFill bool) cache.Mode {
 
 // tryRead fills dst if that needs no network.
 func (r *Reader) tryRead(m *meta, dst []byte, off int64) bool {
-	if data := m.tiny.get(); data != nil && !m.suspect.Load() {
+	if data := m.tiny.Get(); data != nil && !m.suspect.Load() {
 		copy(dst, (*data)[off:])
 		return true
 	}
-	return r.source.TryRead(dst, off)
+	return r.object.TryRead(dst, off)
 }
 
 // check runs decode, which reads buf, the bytes at off. If it finds damage, check
@@ -71,10 +48,8 @@ func (r *Reader) check(ctx context.Context, buf []byte, off int64, decode func()
 		if m := r.meta.Load(); m != nil {
 			m.suspect.Store(true)
 		}
-		if r.object != nil {
-			r.object.Discard(off, len(buf))
-		}
-		if err = r.source.Read(ctx, buf, off, cache.Bypass); err == nil {
+		r.object.Discard(off, len(buf))
+		if err = r.object.Read(ctx, buf, off, cache.Bypass); err == nil {
 			err = decode()
 		}
 	}
@@ -85,7 +60,7 @@ func (r *Reader) check(ctx context.Context, buf []byte, off int64, decode func()
 func (r *Reader) readChecked(ctx context.Context, span sst.Span, mode cache.Mode, decode func([]byte) error) error {
 	buf := offheap.Alloc(span.Len())
 	defer offheap.Free(buf)
-	if err := r.source.Read(ctx, buf, span.Offset, mode); err != nil {
+	if err := r.object.Read(ctx, buf, span.Offset, mode); err != nil {
 		return r.explain(err)
 	}
 	return r.check(ctx, buf, span.Offset, func() error { return decode(buf) })
@@ -116,7 +91,7 @@ const (
 )
 
 func (r *Reader) keep(b *sst.Block, off int64, how admission) {
-	if how == never || r.object == nil || len(b.Content()) > 2*sst.MaxBlockSize ||
+	if how == never || r.env.Cache == nil || len(b.Content()) > 2*sst.MaxBlockSize ||
 		how == probation && !r.object.WantsBlock(off) {
 		return
 	}
