@@ -1,0 +1,53 @@
+package testserver
+
+import (
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+)
+
+const s3User, s3Secret = "testuser", "testsecret"
+
+// MinIO returns the s3:// URL of a bucket on a new minio process.
+func MinIO(t testing.TB) string {
+	t.Helper()
+	env := []string{"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_ROOT_USER=" + s3User, "MINIO_ROOT_PASSWORD=" + s3Secret}
+	endpoint := start(t, "minio", "/minio/health/cluster", env, func(port, dir string) []string {
+		return []string{"server", "--address", "127.0.0.1:" + port, "--quiet", "--certs-dir", t.TempDir(), dir}
+	})
+	r, err := http.NewRequest(http.MethodPut, endpoint+"/"+Bucket, nil)
+	must(t, err)
+	const unsigned = "UNSIGNED-PAYLOAD"
+	r.Header.Set("X-Amz-Content-Sha256", unsigned)
+	creds := aws.Credentials{AccessKeyID: s3User, SecretAccessKey: s3Secret}
+	must(t, v4.NewSigner().SignHTTP(t.Context(), creds, r, unsigned, "s3", "us-east-1", time.Now()))
+	createBucket(t, r)
+	return useS3(t, endpoint)
+}
+
+// useS3 points the environment at endpoint alone, and returns the bucket's URL.
+func useS3(t testing.TB, endpoint string) string {
+	clearEnv(t, "AWS_")
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	t.Setenv("AWS_CONFIG_FILE", os.DevNull)
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", os.DevNull)
+	t.Setenv("AWS_ACCESS_KEY_ID", s3User)
+	t.Setenv("AWS_SECRET_ACCESS_KEY", s3Secret)
+	t.Setenv("AWS_ENDPOINT_URL", endpoint)
+	return "s3://" + Bucket + "?endpoint=" + endpoint
+}
+
+// clearEnv unsets, for the length of the test, the variables that start with prefix.
+func clearEnv(t testing.TB, prefix string) {
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, prefix) {
+			t.Setenv(name, "")
+			must(t, os.Unsetenv(name))
+		}
+	}
+}

@@ -1,0 +1,84 @@
+// Package remote is what the stores that speak HTTP have in common.
+package remote
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+
+	"github.com/slatekv/slatekv/objstore"
+	"github.com/slatekv/slatekv/objstore/internal/transfer"
+)
+
+// Refusal returns the kind of error that a status stands for. A 404 is
+// ErrInvalid: only a provider's own code can say that the object is what is missing.
+func Refusal(status int) error {
+	switch status {
+	case http.StatusNotModified:
+		return objstore.ErrNotModified
+	case http.StatusPreconditionFailed:
+		return objstore.ErrCondition
+	case http.StatusRequestedRangeNotSatisfiable:
+		return objstore.ErrShort
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return objstore.ErrDenied
+	case http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:
+		return objstore.ErrUnavailable
+	}
+	if status >= 300 && status < 500 || status == http.StatusNotImplemented {
+		return objstore.ErrInvalid
+	}
+	return objstore.ErrUnavailable
+}
+
+// Broken describes a request that got no whole reply. If the store has never
+// been reached, a host or certificate that is wrong is not worth a retry.
+func Broken(ctx context.Context, err error, reached bool) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	dns, _ := errors.AsType[*net.DNSError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, plain := errors.AsType[tls.RecordHeaderError](err)
+	if !reached && (dns != nil && dns.IsNotFound || untrusted || plain) {
+		return fmt.Errorf("%w endpoint: %s", objstore.ErrInvalid, err.Error())
+	}
+	// The cause is not wrapped: an io.EOF or a deadline in it is not the caller's.
+	return fmt.Errorf("%w: %s", objstore.ErrUnavailable, err.Error())
+}
+
+// maxTrusted is the most that is allocated on the word of a header.
+const maxTrusted = 256 << 20
+
+// ReadAll returns a body of the given size, which is negative if unknown.
+func ReadAll(ctx context.Context, body io.Reader, size int64) (data []byte, err error) {
+	transfer.Announce(ctx, max(size, 0))
+	if size < 0 || size > maxTrusted {
+		data, err = io.ReadAll(body)
+	} else {
+		data = make([]byte, size)
+		_, err = io.ReadFull(body, data)
+	}
+	if err != nil {
+		return nil, Broken(ctx, fmt.Errorf("the reply broke off: %w", err), true)
+	}
+	return data, nil
+}
+
+// Fill skips the start of a body and fills dst from the rest.
+func Fill(ctx context.Context, body io.Reader, skip int64, dst []byte) (err error) {
+	if skip > 0 {
+		_, err = io.CopyN(io.Discard, body, skip)
+	}
+	if err == nil {
+		_, err = io.ReadFull(body, dst)
+	}
+	if err != nil {
+		return Broken(ctx, fmt.Errorf("the reply broke off: %w", err), true)
+	}
+	return nil
+}
