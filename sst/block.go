@@ -69,8 +69,10 @@ type Block struct {
 	offset      int64
 	packed      bool
 
-	scratch scratch
-	entry   kv.Entry
+	scratch   scratch
+	entry     kv.Entry
+	rowKey    []byte
+	inherited int // how much of the first key rowKey is known to start with
 }
 
 // Open checks a stored block and points b at it. The frame must stay unchanged
@@ -95,6 +97,7 @@ func (b *Block) Packed() bool { return b.packed }
 // Reopen points b at bytes that came from [Block.Content].
 func (b *Block) Reopen(content []byte, offset int64) error {
 	b.content, b.offset, b.packed, b.slots = content, offset, false, nil
+	b.inherited = 0
 	d := decoder{rest: content}
 	b.base = base{d.bytes(), kv.Seq(d.number()), kv.Time(d.number())}
 	end := len(d.rest) - 2
@@ -111,11 +114,11 @@ func (b *Block) Reopen(content []byte, offset int64) error {
 
 // Release drops b's references to the block, and any buffer larger than limit.
 func (b *Block) Release(limit int) {
-	s, key := b.scratch, b.entry.Key
+	s := b.scratch
 	if max(cap(s.decrypted), cap(s.unpacked)) > limit {
 		s = scratch{}
 	}
-	*b = Block{scratch: s, entry: kv.Entry{Key: key}}
+	*b = Block{scratch: s, rowKey: b.rowKey}
 }
 
 // Len returns the number of rows.
@@ -171,15 +174,19 @@ func (b *Block) Search(key []byte) (i int, found bool, err error) {
 	return i, false, nil
 }
 
-// Entry returns row i, which is valid until the next call on b.
+// Entry returns row i, which is valid until the next call on b and whose bytes
+// must not be changed.
 func (b *Block) Entry(i int) (*kv.Entry, error) {
 	shared, suffix, rest := b.row(i)
 	if len(rest) == 0 || rest[0] > kindMask|flagExpires {
 		return nil, malformed("row in the block", b.offset)
 	}
 	e, flags, d := &b.entry, rest[0], decoder{rest: rest[1:]}
-	e.Key = append(append(e.Key[:0], b.key[:shared]...), suffix...)
-	e.Kind, e.Expires = kv.Kind(flags&kindMask), 0
+	if b.inherited < shared {
+		b.rowKey = append(b.rowKey[:0], b.key[:shared]...)
+	}
+	b.rowKey, b.inherited = append(b.rowKey[:shared], suffix...), shared
+	e.Key, e.Kind, e.Expires = b.rowKey, kv.Kind(flags&kindMask), 0
 	if flags&flagExpires != 0 {
 		e.Expires = kv.Time(d.signed())
 	}

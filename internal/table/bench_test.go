@@ -16,15 +16,20 @@ func BenchmarkWarm(b *testing.B) {
 	for _, c := range []struct {
 		name        string
 		rows, value int
-	}{{"400B", 150_000, 400}, {"16B", 500_000, 16}} {
-		f := newFixture(b, sst.WriterOptions{}, tabletest.Numbered(c.rows, c.value)).cached(cache.Options{Dir: b.TempDir()})
+		prefix      int // bytes that all keys share
+	}{{"400B", 150_000, 400, 0}, {"16B", 500_000, 16, 0}, {"1KiB-keys", 100_000, 400, 1004}, {"1MiB", 64, 1 << 20, 0}} {
+		rows := tabletest.Numbered(c.rows, c.value)
+		for i := range rows {
+			rows[i].Key = append(make([]byte, c.prefix), rows[i].Key...)
+		}
+		k := rows[0].Key
+		f := newFixture(b, sst.WriterOptions{}, rows).cached(cache.Options{Dir: b.TempDir()})
 		r, ctx := f.open(), b.Context()
 		r.Seed(f.data)
 		f.rows, f.data = nil, nil
 		var l table.Lookup
-		k := key(0)
 		random := func(last byte) []byte {
-			binary.BigEndian.PutUint64(k, uint64(rand.N(c.rows-10)))
+			binary.BigEndian.PutUint64(k[c.prefix:], uint64(rand.N(c.rows-10)))
 			k[len(k)-1] = last
 			return k
 		}

@@ -80,19 +80,14 @@ func (r *Reader) openKept(b *sst.Block, off int64) bool {
 	return content != nil && b.Reopen(content, off) == nil
 }
 
-// An admission says how a block may enter the RAM tier. A plain block from a
-// local file is never worth it: the system's page cache already holds it.
-type admission uint8
+// costly reports whether b is worth a place in the RAM tier. A plain block from a
+// local file is not: the system's page cache already holds it.
+func costly(b *sst.Block, remote bool) bool {
+	return (remote || b.Packed()) && len(b.Content()) <= 2*sst.MaxBlockSize
+}
 
-const (
-	never     admission = iota
-	probation           // if the cache has room for it, or has seen it before
-	always
-)
-
-func (r *Reader) keep(b *sst.Block, off int64, how admission) {
-	if how == never || r.env.Cache == nil || len(b.Content()) > 2*sst.MaxBlockSize ||
-		how == probation && !r.object.WantsBlock(off) {
+func (r *Reader) keep(b *sst.Block, off int64) {
+	if r.env.Cache == nil {
 		return
 	}
 	r.object.KeepBlock(off, bytes.Clone(b.Content()))

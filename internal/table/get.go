@@ -96,8 +96,8 @@ func (r *Reader) openWarm(ctx context.Context, m *meta, l *Lookup, span sst.Span
 // openFor opens a block for a point read.
 func (r *Reader) openFor(ctx context.Context, m *meta, l *Lookup, frame []byte, off int64, remote bool) error {
 	err := r.openBlock(ctx, m, &l.block, frame, off)
-	if err == nil && !l.NoFill && (remote || l.block.Packed()) {
-		r.keep(&l.block, off, probation)
+	if err == nil && !l.NoFill && costly(&l.block, remote) && r.object.WantsBlock(off) {
+		r.keep(&l.block, off)
 	}
 	return err
 }

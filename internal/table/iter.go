@@ -71,13 +71,11 @@ func (r *Reader) Iter(ctx context.Context, o IterOptions) kv.Iterator {
 func (it *iterator) Seek(key []byte) {
 	it.abandonSeek()
 	it.live, it.run = false, 0
-	rest, target := it.opts.Range, []byte(nil)
+	rest := it.opts.Range.Intersect(kv.Range{Start: key})
+	target := rest.Start
 	if it.opts.Reverse {
-		rest = rest.Intersect(kv.Range{End: key})
+		rest = it.opts.Range.Intersect(kv.Range{End: key})
 		target = rest.End
-	} else {
-		rest = rest.Intersect(kv.Range{Start: key})
-		target = rest.Start
 	}
 	if it.err != nil || it.r.info.Rows == 0 || !rest.Overlaps(it.r.info.Bounds) {
 		return
@@ -280,12 +278,8 @@ func (it *iterator) openBlock(ctx context.Context, span sst.Span, wait bool) err
 	} else if it.block.Open(it.m.Root, frame, span.Offset) != nil {
 		err = errCold // mending it takes the store
 	}
-	switch {
-	case err != nil || !short || it.opts.NoFill:
-	case it.remote:
-		it.r.keep(&it.block, span.Offset, always)
-	case it.block.Packed():
-		it.r.keep(&it.block, span.Offset, probation)
+	if err == nil && short && !it.opts.NoFill && costly(&it.block, it.remote) {
+		it.r.keep(&it.block, span.Offset)
 	}
 	return err
 }

@@ -103,7 +103,9 @@ func (r *Reader) install(tail []byte, off int64) error {
 		data := bytes.Clone(tail[:r.info.MetaOffset])
 		m.tiny.Keep(r.object, &data, int64(cap(data)))
 	}
-	r.meta.CompareAndSwap(nil, m)
+	if r.meta.CompareAndSwap(nil, m) {
+		r.object.Charge(int64(root.Footprint()))
+	}
 	return nil
 }
 

@@ -146,7 +146,7 @@ func (s *stream) expects(span sst.Span) bool {
 // readNow abandons any read-ahead and makes current hold span.
 func (s *stream) readNow(ctx context.Context, span sst.Span, wait bool) error {
 	s.stop()
-	local, remote := min(s.run, maxLocalRead), firstFetch
+	local, remote := s.localSize(span), firstFetch
 	if s.window = firstWindow; s.opts.Bulk {
 		local, remote, s.window = maxLocalRead, firstBulkWindow/4, firstBulkWindow
 	}
@@ -167,6 +167,18 @@ func (s *stream) readNow(ctx context.Context, span sst.Span, wait bool) error {
 		s.current.Span = sst.Span{}
 	}
 	return s.r.explain(err)
+}
+
+// localSize returns how much to read at once from a local file. The call costs
+// several times as much as one block's bytes, so the first takes two blocks if a
+// short scan is likely to need both.
+func (s *stream) localSize(span sst.Span) int {
+	const fewRows = 16
+	n := s.run
+	if in := &s.r.info; span.Len() < 2*sst.DefaultBlockSize && in.Rows*int64(span.Len()) < fewRows*in.MetaOffset {
+		n += 2*span.Len() + span.Len()/8
+	}
+	return min(n, maxLocalRead)
 }
 
 func (s *stream) readLocal(span sst.Span) bool {
