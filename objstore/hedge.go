@@ -12,7 +12,7 @@ import (
 const (
 	maxHedgedRead = 1 << 20
 	// hedgePercentile of recent requests finish before a twin would be sent.
-	hedgePercentile = 94
+	hedgePercentile = 95
 	// A twin costs twinCost in credit, and each request earns one, up to maxCredit.
 	// That caps the extra requests when the whole store slows down.
 	twinCost, maxCredit = 12, 120

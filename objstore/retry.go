@@ -33,28 +33,29 @@ func transferTime(size int64) time.Duration {
 
 // call sends r until the store answers, patience runs out or ctx ends.
 func call[T any](ctx context.Context, c *Client, r request[T]) (T, error) {
-	start := time.Now()
-	giveUp := start.Add(c.patience)
-	pause, timeout := firstPause, firstTimeout
+	var none T
+	left, pause, timeout := c.patience, firstPause, firstTimeout
 	for tries := 1; ; tries++ {
-		began := time.Now()
-		v, err := attempt(ctx, c, r, min(timeout, max(giveUp.Sub(began), min(c.patience, time.Second))))
+		began, allowed := time.Now(), min(timeout, max(left, min(c.patience, time.Second)))
+		v, err := attempt(ctx, c, r, allowed)
 		if err != nil && ctx.Err() != nil && (retryable(err) || errors.Is(err, context.Canceled)) {
 			err = ctx.Err()
 		}
-		if !retryable(err) {
+		if !retryable(err) || errors.Is(err, errNoPlace) {
 			return v, c.named(r.op, r.name, err)
 		}
 		if errors.Is(err, errTimeout) {
 			timeout = min(2*timeout, c.patience)
 		}
-		if tries <= 2 { // a large body gets its retries however long it takes to send
-			giveUp = giveUp.Add(min(time.Since(began), transferTime(int64(r.size))))
+		// Time spent queued or frozen is not the store's fault, and a large body
+		// gets its first retries however long it takes to send.
+		body := transferTime(int64(r.size))
+		took, wait := min(time.Since(began), allowed+body), jitter(pause)
+		if tries <= 2 {
+			took = max(took-body, 0)
 		}
-		var none T
-		wait := jitter(pause)
-		if time.Until(giveUp) <= wait {
-			return none, c.named(r.op, r.name, fmt.Errorf("gave up after %v: %w", time.Since(start).Round(time.Millisecond), err))
+		if left -= took + wait; left <= 0 {
+			return none, c.named(r.op, r.name, fmt.Errorf("gave up on attempt %d: %w", tries, err))
 		}
 		if ended := sleep(ctx, wait); ended != nil {
 			return none, c.named(r.op, r.name, fmt.Errorf("%w (after: %s)", ended, err.Error()))
