@@ -296,13 +296,34 @@ func TestMinIOAcceptsAReadInOneRequest(t *testing.T) {
 	minio := httputil.NewSingleHostReverseProxy(must(neturl.Parse(os.Getenv("AWS_ENDPOINT_URL"))))
 	var requests atomic.Int64
 	s := open(t, serve(t, func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
-		requests.Add(1)
+		if requests.Add(1); r.Method == http.MethodGet && r.Header.Get("Amz-Sdk-Invocation-Id") != "" {
+			t.Error("the read went through the SDK's middleware")
+		}
 		minio.ServeHTTP(w, r)
 	}))
 	const name = "a b/ü+%20&=$@'"
 	must(s.Put(t.Context(), name, []byte(content), absent))
 	if wantError(t, s.ReadAt(t.Context(), name, make([]byte, 4), 0), nil, ""); requests.Load() != 2 {
 		t.Errorf("a write and a read took %d requests", requests.Load())
+	}
+}
+
+func TestReadsFallBackOnTheSDKOnlyWhenItDoesBetter(t *testing.T) {
+	var direct atomic.Int64
+	g := newRig(t, func(w http.ResponseWriter, r *http.Request, s3 http.Handler) {
+		if r.Header.Get("Amz-Sdk-Invocation-Id") == "" && direct.Add(1) > 2 {
+			testserver.S3Error(w, http.StatusForbidden, "RequestTimeTooSkewed")
+			return
+		}
+		s3.ServeHTTP(w, r)
+	})
+	g.failNext(100)
+	wantError(t, g.raw.ReadAt(t.Context(), "missing", make([]byte, 4), 0), objstore.ErrNotExist, "")
+	for range 5 {
+		wantError(t, g.raw.ReadAt(t.Context(), "a", make([]byte, 4), 0), nil, "")
+	}
+	if direct.Load() != 3 {
+		t.Errorf("%d reads went direct, want none after the first refusal", direct.Load())
 	}
 }
 

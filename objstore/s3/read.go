@@ -39,7 +39,7 @@ func (s *store) ReadAt(ctx context.Context, name string, dst []byte, off int64) 
 		}
 		defer reply.Body.Close()
 		if s.heard(reply); reply.StatusCode < 300 {
-			return readRange(ctx, reply, reply.Body, dst, off)
+			return remote.ReadRange(ctx, reply, reply.Body, dst, off)
 		}
 		_, _ = io.CopyN(io.Discard, reply.Body, 16<<10) // to keep the connection
 		if kind := remote.Refusal(reply.StatusCode); errors.Is(kind, objstore.ErrUnavailable) || errors.Is(kind, objstore.ErrShort) {
@@ -55,29 +55,7 @@ func (s *store) ReadAt(ctx context.Context, name string, dst []byte, off int64) 
 	if tryDirect {
 		s.direct.rest()
 	}
-	return readRange(ctx, s.success(out.ResultMetadata), out.Body, dst, off)
-}
-
-// readRange trusts a reply only for the bytes that it says it holds: a server
-// that ignores Range sends the whole object.
-func readRange(ctx context.Context, reply *http.Response, body io.Reader, dst []byte, off int64) error {
-	first, size := int64(0), reply.ContentLength
-	if reply.StatusCode != http.StatusOK {
-		header := reply.Header.Get("Content-Range")
-		from, rest, _ := strings.Cut(strings.TrimPrefix(header, "bytes "), "-")
-		_, total, _ := strings.Cut(rest, "/")
-		var err error
-		if size, err = strconv.ParseInt(total, 10, 64); err != nil {
-			size = -1
-		}
-		if first, err = strconv.ParseInt(from, 10, 64); err != nil || first > off {
-			return fmt.Errorf("%w: asked for bytes from %d and got range %q", objstore.ErrUnavailable, off, header)
-		}
-	}
-	if size >= 0 && size < off+int64(len(dst)) {
-		return objstore.ErrShort
-	}
-	return remote.Fill(ctx, body, off-first, dst)
+	return remote.ReadRange(ctx, s.success(out.ResultMetadata), out.Body, dst, off)
 }
 
 // direct sends ranged GETs with the SDK's endpoint, credentials and signer, but
@@ -103,7 +81,7 @@ func newDirect(ctx context.Context, o sdk.Options, bucket string) (*direct, erro
 		return nil, err
 	}
 	schemes, _ := auth.GetAuthOptions(&endpoint.Properties)
-	if len(schemes) != 1 || schemes[0].SchemeID != auth.SchemeIDSigV4 || isExpress(bucket) {
+	if len(schemes) != 1 || !strings.HasSuffix(schemes[0].SchemeID, "sigv4") || isExpress(bucket) {
 		return nil, nil
 	}
 	d := &direct{client: o.HTTPClient, credentials: o.Credentials, bucket: endpoint.URI}

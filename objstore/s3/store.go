@@ -13,7 +13,6 @@ import (
 	"path"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
@@ -54,15 +53,15 @@ func (s *store) Get(ctx context.Context, name string, unless objstore.Version) (
 	}
 	out, err := s.client.GetObject(ctx, &sdk.GetObjectInput{Bucket: &s.bucket, Key: new(s.prefix + name), IfNoneMatch: optional(string(unless))}, once)
 	if err != nil {
-		o := objstore.Object{Now: date(refusal(err))}
+		reply := refusal(err)
 		if err = s.failure(ctx, err); !errors.Is(err, objstore.ErrNotModified) {
 			return objstore.Object{}, err
 		}
-		return o, err
+		return objstore.Object{Now: remote.Date(reply.Header)}, err
 	}
 	defer out.Body.Close()
 	reply := s.success(out.ResultMetadata)
-	o := objstore.Object{Version: objstore.Version(aws.ToString(out.ETag)), Modified: aws.ToTime(out.LastModified), Now: date(reply)}
+	o := objstore.Object{Version: objstore.Version(aws.ToString(out.ETag)), Modified: aws.ToTime(out.LastModified), Now: remote.Date(reply.Header)}
 	switch o.Version {
 	case "":
 		return objstore.Object{}, errNoETag
@@ -73,16 +72,6 @@ func (s *store) Get(ctx context.Context, name string, unless objstore.Version) (
 		return objstore.Object{}, err
 	}
 	return o, nil
-}
-
-// date returns the time of a reply, by our clock if the server did not say.
-func date(reply *http.Response) time.Time {
-	if reply != nil {
-		if t, err := http.ParseTime(reply.Header.Get("Date")); err == nil {
-			return t
-		}
-	}
-	return time.Now()
 }
 
 func optional(s string) *string {

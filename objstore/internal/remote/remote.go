@@ -9,6 +9,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/internal/transfer"
@@ -63,22 +66,46 @@ func ReadAll(ctx context.Context, body io.Reader, size int64) (data []byte, err 
 		data = make([]byte, size)
 		_, err = io.ReadFull(body, data)
 	}
-	if err != nil {
-		return nil, Broken(ctx, fmt.Errorf("the reply broke off: %w", err), true)
-	}
-	return data, nil
+	return data, brokeOff(ctx, err)
 }
 
-// Fill skips the start of a body and fills dst from the rest.
-func Fill(ctx context.Context, body io.Reader, skip int64, dst []byte) (err error) {
-	if skip > 0 {
-		_, err = io.CopyN(io.Discard, body, skip)
+// ReadRange fills dst from offset off. It goes by the bytes that the reply says
+// it holds: a server that ignores Range sends the whole object.
+func ReadRange(ctx context.Context, reply *http.Response, body io.Reader, dst []byte, off int64) error {
+	first, size := int64(0), reply.ContentLength
+	if reply.StatusCode != http.StatusOK {
+		header := reply.Header.Get("Content-Range")
+		from, rest, _ := strings.Cut(strings.TrimPrefix(header, "bytes "), "-")
+		_, total, _ := strings.Cut(rest, "/")
+		var err error
+		if size, err = strconv.ParseInt(total, 10, 64); err != nil {
+			size = -1
+		}
+		if first, err = strconv.ParseInt(from, 10, 64); err != nil || first > off {
+			return fmt.Errorf("%w: asked for bytes from %d and got range %q", objstore.ErrUnavailable, off, header)
+		}
 	}
+	if size >= 0 && size < off+int64(len(dst)) {
+		return objstore.ErrShort
+	}
+	_, err := io.CopyN(io.Discard, body, off-first)
 	if err == nil {
 		_, err = io.ReadFull(body, dst)
 	}
-	if err != nil {
-		return Broken(ctx, fmt.Errorf("the reply broke off: %w", err), true)
+	return brokeOff(ctx, err)
+}
+
+func brokeOff(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
 	}
-	return nil
+	return Broken(ctx, fmt.Errorf("the reply broke off: %w", err), true)
+}
+
+// Date returns the time of a reply, by our clock if the server did not say.
+func Date(reply http.Header) time.Time {
+	if t, err := http.ParseTime(reply.Get("Date")); err == nil {
+		return t
+	}
+	return time.Now()
 }
