@@ -26,7 +26,14 @@ type split struct {
 	mu           sync.Mutex
 	blockShare   float64
 	rows, blocks Tier // at the last decision
+
+	rowHits, blockHits, blockMisses, nearMisses recent
 }
+
+// A recent count fades over a few decisions, since hits and misses come in runs.
+type recent float64
+
+func (r *recent) add(n int64) { *r = *r*7/8 + recent(n) }
 
 // offered notes that n bytes were offered to a RAM tier.
 func (c *Cache) offered(n int64) {
@@ -47,12 +54,16 @@ func (c *Cache) offered(n int64) {
 
 // decide moves the shares by at most one step, and returns the limits.
 func (s *split) decide(rows, blocks Tier, nearMisses, meta int64) (rowLimit, blockLimit int64) {
-	forBlocks, rowHits := float64(blocks.Hits-s.blocks.Hits), rows.Hits-s.rows.Hits
-	if nearMisses > rowHits { // the rows' memory would earn more as blocks
-		forBlocks += float64(nearMisses)
-	}
-	against := float64(rowHits) + blockMissWeight*float64(blocks.Misses-s.blocks.Misses)
+	s.rowHits.add(rows.Hits - s.rows.Hits)
+	s.blockHits.add(blocks.Hits - s.blocks.Hits)
+	s.blockMisses.add(blocks.Misses - s.blocks.Misses)
+	s.nearMisses.add(nearMisses)
 	s.rows, s.blocks = rows, blocks
+
+	forBlocks, against := float64(s.blockHits), float64(s.rowHits+blockMissWeight*s.blockMisses)
+	if s.nearMisses > s.rowHits { // the rows' memory would earn more as blocks
+		forBlocks += float64(s.nearMisses)
+	}
 	if forBlocks+against > 0 {
 		s.blockShare += min(max(forBlocks/(forBlocks+against)-s.blockShare, -1.0/steps), 1.0/steps)
 	}

@@ -25,6 +25,17 @@ func (l *log) from(pos position) []byte {
 	return l.pages[n>>l.shift][n&inPage:]
 }
 
+// prefetch loads the cache lines of a row of about n bytes at once, so that their
+// misses overlap instead of waiting for the header's.
+func (l *log) prefetch(pos position, n int) (sum uint64) {
+	const line, most = 64, 512
+	b := l.from(pos)
+	for i := min(n, most, len(b)) - 1; i >= 0; i -= line {
+		sum += uint64(b[i])
+	}
+	return sum
+}
+
 // view returns n bytes, which are valid until the next call on the log.
 func (l *log) view(pos position, n int) []byte {
 	if n == 0 {

@@ -19,11 +19,12 @@ const (
 	missTicks = 8
 )
 
-// Making room copies the rows that stay. Reads earn the credit for that, hits
-// more than misses, so a cache that is not helping costs almost nothing.
+// Making room moves the rows that stay and evicts others. Reads earn the credit
+// for that work, hits more than misses, so a cache that is not helping costs
+// almost nothing.
 const (
-	moveCost   = 8
-	hitCredit  = 4
+	moveCost   = 16
+	hitCredit  = 8
 	missCredit = 1
 	maxCredit  = 1024 * moveCost
 )
@@ -139,6 +140,8 @@ func (s *shard) makeRoom(size int, bar count) bool {
 		}
 		if s.advanceTail(bar) {
 			moves--
+		}
+		if bar != noCount {
 			s.credit = max(s.credit-moveCost, -maxCredit)
 		}
 	}

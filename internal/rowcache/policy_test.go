@@ -72,7 +72,7 @@ func BenchmarkHitRate(b *testing.B) {
 		p := newPool(b, 590<<20)
 		c, z := newClient(p, 400), newZipf(10_000_000)
 		done := 0
-		for _, millions := range []int{6, 12, 24, 48, 96} {
+		for _, millions := range []int{6, 12, 24, 48} {
 			c.zipfRate(z, 0, (millions-done-1)*1e6)
 			b.ReportMetric(100*c.zipfRate(z, 0, 1e6), fmt.Sprintf("%%hit@%02dM", millions))
 			done = millions

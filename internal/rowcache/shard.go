@@ -22,6 +22,8 @@ type shard struct {
 	refusals     uint
 	offered      int64
 	limit        int64
+	lastSize     int    // of the row last inserted: a guess at the size of any row
+	sink         uint64 // keeps the compiler from dropping prefetches
 
 	owners    map[uint64]*Space // the open spaces that have had rows here
 	number    int
@@ -51,6 +53,7 @@ func (s *shard) find(sp *Space, key []byte, t tag, rec *record) (int, bool) {
 	if s.index.rows == 0 {
 		return 0, false
 	}
+	s.sink += s.sketch.prefetch(t)
 	for i := s.index.home(t); ; i = s.index.next(i) {
 		e := s.index.get(i)
 		if e == 0 {
@@ -59,6 +62,7 @@ func (s *shard) find(sp *Space, key []byte, t tag, rec *record) (int, bool) {
 		if e.tag() != t {
 			continue
 		}
+		s.sink += s.log.prefetch(e.position(), s.lastSize)
 		s.log.decode(e.position(), rec)
 		if rec.space == sp.id && bytes.Equal(s.log.key(rec), key) {
 			return i, !sp.closed.Load()
@@ -109,6 +113,7 @@ func (s *shard) insert(in *incoming, n count) {
 	s.index.insert(newSlot(in.tag, n, pos))
 	s.byCount[n] += int64(in.size)
 	share.bytes += int64(in.size)
+	s.lastSize = in.size
 }
 
 // remove unlinks the row in slot i, whose owner is nil if closed. Its count goes

@@ -21,6 +21,15 @@ func (k *sketch) estimate(t tag) count {
 	return count(min(w>>at[0]&15, w>>at[1]&15, w>>at[2]&15, w>>at[3]&15))
 }
 
+// prefetch loads a key's word, so that its cache miss overlaps the index's.
+func (k *sketch) prefetch(t tag) uint64 {
+	if k.words.at == nil {
+		return 0
+	}
+	word, _ := k.counters(t)
+	return *word
+}
+
 func (k *sketch) increment(t tag) { k.raise(t, min(k.estimate(t)+1, maxCount)) }
 
 // raise makes a key's estimate at least n.
