@@ -110,4 +110,6 @@ func (c *Cipher) Open(dst, sealed []byte, position uint64) ([]byte, error) {
 	return plain, nil
 }
 
-func nonce(position uint64) []byte { return binary.LittleEndian.AppendUint64(make([]byte, 4, 12), position) }
+func nonce(position uint64) []byte {
+	return binary.LittleEndian.AppendUint64(make([]byte, 4, 12), position)
+}

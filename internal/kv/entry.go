@@ -3,6 +3,7 @@
 package kv
 
 import (
+	"fmt"
 	"hash/maphash"
 	"time"
 )
@@ -13,6 +14,21 @@ const (
 	MaxValue = 64 << 20
 	MaxBatch = 256 << 20
 )
+
+// CheckKey returns an error if no row can have this key.
+func CheckKey(key []byte) error {
+	if len(key) == 0 || len(key) > MaxKey {
+		return badKey(len(key))
+	}
+	return nil
+}
+
+func badKey(size int) error {
+	if size == 0 {
+		return fmt.Errorf("%w: the key is empty", ErrInvalid)
+	}
+	return fmt.Errorf("%w: a key of %d bytes is past the limit of %d", ErrInvalid, size, MaxKey)
+}
 
 // A Seq numbers a committed batch. Later batches have higher numbers, and no
 // number is issued twice. Zero is "before the first write".

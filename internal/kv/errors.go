@@ -16,7 +16,11 @@ var (
 	ErrCorrupt        = errors.New("corrupt")
 	ErrExpired        = errors.New("expired")
 	ErrOutcomeUnknown = errors.New("outcome unknown")
+	ErrLost           = errors.New("lost")
 )
+
+// ErrNoDatabase is a kind of ErrInvalid.
+var ErrNoDatabase = fmt.Errorf("%w: there is no database here", ErrInvalid)
 
 // A CorruptError names a stored object that is damaged or missing.
 type CorruptError struct {
@@ -31,3 +35,17 @@ func (e *CorruptError) Error() string { return fmt.Sprintf("%s is corrupt: %v", 
 
 // Unwrap makes the error match both ErrCorrupt and its cause.
 func (e *CorruptError) Unwrap() []error { return []error{ErrCorrupt, e.Err} }
+
+// An OutcomeUnknownError reports a write that has its sequence number but was
+// not seen to become durable. Waiting on Seq, from any handle, settles it.
+type OutcomeUnknownError struct {
+	Seq Seq
+	Err error // why the wait ended
+}
+
+func (e *OutcomeUnknownError) Error() string {
+	return fmt.Sprintf("outcome unknown for write %d: %v", e.Seq, e.Err)
+}
+
+// Unwrap makes the error match both ErrOutcomeUnknown and its cause.
+func (e *OutcomeUnknownError) Unwrap() []error { return []error{ErrOutcomeUnknown, e.Err} }

@@ -2,6 +2,9 @@ package kv
 
 import (
 	"bytes"
+	"encoding/binary"
+	"math"
+	"math/bits"
 	"slices"
 	"sort"
 )
@@ -79,6 +82,51 @@ func (r Range) Covers(o Range) bool {
 // Clone returns a copy that shares no memory with r.
 func (r Range) Clone() Range { return Range{bytes.Clone(r.Start), bytes.Clone(r.End)} }
 
+// Share guesses what part of r's keys lie in o, supposing them evenly spread.
+func (r Range) Share(o Range) float64 {
+	if o.Covers(r) {
+		return 1
+	}
+	if o = o.Intersect(r); o.Empty() {
+		return 0
+	}
+	skip := SharedPrefix(r.Start, r.End)
+	width := func(r Range) float64 {
+		end := uint64(math.MaxUint64)
+		if len(r.End) > 0 {
+			end = Abbreviate(r.End, skip)
+		}
+		return float64(end-Abbreviate(r.Start, skip)) + 1
+	}
+	return width(o) / width(r)
+}
+
+// SharedPrefix returns the number of leading bytes that a and b have in common.
+func SharedPrefix(a, b []byte) int {
+	n := min(len(a), len(b))
+	i := 0
+	for ; i+8 <= n; i += 8 {
+		if diff := binary.LittleEndian.Uint64(a[i:]) ^ binary.LittleEndian.Uint64(b[i:]); diff != 0 {
+			return i + bits.TrailingZeros64(diff)/8
+		}
+	}
+	for i < n && a[i] == b[i] {
+		i++
+	}
+	return i
+}
+
+// Abbreviate returns the eight bytes of key from skip on, padded with zeros.
+// Among keys that share their first skip bytes, a lower number means a lower key.
+func Abbreviate(key []byte, skip int) uint64 {
+	if len(key) >= skip+8 {
+		return binary.BigEndian.Uint64(key[skip:])
+	}
+	var padded [8]byte
+	copy(padded[:], key[min(skip, len(key)):])
+	return binary.BigEndian.Uint64(padded[:])
+}
+
 // A RangeSet is a sorted list of ranges that neither overlap nor touch.
 type RangeSet []Range
 
@@ -107,6 +155,12 @@ func (s RangeSet) Find(key []byte) (Range, bool) {
 	return Range{}, false
 }
 
+// Overlaps reports whether some key of r is in s.
+func (s RangeSet) Overlaps(r Range) bool {
+	i := sort.Search(len(s), func(i int) bool { return Below(r.Start, s[i].End) })
+	return i < len(s) && s[i].Overlaps(r)
+}
+
 // Within returns, in a new slice, the part of s that lies in r.
 func (s RangeSet) Within(r Range) RangeSet {
 	var out RangeSet
@@ -118,4 +172,21 @@ func (s RangeSet) Within(r Range) RangeSet {
 		out = append(out, each)
 	}
 	return out
+}
+
+// Gaps returns the part of r that is not in s.
+func (s RangeSet) Gaps(r Range) RangeSet {
+	var gaps RangeSet
+	for _, each := range s.Within(r) {
+		if bytes.Compare(r.Start, each.Start) < 0 {
+			gaps = append(gaps, Range{r.Start, each.Start})
+		}
+		if r.Start = each.End; len(each.End) == 0 {
+			return gaps
+		}
+	}
+	if !r.Empty() {
+		gaps = append(gaps, r)
+	}
+	return gaps
 }

@@ -1,0 +1,190 @@
+// Package compactor merges a database's tables, so that reads stay quick and
+// deleted rows stop costing storage.
+//
+// A writer does this itself by default. [Run] moves the work to another process,
+// and several such processes share it. None of them disturbs the writer, and any
+// may be killed at any time.
+package compactor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/gc"
+	"github.com/slatekv/slatekv/internal/budget"
+	"github.com/slatekv/slatekv/internal/crypt"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/pin"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// Options configure a compactor. The zero value, and nil, are the defaults.
+type Options struct {
+	// The hooks and keys that the database's writer uses, as in db.Options. A
+	// compactor that lacks one refuses to start. Built-in hooks load by
+	// themselves, and so do WebAssembly operators if package wasm is imported.
+	MergeOperator    kv.MergeOperator
+	CompactionFilter kv.CompactionFilter
+	PrefixExtractor  kv.PrefixExtractor
+	Keyring          *crypt.Keyring
+
+	// Jobs is how many jobs may run at once. The default is 2. A job takes up to
+	// about half of the writer's Memory.
+	Jobs int
+	// Budget, if set, limits jobs and requests across all the compactors and
+	// databases that share it.
+	Budget *budget.Budget
+	// Full makes RunOnce rewrite everything into one run. That applies the filter
+	// to every row, retires old encryption keys, and detaches a clone.
+	Full bool
+	// PollInterval is how often Run looks for work. The default is 2 seconds.
+	PollInterval time.Duration
+	// Lease is how long others wait before they take over the jobs of a compactor
+	// that has died. The default is 30 seconds.
+	Lease time.Duration
+
+	// Progress, if set, is called with the latest figures after each look at the
+	// manifest, from one goroutine.
+	Progress func(Stats)
+	// Stores opens URLs in place of objstore.Open.
+	Stores objstore.Opener
+	// Logger receives failures that are being retried. The default is slog.Default.
+	Logger *slog.Logger
+	// Now replaces the local clock, in tests.
+	Now func() time.Time
+}
+
+// Stats describes a compactor's work so far, and what is left.
+type Stats struct {
+	Runs           int   // in the database
+	Debt           int64 // the bytes that are waiting to be merged
+	Jobs           int64 // finished by this compactor
+	WrittenBytes   int64
+	Collected      int64 // objects deleted
+	CollectedBytes int64
+	Failures       int64
+	LastFailure    string
+	LastContact    time.Time // the last successful read of the manifest
+	Requests       objstore.Usage
+}
+
+// Run compacts the database at url, and collects its garbage, until ctx ends. It
+// then gives up its work in good order and returns nil. It outlasts outages, and
+// returns an error only if it cannot start or can never go on.
+func Run(ctx context.Context, url string, o *Options) error {
+	_, err := standalone(ctx, url, o, func(ctx context.Context, e *Engine, o *Options) error {
+		group, ctx := errgroup.WithContext(ctx)
+		group.Go(func() error { return e.Run(ctx, o.Jobs, o.PollInterval) })
+		group.Go(func() error {
+			gc.Embed(e.site, nil).Run(ctx, 0)
+			return nil
+		})
+		return group.Wait()
+	})
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		return nil
+	}
+	return err
+}
+
+// RunOnce compacts the database at url until it is in shape, and returns. Rows
+// that are still only in the WAL are left there, and garbage is left to package gc.
+func RunOnce(ctx context.Context, url string, o *Options) (Stats, error) {
+	return standalone(ctx, url, o, func(ctx context.Context, e *Engine, o *Options) error {
+		return e.Once(ctx, o.Jobs, o.PollInterval/8, o.Full)
+	})
+}
+
+func (o *Options) withDefaults() (*Options, error) {
+	c := *cmp.Or(o, &Options{})
+	if c.Jobs < 0 || c.PollInterval < 0 || c.Lease < 0 || c.Lease > 0 && c.Lease < time.Second {
+		return nil, fmt.Errorf("%w: Jobs and PollInterval must not be negative, and a Lease must be at least a second", kv.ErrInvalid)
+	}
+	c.Jobs, c.PollInterval, c.Lease = cmp.Or(c.Jobs, 2), cmp.Or(c.PollInterval, 2*time.Second), cmp.Or(c.Lease, 30*time.Second)
+	if c.Budget == nil {
+		c.Budget = budget.New(1, budget.DefaultRequests, c.Jobs)
+	}
+	return &c, nil
+}
+
+// standalone sets up an engine with its own site and pin, and runs work on it.
+func standalone(ctx context.Context, url string, o *Options, work func(context.Context, *Engine, *Options) error) (stats Stats, err error) {
+	if o, err = o.withDefaults(); err != nil {
+		return stats, err
+	}
+	s, err := site.Open(ctx, url, site.Config{
+		Stores: o.Stores, Limiter: o.Budget.Requests, Keyring: o.Keyring, Logger: o.Logger, Now: o.Now,
+		Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor,
+	})
+	if err != nil {
+		return stats, err
+	}
+	defer s.Finish("compact", &err)
+	e := &Engine{site: s, budget: o.Budget}
+	state, err := s.Load(ctx)
+	if err != nil {
+		return stats, err
+	}
+	if err := e.equip(ctx, state); err != nil {
+		return stats, err
+	}
+	if e.pins, err = pin.Keep(ctx, s.Store, state, pin.Compactor, o.Lease, s.Logger); err != nil {
+		return stats, err
+	}
+	defer e.pins.Drop(ctx)
+
+	watching, stop := context.WithCancel(ctx)
+	group, watching := errgroup.WithContext(watching)
+	group.Go(func() error { return e.watch(watching, o) })
+	group.Go(func() error {
+		defer stop()
+		return work(watching, e, o)
+	})
+	err = group.Wait()
+	return e.stats(), err
+}
+
+// watch polls the manifest, which wakes the workers when it has changed.
+func (e *Engine) watch(ctx context.Context, o *Options) error {
+	for contact := time.Now(); ; {
+		if o.Progress != nil {
+			stats := e.stats()
+			stats.LastContact = contact
+			o.Progress(stats)
+		}
+		if kv.Sleep(ctx, o.PollInterval, nil) != nil {
+			return nil
+		}
+		state, err := e.site.Manifest.Read(ctx)
+		if err == nil {
+			contact, err = time.Now(), e.equip(ctx, state)
+		}
+		if ctx.Err() != nil {
+			return nil
+		} else if errors.Is(err, kv.ErrUnavailable) {
+			e.site.Report("watch the manifest", err)
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+func (e *Engine) stats() Stats {
+	state, c := e.site.Manifest.Latest(), &e.site.Counters
+	stats := Stats{
+		Runs: len(state.Runs), Jobs: c.Compactions.Load(), WrittenBytes: c.CompactedBytes.Load(),
+		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),
+		Failures: c.Failures.Load(), LastFailure: c.Failure(), Requests: e.site.Meter.Usage(),
+	}
+	if !state.Locked() {
+		stats.Debt = Debt(state)
+	}
+	return stats
+}

@@ -1,0 +1,87 @@
+package compactor
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+// maxRounds stops a one-off compaction from chasing a busy writer for ever.
+const maxRounds = 4
+
+// Once merges until the database is in shape, or has been merged into one run of
+// fresh tables if full. It shares the jobs with any other compactor. The engine
+// must not be running.
+func (e *Engine) Once(ctx context.Context, workers int, interval time.Duration, full bool) error {
+	e.once = true
+	for range maxRounds {
+		state, err := e.site.Manifest.Commit(ctx, 0, func(s *manifest.State) error {
+			if err := e.admissible(s); err != nil {
+				return err
+			}
+			if full && e.addFull(s) || !full && e.addMerges(s) {
+				return nil
+			}
+			return manifest.ErrUnchanged
+		})
+		if err != nil || len(state.Merges) == 0 {
+			return err
+		}
+		e.round = state.Version
+		group, ctx := errgroup.WithContext(ctx)
+		for range workers {
+			group.Go(func() error { return e.newWorker(false).finish(ctx, interval) })
+		}
+		if err := group.Wait(); err != nil || full {
+			return err
+		}
+	}
+	return nil
+}
+
+// addFull replaces all merges with one that rewrites everything. Dropping a merge
+// is safe: its finished parts stand, and its claims are void.
+func (e *Engine) addFull(s *manifest.State) bool {
+	if len(s.Runs) == 0 {
+		return false
+	}
+	m := newMerge(s, span{0, len(s.Runs) - 1})
+	m.Rewrite = true
+	s.Merges, s.Time = []manifest.Merge{*m}, e.now(s)
+	return true
+}
+
+// pending reports whether the round has a merge left. A full merge that replaced
+// the round's own stands in for them.
+func (e *Engine) pending(s *manifest.State) bool {
+	return slices.ContainsFunc(s.Merges, func(m manifest.Merge) bool { return m.Begun <= e.round || m.Rewrite })
+}
+
+func (w *worker) finish(ctx context.Context, interval time.Duration) error {
+	defer w.retire(ctx)
+	for {
+		changed := w.site.Manifest.Changed()
+		if worked, err := w.step(ctx); err != nil {
+			return err
+		} else if worked {
+			continue
+		}
+		if !w.pending(w.site.Manifest.Latest()) {
+			return nil
+		}
+		if err := kv.Sleep(ctx, interval, changed); err != nil {
+			return err
+		}
+		if _, err := w.site.Manifest.Read(ctx); err != nil {
+			return err
+		}
+		if err := w.evict(ctx); err != nil {
+			return err
+		}
+	}
+}

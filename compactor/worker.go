@@ -1,0 +1,194 @@
+package compactor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/slatekv/slatekv/internal/build"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+// A worker runs one job at a time, under a role of its own in the manifest.
+type worker struct {
+	*Engine
+	resident bool // it keeps its role while idle, to show that a compactor is running
+
+	token layout.ID // the commit ID with which it joins, by which it finds its role
+	epoch layout.Epoch
+	names *build.Namer
+	job   *job // run, but not yet known to be committed
+}
+
+// find returns the worker's role in s, which it may hold without knowing.
+func (w *worker) find(s *manifest.State) *manifest.Role {
+	if i := slices.IndexFunc(s.Compactors, func(r manifest.Role) bool { return r.Commit == w.token }); i >= 0 {
+		return &s.Compactors[i]
+	}
+	return s.Role(w.epoch)
+}
+
+// advance is the worker's one edit: publish its job, plan, and claim the next,
+// joining or leaving as that requires.
+func (w *worker) advance(s *manifest.State) error {
+	if err := w.admissible(s); err != nil {
+		return err
+	}
+	role, changed := w.find(s), false
+	if role != nil && w.job != nil {
+		if merge, _ := s.Claimed(w.job.Claim); merge != nil {
+			if err := s.Finish(&w.job.Result); err != nil {
+				return err
+			}
+			role.Mark, changed = w.names.Issued(), true
+		}
+	}
+	var part *manifest.Part
+	if role != nil {
+		if _, working := s.ClaimOf(role.Epoch); working {
+			return manifest.ErrUnchanged
+		}
+	}
+	if changed = w.schedule(s) || changed; w.active(s) {
+		part = neediest(s)
+	}
+	switch {
+	case part == nil && !w.resident:
+		if role != nil {
+			s.RemoveCompactor(role.Epoch)
+			changed = true
+		}
+	case role == nil:
+		role = s.Role(s.AddCompactor(w.pins.ID(), w.writer != 0))
+		role.Commit, changed = w.token, true
+	}
+	if part != nil {
+		part.Owner, role.Pin, changed = role.Epoch, w.pins.ID(), true
+	}
+	if !changed {
+		return manifest.ErrUnchanged
+	}
+	return nil
+}
+
+// neediest returns a free part of the merge that has the fewest workers, and of
+// those the newest, since small merges are what keep writes flowing.
+func neediest(s *manifest.State) (best *manifest.Part) {
+	var fewest, newest int
+	for _, m := range s.Merges {
+		free, workers := slices.IndexFunc(m.Parts, func(p manifest.Part) bool { return p.Owner == 0 }), 0
+		for _, p := range m.Parts {
+			if p.Owner != 0 {
+				workers++
+			}
+		}
+		if first, _ := s.Span(&m); free >= 0 && (best == nil || workers < fewest || workers == fewest && first < newest) {
+			best, fewest, newest = &m.Parts[free], workers, first
+		}
+	}
+	return best
+}
+
+// step commits what there is to commit, and then runs the job that the worker
+// holds. It reports false if there was none.
+func (w *worker) step(ctx context.Context) (worked bool, err error) {
+	state, err := w.commit(ctx)
+	if err != nil {
+		return false, err
+	}
+	claim, claimed := state.ClaimOf(w.epoch)
+	if !claimed {
+		return false, nil
+	}
+	if err := w.equip(ctx, state); err != nil {
+		return false, err
+	}
+	done, err := w.budget.Compact(ctx)
+	if err != nil {
+		return false, err
+	}
+	defer done()
+	j := newJob(ctx, w.site, state, claim, w.names)
+	if err = j.run(ctx); err == nil {
+		w.job = j
+		return true, nil
+	}
+	j.builder.Release()
+	if state, readErr := w.site.Manifest.Read(ctx); readErr == nil {
+		if merge, _ := state.Claimed(claim); merge == nil {
+			return true, nil // the claim was taken away, and with it the inputs
+		}
+	}
+	return false, fmt.Errorf("merge tables: %w", err)
+}
+
+func (w *worker) commit(ctx context.Context) (*manifest.State, error) {
+	state := w.site.Manifest.Latest()
+	w.adopt(state)
+	// Trying the edit on a copy costs no request, so an idle worker is free.
+	err := w.advance(state.Clone())
+	if err == nil {
+		state, err = w.site.Manifest.Commit(ctx, w.epoch, w.advance)
+		if errors.Is(err, kv.ErrFenced) && w.epoch != 0 {
+			return w.rejoin(ctx, err)
+		}
+	} else if errors.Is(err, manifest.ErrUnchanged) {
+		err = nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if w.job != nil {
+		w.site.Counters.Compactions.Add(1)
+	}
+	w.dropJob()
+	w.adopt(state)
+	return state, nil
+}
+
+// rejoin starts again after the worker's role has ended, by its own commit or
+// because somebody took it for dead.
+func (w *worker) rejoin(ctx context.Context, fenced error) (*manifest.State, error) {
+	if w.find(w.site.Manifest.Latest()) != nil {
+		return nil, fenced // it is the writer or the database that has gone
+	}
+	return w.commit(ctx)
+}
+
+// adopt takes up the role that s shows, or forgets one that it does not.
+func (w *worker) adopt(s *manifest.State) {
+	switch role := w.find(s); {
+	case role == nil && w.epoch != 0:
+		w.dropJob()
+		w.epoch, w.token = 0, layout.NewID()
+	case role != nil && role.Epoch != w.epoch:
+		w.epoch, w.names = role.Epoch, build.NewNamer(s.ID, role.Epoch)
+	}
+}
+
+func (w *worker) dropJob() {
+	if w.job != nil {
+		w.job.builder.Release()
+		w.job = nil
+	}
+}
+
+// leave gives up the worker's role, so that others may take its claim.
+func (w *worker) leave(ctx context.Context) error {
+	defer w.dropJob()
+	if w.find(w.site.Manifest.Latest()) == nil {
+		return nil
+	}
+	_, err := w.site.Manifest.Commit(ctx, 0, func(s *manifest.State) error {
+		role := w.find(s)
+		if role == nil {
+			return manifest.ErrUnchanged
+		}
+		s.RemoveCompactor(role.Epoch)
+		return nil
+	})
+	return err
+}

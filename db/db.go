@@ -1,0 +1,221 @@
+package db
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/slatekv/slatekv/compactor"
+	"github.com/slatekv/slatekv/gc"
+	"github.com/slatekv/slatekv/internal/commit"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/pin"
+	"github.com/slatekv/slatekv/internal/txn"
+	"github.com/slatekv/slatekv/internal/view"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+const (
+	writerPoll = 5 * time.Second
+	// firstSweep is when a new writer looks for what its predecessor left behind.
+	firstSweep = 30 * time.Second
+)
+
+// A DB is the writer of a database.
+type DB struct {
+	reads
+	*handle
+	writer    *commit.Writer
+	updater   txn.Updater
+	collector *gc.Collector
+
+	stopUpkeep context.CancelFunc
+	upkeep     sync.WaitGroup
+	closed     atomic.Bool
+}
+
+// Open makes the caller the writer of the database at url, creating it if there
+// is none. Any earlier writer is fenced, and all its durable writes are kept.
+// The context bounds only the opening.
+func Open(ctx context.Context, url string, o *Options) (*DB, error) {
+	h, err := newHandle(ctx, url, o)
+	if err != nil {
+		return nil, fmt.Errorf("open: %w", err)
+	}
+	d, err := h.openWriter(ctx)
+	if err != nil {
+		return nil, h.abandon(ctx, "open", err)
+	}
+	return d, nil
+}
+
+// OpenStore is like Open for a ready store, such as one around the caller's own S3
+// client. The caller closes the store after the database.
+func OpenStore(ctx context.Context, store objstore.Store, o *Options) (*DB, error) {
+	with := *cmp.Or(o, &Options{})
+	with.Stores = objstore.Use(store)
+	return Open(ctx, store.Traits().URL, &with)
+}
+
+// abandon closes a handle that failed to open, and returns the error for that.
+func (h *handle) abandon(ctx context.Context, verb string, err error) error {
+	ctx, cancel := kv.Cleanup(ctx)
+	defer cancel()
+	_ = h.close(ctx) // the first error is the one that matters
+	return h.site.Name(verb, err)
+}
+
+func (h *handle) openWriter(ctx context.Context) (*DB, error) {
+	state, err := h.site.Load(ctx)
+	if errors.Is(err, ErrNoDatabase) && !h.options.MustExist {
+		state, err = h.create(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if h.pins, err = pin.Keep(ctx, h.site.Store, state, pin.Writer, h.options.Lease, h.site.Logger); err != nil {
+		return nil, err
+	}
+	h.plant()
+	if state, err = h.takeOver(ctx); err != nil {
+		return nil, err
+	}
+	return h.startWriter(ctx, state)
+}
+
+func (h *handle) create(ctx context.Context) (*manifest.State, error) {
+	first := manifest.New()
+	if keys := h.options.Keyring; keys != nil {
+		first.Settings.KeyID = keys.Current
+	}
+	return h.site.Create(ctx, first)
+}
+
+// takeOver fences the writer, having first refused whatever can be refused.
+func (h *handle) takeOver(ctx context.Context) (*manifest.State, error) {
+	o, state := h.options, h.site.Manifest.Latest()
+	if err := h.site.Equip(ctx, state); err != nil {
+		return nil, err
+	}
+	wanted := commit.Wanted{Settings: manifest.Settings{
+		Uncompressed: o.NoCompression, BlockSize: o.BlockSize, TableSize: int(o.MemtableSize/4 + 1),
+		Retention: o.Retention, WALStore: o.WALStore,
+	}}
+	if err := wanted.Prepare(ctx, h.site); err != nil {
+		return nil, err
+	}
+	t := commit.Takeover{Pin: h.pins.ID(), Generation: o.Generation, RefuseLive: o.RefuseLiveWriter, Amend: wanted.Amend}
+	return t.Run(ctx, h.site)
+}
+
+func (h *handle) startWriter(ctx context.Context, state *manifest.State) (*DB, error) {
+	o := h.options
+	poll := cmp.Or(o.PollInterval, writerPoll)
+	w, err := commit.Start(ctx, commit.Config{
+		Tree: h.tree, Pins: h.pins, Hub: &h.hub, Budget: o.Budget,
+		MemtableSize: o.MemtableSize, NoWAL: o.NoWAL, FlushInterval: o.FlushInterval,
+		PutGap: time.Duration(float64(time.Second) / o.MaxPutsPerSecond), PollInterval: poll, DefaultTTL: o.DefaultTTL,
+	}, state, h.follower)
+	if err != nil {
+		return nil, err
+	}
+	d := &DB{handle: h, writer: w, collector: gc.Embed(h.site, h.pins)}
+	d.reads = reads{d}
+	engine := d.engine()
+	if !o.NoUpkeep {
+		d.tidy(ctx, "compact", engine.Tidy)
+		d.tidy(ctx, "collect garbage", d.collector.Tidy)
+	}
+	upkeep, stop := context.WithCancel(h.tree.Life)
+	d.stopUpkeep = stop
+	d.upkeep.Go(func() { _ = engine.Run(upkeep, d.options.Budget.Jobs(), poll) }) // an embedded engine only logs
+	if !o.NoUpkeep {
+		d.upkeep.Go(func() { d.collector.Run(upkeep, firstSweep) })
+	}
+	return d, nil
+}
+
+func (d *DB) engine() *compactor.Engine {
+	return compactor.Embed(d.site, d.pins, d.options.Budget, d.writer.Epoch(), d.options.NoUpkeep)
+}
+
+// tidy does upkeep in the foreground. The database works without it.
+func (d *DB) tidy(ctx context.Context, what string, work func(context.Context) error) {
+	ctx, cancel := d.tree.Bind(ctx)
+	defer cancel()
+	if err := work(ctx); err != nil && ctx.Err() == nil {
+		d.site.Report(what, err)
+	}
+}
+
+func (d *DB) moment(_ []byte, durable bool) (view.Moment, error) { return d.tree.Moment(durable) }
+func (d *DB) trace() *view.Trace                                 { return nil }
+func (d *DB) refresh(ctx context.Context) bool                   { return d.writer.Confirm(ctx) == nil }
+
+// WaitDurable returns nil once the write numbered seq is durable, or ErrLost if it
+// never will be. The write may be an earlier writer's; its fate is remembered for
+// the last 256 crashes and ingests, and is ErrExpired after that.
+func (d *DB) WaitDurable(ctx context.Context, seq Seq) error { return d.writer.WaitDurable(ctx, seq) }
+
+// Sync makes every earlier write durable, and checks that this is still the writer.
+func (d *DB) Sync(ctx context.Context) error {
+	if err := d.writer.Settle(ctx, d.writer.Last()); err != nil {
+		return err
+	}
+	return d.writer.Confirm(ctx)
+}
+
+// Flush moves every earlier write into tables. Durability does not need it.
+func (d *DB) Flush(ctx context.Context) error { return d.writer.Flush(ctx) }
+
+// CompactOptions configure [DB.Compact].
+type CompactOptions struct {
+	// Full rewrites everything into one run. That applies the compaction filter to
+	// every row, retires old encryption keys, and detaches a clone from its parent.
+	Full bool
+}
+
+// Compact flushes, and then merges tables until the database is in shape. That
+// also happens by itself, soon after writes stop.
+func (d *DB) Compact(ctx context.Context, o *CompactOptions) error {
+	if err := d.Flush(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := d.tree.Bind(ctx)
+	defer cancel()
+	err := d.engine().Once(ctx, d.options.Budget.Jobs(), 250*time.Millisecond, o != nil && o.Full)
+	if err != nil {
+		return cmp.Or(d.Err(), err)
+	}
+	return nil
+}
+
+// Close makes every write durable, flushes, and releases the database. Open
+// snapshots, cursors, transactions and feeds fail from then on. If ctx ends first,
+// the handle is released all the same, and the next Open recovers as from a crash.
+//
+// Close returns an error if a write may not be durable. A second Close returns nil.
+func (d *DB) Close(ctx context.Context) error { return d.shut(ctx, true) }
+
+// Release is like Close, but stops as soon as the WAL is durable, and leaves the
+// flushing to the next writer. It is the quick way to hand a database over.
+func (d *DB) Release(ctx context.Context) error { return d.shut(ctx, false) }
+
+func (d *DB) shut(ctx context.Context, flush bool) error {
+	if d.closed.Swap(true) {
+		return nil
+	}
+	err := d.writer.Drain(ctx, flush)
+	d.stopUpkeep()
+	d.upkeep.Wait()
+	if err == nil && flush && !d.options.NoUpkeep {
+		d.tidy(ctx, "collect garbage", d.collector.Tidy)
+	}
+	err = cmp.Or(err, d.writer.Close(ctx, err == nil))
+	return d.site.Name("close", cmp.Or(err, d.close(ctx)))
+}

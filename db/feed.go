@@ -1,0 +1,95 @@
+package db
+
+import (
+	"context"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/batch"
+	"github.com/slatekv/slatekv/internal/feed"
+)
+
+// A Feed delivers durable batches in order, each once, across takeovers. On a DB
+// they arrive as they become durable, and on a Reader as it follows.
+//
+// While it is open, GC keeps the WAL that it has yet to read. To resume in a later
+// process, save the Seq of the last batch handled, and set [Options.Retention].
+type Feed struct {
+	feed *feed.Feed
+}
+
+// A Commit is a batch as a feed delivers it. The caller may keep it.
+type Commit struct {
+	Seq     Seq
+	Time    time.Time
+	Changes []Change
+}
+
+// A Change is one operation of a batch.
+type Change struct {
+	Op      Op
+	Key     []byte
+	Value   []byte    // the value of a put, or the operand of a merge
+	Range   Range     // of a range delete, which has no Key
+	Expires time.Time // zero if it never does
+}
+
+// An Op is a kind of change.
+type Op uint8
+
+// The kinds of change.
+const (
+	OpPut         = Op(batch.Put)
+	OpDelete      = Op(batch.Delete)
+	OpMerge       = Op(batch.Merge)
+	OpDeleteRange = Op(batch.DeleteRange)
+)
+
+// String returns "put", "delete", "merge" or "delete-range".
+func (op Op) String() string { return [...]string{"put", "delete", "merge", "delete-range"}[op&3] }
+
+// Feed starts a feed of the batches that follow the one numbered after. Use a durable
+// snapshot's Seq to go on from that snapshot, or Stats().Durable to start from now. If
+// that part of the WAL is gone, it fails with ErrExpired. The caller closes the feed.
+func (h *handle) Feed(ctx context.Context, after Seq) (*Feed, error) {
+	if err := h.Err(); err != nil {
+		return nil, err
+	}
+	f, err := feed.Open(ctx, h.tree, &h.hub, h.pins, after)
+	if err != nil {
+		return nil, err
+	}
+	return &Feed{f}, nil
+}
+
+// Next waits for the next batch. It never skips one: where it cannot go on, it fails
+// with ErrExpired, or a [BypassError]. After other errors it may be called again.
+func (f *Feed) Next(ctx context.Context) (Commit, error) {
+	if f.feed == nil {
+		return Commit{}, ErrClosed
+	}
+	b, err := f.feed.Next(ctx)
+	if err != nil {
+		return Commit{}, err
+	}
+	c := Commit{Seq: b.Seq, Time: b.Time.Std()}
+	var op batch.Op
+	for ops := append(batch.Ops{}, b.Ops...); ops.Next(&op); {
+		change := Change{Op: Op(op.Verb), Key: op.Key}
+		switch op.Verb {
+		case batch.DeleteRange:
+			change.Key, change.Range = nil, op.Range()
+		case batch.Put, batch.Merge:
+			change.Value, change.Expires = op.Value, b.Expires(op.Expiry).Std()
+		}
+		c.Changes = append(c.Changes, change)
+	}
+	return c, nil
+}
+
+// Close releases the feed. It may be called more than once.
+func (f *Feed) Close() {
+	if f.feed != nil {
+		f.feed.Close()
+		f.feed = nil
+	}
+}

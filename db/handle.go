@@ -1,0 +1,88 @@
+package db
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/slatekv/slatekv/cache"
+	"github.com/slatekv/slatekv/internal/feed"
+	"github.com/slatekv/slatekv/internal/follow"
+	"github.com/slatekv/slatekv/internal/offheap"
+	"github.com/slatekv/slatekv/internal/pin"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/view"
+)
+
+// A handle is what a DB and a Reader have in common, and what a promotion carries
+// from the one to the other.
+type handle struct {
+	options   *Options
+	site      *site.Site
+	ownCache  bool
+	pins      *pin.Keeper // nil for a reader that may not write
+	tree      *view.Tree
+	hub       feed.Hub
+	follower  *follow.Follower
+	snapshots snapshots
+}
+
+// handles counts the open ones, so that the last can return spare buffers.
+var handles atomic.Int64
+
+// newHandle returns a handle that has read nothing. The caller closes it.
+func newHandle(ctx context.Context, url string, o *Options) (h *handle, err error) {
+	if o, err = o.resolved(); err != nil {
+		return nil, err
+	}
+	h = &handle{options: o, ownCache: o.Cache == nil}
+	if h.site, err = site.Open(ctx, url, o.site()); err != nil {
+		return nil, err
+	}
+	if h.ownCache {
+		h.site.Cache, err = cache.New(cache.Options{RAM: o.CacheRAM, Dir: o.CacheDir, Disk: o.CacheDisk, Logger: h.site.Logger})
+		if err != nil {
+			return nil, errors.Join(err, h.site.Close())
+		}
+	}
+	handles.Add(1)
+	return h, nil
+}
+
+// plant gives the handle its tree, once it has any pin that it is going to have.
+func (h *handle) plant() {
+	h.tree = view.NewTree(h.site, h.pins)
+	h.follower = follow.New(h.tree, &h.hub, h.options.Budget.Memory())
+}
+
+// close frees everything, after the handle's background work has stopped. A pin
+// that cannot be deleted lapses, so that is no error.
+func (h *handle) close(ctx context.Context) error {
+	if h.tree != nil {
+		h.tree.Close()
+		h.follower.Close()
+		h.snapshots.closeAll()
+	}
+	if err := h.pins.Close(ctx); err != nil && ctx.Err() == nil {
+		h.site.Logger.Warn("cannot delete the pin, which will lapse instead", "error", err)
+	}
+	var err error
+	if h.ownCache {
+		err = h.site.Cache.Close()
+	}
+	if handles.Add(-1) == 0 {
+		offheap.Trim()
+	}
+	return errors.Join(err, h.site.Close())
+}
+
+// Done returns a channel that is closed when the handle stops working: it has been
+// closed, another writer has taken over, or the store has failed for good.
+func (h *handle) Done() <-chan struct{} { return h.tree.Life.Done() }
+
+// Err returns nil until Done is closed, and then why.
+func (h *handle) Err() error { return h.tree.Err() }
+
+// Preload fetches the tables that hold keys into the cache's disk tier, and their
+// filters and indexes into memory.
+func (h *handle) Preload(ctx context.Context, keys Range) error { return h.tree.Preload(ctx, keys) }

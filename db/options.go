@@ -1,0 +1,175 @@
+package db
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/slatekv/slatekv/cache"
+	"github.com/slatekv/slatekv/internal/budget"
+	"github.com/slatekv/slatekv/internal/pin"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// Options configure a writer, a reader, or a function that takes a database's URL.
+// Each uses the fields that concern it. The zero value of a field is its default.
+type Options struct {
+	// MustExist makes Open fail with ErrNoDatabase rather than create a database.
+	MustExist bool
+	// RefuseLiveWriter makes Open fail with a [LiveWriterError] rather than take over
+	// from a writer whose lease has not ended.
+	RefuseLiveWriter bool
+	// Generation makes Open fail with ErrFenced if a writer with a higher one has ever
+	// opened the database, so that an old deployment cannot fence a new one.
+	Generation uint64
+
+	// Memory limits the bytes of writes that are not yet in tables. Writes slow down
+	// as it fills. The default is 256 MiB.
+	Memory int64
+	// Budget, in place of Memory, shares limits among many databases.
+	Budget *Budget
+
+	// CacheRAM limits the memory for cached rows, blocks, filters and indexes. The
+	// default is 256 MiB, taken only as it fills.
+	CacheRAM int64
+	// CacheDir turns on the cache's disk tier, in this folder.
+	CacheDir string
+	// CacheDisk limits the disk tier. The default is 8 GiB.
+	CacheDisk int64
+	// Cache, in place of those three, shares one cache among many databases. The
+	// caller closes it after them.
+	Cache *cache.Cache
+
+	// FlushInterval is the longest that a NoWait write waits before it is sent to the
+	// store. The default is 100 ms. A write that is waited for goes at once.
+	FlushInterval time.Duration
+	// MaxPutsPerSecond caps the WAL's PUTs, and so its bill, on a store that charges
+	// for them. The default is 45.
+	MaxPutsPerSecond float64
+	// NoWAL turns the WAL off, for bulk writes that can be repeated. A write is then
+	// durable once it is in a table: within seconds, or as soon as it is waited for.
+	NoWAL bool
+	// WALStore is the URL of a separate store for the WAL, such as a low-latency
+	// bucket. It is chosen when the database is created or cloned, and remembered.
+	WALStore string
+	// Retention keeps the WAL this long for change feeds. It is remembered: zero
+	// leaves it as it was, and a negative value turns it off.
+	Retention time.Duration
+
+	// DefaultTTL is the lifetime of a write that is given no [Expiry].
+	DefaultTTL time.Duration
+	// MergeOperator enables Merge. Its name is remembered, and any other is refused.
+	// Built-in and WebAssembly operators then load by themselves.
+	MergeOperator MergeOperator
+	// CompactionFilter applies while this is the database's latest writer.
+	CompactionFilter CompactionFilter
+	// PrefixExtractor adds prefixes to the filters of new tables.
+	PrefixExtractor PrefixExtractor
+	// Keyring encrypts all new objects. Once used, it is needed for every read.
+	Keyring *Keyring
+	// NoCompression stores blocks as they are, which spends storage to save CPU.
+	// Without it, data that does not compress is already noticed and left alone.
+	NoCompression bool
+
+	// NoUpkeep leaves compaction and GC to a standalone compactor even while none is
+	// running. The writer still compacts rather than let writes slow down.
+	NoUpkeep bool
+	// PollInterval is how often a reader looks for new writes (2 s by default), and how
+	// often an idle writer checks that it has not been replaced (5 s).
+	PollInterval time.Duration
+	// Lease is how long after this process stops GC keeps what it was reading. The
+	// default is 5 minutes.
+	Lease time.Duration
+
+	// MemtableSize is the size at which recent writes are flushed to tables, each of
+	// about a quarter of it. The default is a quarter of Memory, up to 64 MiB.
+	MemtableSize int64
+	// BlockSize is the unit in which tables are read. The default is 4 KiB.
+	BlockSize int
+
+	// Stores opens URLs in place of objstore.Open. See objstore.Use.
+	Stores objstore.Opener
+	// Logger receives background failures. The default is [slog.Default].
+	Logger *slog.Logger
+	// Now replaces the local clock, in tests.
+	Now func() time.Time
+}
+
+const (
+	maxMemory   = 64 << 30
+	maxMemtable = 2 << 30
+	maxBlock    = 64 << 10
+)
+
+// A Budget is the limits that many databases share. Each is sure of a small part,
+// so one that floods or stalls cannot starve the others.
+type Budget = budget.Budget
+
+// Limits size a [Budget]. The zero value of a field is its default.
+type Limits struct {
+	Memory      int64 // for writes that are not yet in tables; 256 MiB
+	Requests    int   // in flight; 512
+	Compactions int   // running; 2
+}
+
+// NewBudget returns a budget to put in the [Options] of many databases.
+func NewBudget(l Limits) (*Budget, error) {
+	if l.Memory < 0 || l.Memory > maxMemory || l.Requests < 0 || l.Compactions < 0 {
+		return nil, fmt.Errorf("%w: Memory, Requests and Compactions must not be negative, nor Memory above %d GiB", ErrInvalid, maxMemory>>30)
+	}
+	return budget.New(cmp.Or(l.Memory, budget.DefaultMemory), cmp.Or(l.Requests, budget.DefaultRequests), cmp.Or(l.Compactions, budget.DefaultCompactions)), nil
+}
+
+// resolved checks o, and returns a copy with the defaults that all roles share.
+func (o *Options) resolved() (*Options, error) {
+	r := *cmp.Or(o, &Options{})
+	for _, rule := range []struct {
+		broken bool
+		text   string
+	}{
+		{r.Memory != 0 && r.Budget != nil, "Memory and Budget exclude each other"},
+		{r.Cache != nil && (r.CacheRAM != 0 || r.CacheDir != "" || r.CacheDisk != 0), "Cache excludes CacheRAM, CacheDir and CacheDisk"},
+		{r.CacheRAM < 0, "CacheRAM is negative"},
+		{r.CacheDisk < 0, "CacheDisk is negative"},
+		{r.CacheDisk > 0 && r.CacheDir == "", "CacheDisk needs a CacheDir"},
+		{r.FlushInterval < 0, "FlushInterval is negative"},
+		{r.MaxPutsPerSecond != 0 && !(r.MaxPutsPerSecond >= 0.001), "MaxPutsPerSecond must be at least 0.001"},
+		{r.NoWAL && (r.Retention > 0 || r.WALStore != ""), "NoWAL excludes Retention and WALStore"},
+		{r.DefaultTTL < 0, "DefaultTTL is negative"},
+		{r.MergeOperator != nil && r.MergeOperator.Name() == "", "the MergeOperator has no name"},
+		{r.CompactionFilter != nil && r.CompactionFilter.Name() == "", "the CompactionFilter has no name"},
+		{r.PrefixExtractor != nil && r.PrefixExtractor.Name() == "", "the PrefixExtractor has no name"},
+		{r.PollInterval < 0, "PollInterval is negative"},
+		{r.Lease != 0 && r.Lease < time.Second, "Lease must be at least a second"},
+		{r.MemtableSize < 0 || r.MemtableSize > maxMemtable, "MemtableSize must be between 0 and 2 GiB"},
+		{r.BlockSize < 0 || r.BlockSize > maxBlock, "BlockSize must be between 0 and 64 KiB"},
+	} {
+		if rule.broken {
+			return nil, fmt.Errorf("%w options: %s", ErrInvalid, rule.text)
+		}
+	}
+	if r.Budget == nil {
+		var err error
+		if r.Budget, err = NewBudget(Limits{Memory: r.Memory}); err != nil {
+			return nil, err
+		}
+		r.Budget.Private = true
+	}
+	if memory := r.Budget.Memory(); r.MemtableSize > memory {
+		return nil, fmt.Errorf("%w options: MemtableSize (%d) is more than Memory (%d)", ErrInvalid, r.MemtableSize, memory)
+	}
+	r.MemtableSize = cmp.Or(r.MemtableSize, min(r.Budget.Memory()/4+1, 64<<20))
+	r.FlushInterval = cmp.Or(r.FlushInterval, 100*time.Millisecond)
+	r.MaxPutsPerSecond = cmp.Or(r.MaxPutsPerSecond, 45)
+	r.Lease = cmp.Or(r.Lease, pin.DefaultLease)
+	return &r, nil
+}
+
+func (o *Options) site() site.Config {
+	return site.Config{
+		Stores: o.Stores, Limiter: o.Budget.Requests, Cache: o.Cache, Keyring: o.Keyring, Logger: o.Logger, Now: o.Now,
+		Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor,
+	}
+}

@@ -1,0 +1,141 @@
+package db
+
+import (
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/slatekv/slatekv/cache"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/view"
+)
+
+// Readable is the reads that a [DB], a [Reader], a [Snapshot] and a [Txn] share.
+type Readable interface {
+	Get(ctx context.Context, key []byte) ([]byte, error)
+	GetInto(ctx context.Context, dst, key []byte) ([]byte, error)
+	GetRow(ctx context.Context, key []byte, o *ReadOptions) (Row, error)
+	GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][]byte, error)
+	Scan(ctx context.Context, keys Range, o *ScanOptions) iter.Seq2[Row, error]
+	Cursor(ctx context.Context, keys Range, o *ScanOptions) *Cursor
+	Estimate(ctx context.Context, keys Range) (Estimate, error)
+}
+
+// ReadOptions configure a point read.
+type ReadOptions struct {
+	// Durable hides NoWait writes until they are durable. It does not apply to a
+	// snapshot or a transaction, whose moment is already fixed.
+	Durable bool
+	// NoCache keeps what the read fetches out of the cache.
+	NoCache bool
+}
+
+// A source is what tells the four kinds of Readable apart.
+type source interface {
+	// moment returns a hold on what a read of key sees, or a read of many if key is nil.
+	moment(key []byte, durable bool) (view.Moment, error)
+	// trace returns where a scan should record what it reads, or nil.
+	trace() *view.Trace
+	// refresh moves on from a view that has expired, and reports whether it could.
+	refresh(ctx context.Context) bool
+}
+
+// reads implements Readable.
+type reads struct{ source source }
+
+// Get returns the value of key, or ErrNotFound.
+func (r reads) Get(ctx context.Context, key []byte) ([]byte, error) {
+	row, err := r.get(ctx, []byte{}, key, ReadOptions{})
+	return row.Value, err
+}
+
+// GetInto is like Get, but appends the value to dst. If dst has room, reading a
+// cached row allocates nothing. After an error it returns dst unchanged.
+func (r reads) GetInto(ctx context.Context, dst, key []byte) ([]byte, error) {
+	row, err := r.get(ctx, dst, key, ReadOptions{})
+	if err != nil {
+		return dst, err
+	}
+	return row.Value, nil
+}
+
+// GetRow is like Get, but also says when the row was written and when it expires.
+func (r reads) GetRow(ctx context.Context, key []byte, o *ReadOptions) (Row, error) {
+	row, err := r.get(ctx, append([]byte{}, key...), key, value(o))
+	if err != nil {
+		return Row{}, err
+	}
+	n := len(key)
+	return rowOf(&kv.Entry{Key: row.Value[:n:n], Value: row.Value[n:], Seq: row.Seq, Written: row.Written, Expires: row.Expires}), nil
+}
+
+func (r reads) get(ctx context.Context, dst, key []byte, o ReadOptions) (cache.Row, error) {
+	if err := checkRead(ctx, key); err != nil {
+		return cache.Row{}, err
+	}
+	for retried := false; ; retried = true {
+		m, err := r.source.moment(key, o.Durable)
+		if err != nil {
+			return cache.Row{}, err
+		}
+		row, err := m.Get(ctx, dst, key, o.NoCache)
+		if m.Release(); err == nil || retried || !r.refreshed(ctx, err) {
+			return row, err
+		}
+	}
+}
+
+// refreshed reports whether a read that failed is worth repeating on a new view.
+func (r reads) refreshed(ctx context.Context, err error) bool {
+	return err != ErrNotFound && errors.Is(err, ErrExpired) && r.source.refresh(ctx) //nolint:errorlint // a quick way out of the common case
+}
+
+func checkRead(ctx context.Context, key []byte) error {
+	if err := kv.CheckKey(key); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// GetMany returns the values of keys as of one moment, in the same order, with nil
+// for a row that is absent. It fetches in parallel, and joins neighbouring reads.
+func (r reads) GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][]byte, error) {
+	tx, _ := r.source.(*Txn)
+	for _, key := range keys {
+		if err := checkRead(ctx, key); err != nil {
+			return nil, err
+		}
+		if tx != nil {
+			tx.txn.NoteRead(key)
+		}
+	}
+	for retried := false; ; retried = true {
+		m, err := r.source.moment(nil, value(o).Durable)
+		if err != nil {
+			return nil, err
+		}
+		values, err := m.GetMany(ctx, keys, value(o).NoCache)
+		if m.Release(); err == nil || retried || !r.refreshed(ctx, err) {
+			return values, err
+		}
+	}
+}
+
+// Estimate sizes a range from the tables' indexes, without reading its rows. In a
+// transaction it counts as no read, and leaves out the transaction's own writes.
+func (r reads) Estimate(ctx context.Context, keys Range) (Estimate, error) {
+	m, err := r.source.moment(nil, false)
+	if err != nil {
+		return Estimate{}, err
+	}
+	defer m.Release()
+	return m.Estimate(ctx, keys)
+}
+
+// value returns the options that o points to, or the defaults.
+func value[T any](o *T) (options T) {
+	if o != nil {
+		options = *o
+	}
+	return options
+}

@@ -1,0 +1,148 @@
+package db
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/follow"
+	"github.com/slatekv/slatekv/internal/pin"
+	"github.com/slatekv/slatekv/internal/view"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+const readerPoll = 2 * time.Second
+
+// A Reader reads a database from any process, without disturbing its writer. It
+// shows a prefix of the durable writes, which never goes back.
+type Reader struct {
+	reads
+	*handle
+	poller *follow.Poller // nil at a checkpoint
+	turn   chan struct{}  // held by Promote and Close; guards closed
+	closed bool
+}
+
+// OpenReader returns a reader that follows the writer, starting with every write
+// that is durable now. With credentials that cannot write, it logs a warning and
+// goes without a pin; see [Reader.Pinned].
+func OpenReader(ctx context.Context, url string, o *Options) (*Reader, error) {
+	h, err := newHandle(ctx, url, o)
+	if err != nil {
+		return nil, fmt.Errorf("open: %w", err)
+	}
+	if err := h.follow(ctx); err != nil {
+		return nil, h.abandon(ctx, "open", err)
+	}
+	r := h.reader()
+	r.poller = follow.Poll(h.follower, cmp.Or(h.options.PollInterval, readerPoll))
+	return r, nil
+}
+
+func (h *handle) follow(ctx context.Context) error {
+	state, err := h.site.Load(ctx)
+	if err != nil {
+		return err
+	}
+	h.pins, err = pin.Keep(ctx, h.site.Store, state, pin.Reader, h.options.Lease, h.site.Logger)
+	if errors.Is(err, objstore.ErrDenied) {
+		h.site.Logger.Warn("reading without a pin, since the store refuses writes: long scans and snapshots may expire")
+	} else if err != nil {
+		return err
+	}
+	h.plant()
+	// Sync reads the manifest again, now that the pin is stored.
+	if err := h.follower.Adopt(ctx, state); err != nil {
+		return err
+	}
+	return h.follower.Sync(ctx)
+}
+
+func (h *handle) reader() *Reader {
+	r := &Reader{handle: h, turn: make(chan struct{}, 1)}
+	r.reads = reads{r}
+	return r
+}
+
+func (r *Reader) moment([]byte, bool) (view.Moment, error) { return r.tree.Moment(true) }
+func (r *Reader) trace() *view.Trace                       { return nil }
+func (r *Reader) refresh(ctx context.Context) bool         { return r.poller != nil && r.Sync(ctx) == nil }
+
+// Pinned reports whether GC knows of this reader. If not, a snapshot or scan that
+// outlasts a compaction may fail with ErrExpired, but never returns wrong data.
+func (r *Reader) Pinned() bool { return r.pins != nil || r.poller == nil }
+
+// Sync returns once the reader shows every write that was durable before the call.
+// At a checkpoint it does nothing.
+func (r *Reader) Sync(ctx context.Context) error {
+	if r.poller != nil {
+		return r.poller.Sync(ctx)
+	}
+	return r.Err()
+}
+
+// WaitDurable returns nil once the write numbered seq is durable and this reader
+// shows it, or ErrLost if it never will be. Passing a write's number from one
+// process to another thus gives read-your-writes.
+func (r *Reader) WaitDurable(ctx context.Context, seq Seq) error {
+	if r.poller != nil {
+		return r.poller.Wait(ctx, seq)
+	} else if seq > r.tree.Durable.Load() {
+		return fmt.Errorf("%w: write %d is not in the checkpoint", ErrInvalid, seq)
+	}
+	return r.tree.State().Fate(seq)
+}
+
+// Promote makes this process the writer, as [Open] would with the reader's options,
+// but keeps the warm cache and replays only what it has not yet seen.
+//
+// On success the DB takes the reader's place: the reader's reads, snapshots and feeds
+// go on until the DB is closed, and its own Close does nothing. After a refusal, such
+// as a [LiveWriterError], it is still a reader.
+func (r *Reader) Promote(ctx context.Context) (*DB, error) {
+	select {
+	case r.turn <- struct{}{}:
+		defer func() { <-r.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	d, err := r.promote(ctx)
+	return d, r.site.Name("promote the reader of", err)
+}
+
+func (r *Reader) promote(ctx context.Context) (*DB, error) {
+	if r.closed {
+		return nil, ErrClosed
+	} else if r.poller == nil || r.pins == nil {
+		return nil, fmt.Errorf("%w: a reader at a checkpoint, or one that cannot write, cannot be promoted", ErrInvalid)
+	}
+	if err := r.poller.Sync(ctx); err != nil { // the less is left to replay, the shorter the pause
+		return nil, err
+	}
+	state, err := r.takeOver(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r.poller.Stop()
+	r.pins.Become(pin.Writer)
+	d, err := r.startWriter(ctx, state)
+	r.closed = err == nil
+	return d, err
+}
+
+// Close releases the reader. Open snapshots, cursors and feeds fail from then on.
+func (r *Reader) Close(ctx context.Context) error {
+	r.turn <- struct{}{}
+	defer func() { <-r.turn }()
+	if r.closed {
+		return nil
+	}
+	r.closed = true
+	r.tree.Fail(ErrClosed)
+	if r.poller != nil {
+		r.poller.Stop()
+	}
+	return r.site.Name("close", r.close(ctx))
+}

@@ -1,0 +1,77 @@
+package db
+
+import (
+	"time"
+
+	"github.com/slatekv/slatekv/cache"
+	"github.com/slatekv/slatekv/compactor"
+	"github.com/slatekv/slatekv/internal/feed"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// Stats describes a handle. Counts run from when it was opened.
+type Stats struct {
+	Last       Seq           // the last write that the handle has applied
+	Durable    Seq           // the last that it knows to be durable
+	Oldest     Seq           // the earliest position from which a feed can start
+	DurableLag time.Duration // how long the oldest write that is not durable has waited
+
+	Requests objstore.Usage // every attempt, with retries and hedges; see its Dollars method
+	Cache    cache.Stats    // of the whole cache, if that is shared
+
+	Memory  int64         // held by writes that are not yet in tables
+	Stalls  int64         // writes that were held back
+	Stalled time.Duration // their waits, summed
+
+	Runs, Tables   int
+	TableBytes     int64
+	GarbageBytes   int64 // in tables that wait for GC
+	CompactionDebt int64 // the bytes that wait to be merged
+
+	Flushes, FlushedBytes       int64
+	Compactions, CompactedBytes int64 // by this process
+	Collected, CollectedBytes   int64 // the objects that this process has deleted
+
+	Snapshots      int           // that are open
+	OldestSnapshot time.Duration // the age of the oldest of them
+
+	Failures    int64 // of background work, which has also logged them
+	LastFailure string
+}
+
+// Stats returns the present figures. It makes no request.
+func (h *handle) Stats() Stats {
+	state, c := h.site.Manifest.Latest(), &h.site.Counters
+	s := Stats{
+		Last: h.tree.Durable.Load(), Durable: h.tree.Durable.Load(), Oldest: feed.Oldest(state),
+		Requests: h.site.Meter.Usage(), Cache: h.site.Cache.Stats(), Runs: len(state.Runs),
+		Flushes: c.Flushes.Load(), FlushedBytes: c.FlushedBytes.Load(),
+		Compactions: c.Compactions.Load(), CompactedBytes: c.CompactedBytes.Load(),
+		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),
+		Failures: c.Failures.Load(), LastFailure: c.Failure(),
+	}
+	for t := range state.Tables() {
+		s.Tables++
+		s.TableBytes += t.Bytes(Range{})
+	}
+	for _, r := range state.Retired {
+		if r.ID.Owner == state.ID {
+			s.GarbageBytes += r.Size
+		}
+	}
+	if !state.Locked() {
+		s.CompactionDebt = compactor.Debt(state)
+	}
+	for _, snapshot := range h.snapshots.list() {
+		s.Snapshots++
+		s.OldestSnapshot = max(s.OldestSnapshot, time.Since(snapshot.taken))
+	}
+	return s
+}
+
+// Stats returns the present figures. It makes no request.
+func (d *DB) Stats() Stats {
+	s, w := d.handle.Stats(), d.writer.Stats()
+	s.Last, s.DurableLag, s.Memory, s.Stalls, s.Stalled = w.Last, w.Lag, w.Memory, w.Stalls, w.Stalled
+	return s
+}

@@ -1,0 +1,194 @@
+package db
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"iter"
+
+	"github.com/slatekv/slatekv/internal/batch"
+	"github.com/slatekv/slatekv/internal/kv"
+)
+
+// A Batch is writes that take effect together, in order. The zero value is empty.
+// Its methods copy their arguments. If one is given something invalid, the whole
+// batch is refused when it is written.
+type Batch struct {
+	ops    batch.Ops
+	count  int
+	merges bool
+	err    error
+}
+
+// Put sets the value of key.
+func (b *Batch) Put(key, value []byte) { b.PutExpiring(key, value, Expiry{}) }
+
+// PutExpiring sets the value of key until it expires.
+func (b *Batch) PutExpiring(key, value []byte, e Expiry) {
+	b.add(&batch.Op{Verb: batch.Put, Key: key, Value: value, Expiry: e})
+}
+
+// Delete removes key.
+func (b *Batch) Delete(key []byte) { b.add(&batch.Op{Verb: batch.Delete, Key: key}) }
+
+// DeleteRange removes every key in keys.
+func (b *Batch) DeleteRange(keys Range) { b.add(deleteRange(keys)) }
+
+// Merge combines operand with the value of key, by the database's merge operator.
+func (b *Batch) Merge(key, operand []byte) { b.MergeExpiring(key, operand, Expiry{}) }
+
+// MergeExpiring is like Merge, but the operand stops counting when it expires.
+func (b *Batch) MergeExpiring(key, operand []byte, e Expiry) {
+	b.merges = true
+	b.add(&batch.Op{Verb: batch.Merge, Key: key, Value: operand, Expiry: e})
+}
+
+func deleteRange(keys Range) *batch.Op {
+	return &batch.Op{Verb: batch.DeleteRange, Key: keys.Start, Value: keys.End}
+}
+
+func (b *Batch) add(op *batch.Op) {
+	if b.count++; b.err != nil {
+		return
+	}
+	if err := b.ops.Admit(op); err != nil {
+		b.err = fmt.Errorf("operation %d of the batch: %w", b.count, err)
+	}
+}
+
+// Len returns the number of operations.
+func (b *Batch) Len() int { return b.count }
+
+// Size returns about how many bytes the batch holds.
+func (b *Batch) Size() int { return len(b.ops) }
+
+// Reset empties the batch, and keeps its memory for reuse.
+func (b *Batch) Reset() { *b = Batch{ops: b.ops[:0]} }
+
+// WriteOptions configure [DB.Write].
+type WriteOptions struct {
+	// NoWait returns, and shows the write to reads, before it is durable. A crash may
+	// then lose it, along with all later writes. See [DB.WaitDurable].
+	NoWait bool
+}
+
+// Write applies a batch atomically, and returns its number. It leaves the batch as
+// it was. An empty batch writes nothing and returns zero.
+//
+// Cancelling is not rolling back: once the batch has its number, any failure is an
+// [OutcomeUnknownError].
+func (d *DB) Write(ctx context.Context, b *Batch, o *WriteOptions) (Seq, error) {
+	if b == nil || b.count == 0 {
+		return 0, d.Err()
+	} else if b.err != nil {
+		return 0, b.err
+	}
+	var op batch.Op
+	for ops := b.ops; b.merges && ops.Next(&op); {
+		if err := d.checkOperand(&op); err != nil {
+			return 0, err
+		}
+	}
+	noWait := o != nil && o.NoWait
+	seq, err := d.writer.Commit(ctx, b.ops, noWait, nil)
+	if err != nil || noWait {
+		return seq, err
+	}
+	return seq, d.writer.Settle(ctx, seq)
+}
+
+func (d *DB) checkOperand(op *batch.Op) error {
+	if op.Verb != batch.Merge {
+		return nil
+	}
+	operator := d.site.Hooks().Operator
+	if operator == nil {
+		return fmt.Errorf("%w: Merge needs the database's merge operator, in Options.MergeOperator", ErrInvalid)
+	}
+	if checker, ok := operator.(kv.OperandChecker); ok {
+		if err := checker.CheckOperand(op.Value); err != nil {
+			return fmt.Errorf("%w operand: %w", ErrInvalid, err)
+		}
+	}
+	return nil
+}
+
+// write applies one operation, durably.
+func (d *DB) write(ctx context.Context, op *batch.Op) error {
+	ops := batch.Borrow()
+	var seq Seq
+	err := ops.Admit(op)
+	if err == nil {
+		err = d.checkOperand(op)
+	}
+	if err == nil {
+		seq, err = d.writer.Commit(ctx, *ops, false, nil)
+	}
+	if batch.Return(ops); err != nil {
+		return err
+	}
+	return d.writer.Settle(ctx, seq)
+}
+
+// Put sets the value of key, and returns when that is durable. For writes that do
+// not wait, or that return their number, see [DB.Write].
+func (d *DB) Put(ctx context.Context, key, value []byte) error {
+	return d.PutExpiring(ctx, key, value, Expiry{})
+}
+
+// PutExpiring is like Put for a row that expires.
+func (d *DB) PutExpiring(ctx context.Context, key, value []byte, e Expiry) error {
+	return d.write(ctx, &batch.Op{Verb: batch.Put, Key: key, Value: value, Expiry: e})
+}
+
+// Delete removes key, whether or not it exists, and returns when that is durable.
+func (d *DB) Delete(ctx context.Context, key []byte) error {
+	return d.write(ctx, &batch.Op{Verb: batch.Delete, Key: key})
+}
+
+// DeleteRange removes every key in keys, at a cost that does not depend on how many
+// there are, and returns when that is durable.
+func (d *DB) DeleteRange(ctx context.Context, keys Range) error {
+	return d.write(ctx, deleteRange(keys))
+}
+
+// Merge combines operand with the value of key, by the database's merge operator
+// and without reading it, and returns when that is durable.
+func (d *DB) Merge(ctx context.Context, key, operand []byte) error {
+	return d.write(ctx, &batch.Op{Verb: batch.Merge, Key: key, Value: operand})
+}
+
+// Ingest writes rows straight into tables, past the WAL, and makes them all appear
+// at once, durably, under the number that it returns. It uses only each row's Key,
+// Value and Expires, and keeps none of its bytes. Keys must strictly ascend;
+// otherwise, or if rows yields an error, nothing appears.
+//
+// Other writes go on meanwhile, and count as earlier. A [Feed] reports an ingest
+// with a [BypassError].
+func (d *DB) Ingest(ctx context.Context, rows iter.Seq2[Row, error]) (Seq, error) {
+	return d.writer.Ingest(ctx, func(add func(*kv.Entry) error) error {
+		stamp := d.writer.Stamp(0, d.site.Clock.Now())
+		var last []byte
+		var e kv.Entry
+		for row, err := range rows {
+			if err == nil {
+				err = (&batch.Op{Key: row.Key, Value: row.Value}).Validate()
+			}
+			if err != nil {
+				return err
+			}
+			if bytes.Compare(row.Key, last) <= 0 {
+				return fmt.Errorf("%w: Ingest needs ascending keys, but %.100q follows %.100q", ErrInvalid, row.Key, last)
+			}
+			last = append(last[:0], row.Key...)
+			e = kv.Entry{Key: row.Key, Value: row.Value, Written: stamp.Time, Expires: kv.TimeOf(row.Expires)}
+			if e.Expires == 0 {
+				e.Expires = stamp.Expires(Expiry{})
+			}
+			if err := add(&e); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,207 @@
+package gc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/pin"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// A depth says how much of the store a pass lists, in search of objects that the
+// manifest does not name.
+type depth uint8
+
+const (
+	shallow depth = iota // nothing: the cost follows the garbage
+	tables               // the tables, whose number follows the data
+	all                  // also the WAL, which keeps a seal for every crash
+)
+
+// pass collects once. The order of its reads is what makes it safe: the listing,
+// then the manifest, then the pins.
+func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (Report, error) {
+	if err := c.pins.Sync(ctx); err != nil {
+		return Report{}, err
+	}
+	listed, err := c.survey(ctx, c.site.Manifest.Latest(), d)
+	if err != nil {
+		return Report{}, err
+	}
+	state, err := c.site.Manifest.Read(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	if err := site.CheckLive(state); err != nil {
+		return Report{}, err
+	}
+	if err := c.site.Attach(ctx, state); err != nil {
+		return Report{}, err
+	}
+	var report Report
+	now := c.site.Manifest.StoreTime()
+	claims, err := c.claims(ctx, state, dryRun, &report)
+	if err != nil {
+		return report, err
+	}
+	g := unneeded(state, claims, now)
+	var sealed []string
+	for _, stream := range g.streams {
+		if stream.Sealed {
+			sealed = append(sealed, state.ID.Stream(stream.Epoch))
+		}
+	}
+	leftovers, err := list(ctx, c.site.WAL().Store, sealed...)
+	if err != nil {
+		return report, err
+	}
+	own, log := doomed(state, &g, strays(state, append(listed, leftovers...)), &report)
+	if dryRun {
+		return report, nil
+	}
+	if err := c.remove(ctx, state, &g, own, log); err != nil {
+		return report, err
+	}
+	c.site.Counters.Collected.Add(int64(len(own) + len(log)))
+	c.site.Counters.CollectedBytes.Add(report.Bytes)
+	if report.edited = !g.empty(); report.edited {
+		_, err = c.site.Manifest.Commit(ctx, 0, func(s *manifest.State) error {
+			g.forget(s, now)
+			return site.CheckLive(s)
+		})
+	}
+	return report, err
+}
+
+func (c *Collector) survey(ctx context.Context, state *manifest.State, d depth) ([]objstore.Attrs, error) {
+	if d == shallow {
+		return nil, nil
+	}
+	listed, err := list(ctx, c.site.Store, state.ID.Tables(), state.ID.Checkpoints())
+	if err != nil || d == tables {
+		return listed, err
+	}
+	if err := c.site.Attach(ctx, state); err != nil {
+		return nil, err
+	}
+	slots, err := list(ctx, c.site.WAL().Store, state.ID.WAL())
+	return append(listed, slots...), err
+}
+
+func list(ctx context.Context, store *objstore.Client, prefixes ...string) (listed []objstore.Attrs, err error) {
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(16)
+	for _, prefix := range prefixes {
+		group.Go(func() error {
+			for attrs, err := range store.ListAll(ctx, prefix) {
+				if err != nil {
+					return err
+				}
+				mu.Lock()
+				listed = append(listed, attrs)
+				mu.Unlock()
+			}
+			return nil
+		})
+	}
+	err = group.Wait()
+	return listed, err
+}
+
+// claims reads the pins, and revokes those that have lapsed.
+func (c *Collector) claims(ctx context.Context, state *manifest.State, dryRun bool, report *Report) (claims []pin.Claim, err error) {
+	pins, err := pin.List(ctx, c.site.Store, state.ID)
+	if err != nil {
+		return nil, fmt.Errorf("read the pins: %w", err)
+	}
+	for _, p := range pins {
+		gone := p.Lapsed
+		if gone && !dryRun {
+			if gone, err = pin.Revoke(ctx, c.site.Store, p); err != nil {
+				return nil, err
+			}
+		}
+		switch {
+		case gone:
+			report.Pins++
+			report.Objects = append(report.Objects, p.Name())
+		case p.Lapsed:
+			claims = append(claims, pin.Claim{}) // renewed just in time, with who knows what
+		default:
+			claims = append(claims, p.Claim)
+		}
+	}
+	return claims, nil
+}
+
+// doomed names the objects to delete from the database's store and from the WAL's.
+func doomed(state *manifest.State, g *garbage, stray []objstore.Attrs, report *Report) (own, log []string) {
+	for _, r := range g.tables {
+		if r.ID.Owner == state.ID {
+			stray = append(stray, objstore.Attrs{Name: r.ID.Name(), Size: r.Size})
+		}
+	}
+	seen := map[string]bool{}
+	for _, attrs := range stray {
+		if seen[attrs.Name] {
+			continue
+		}
+		seen[attrs.Name] = true
+		switch o, _ := layout.Parse(attrs.Name); o.Kind {
+		case layout.SlotObject:
+			log = append(log, attrs.Name)
+		case layout.TableObject:
+			report.Tables++
+			report.Bytes += attrs.Size
+			fallthrough
+		default:
+			own = append(own, attrs.Name)
+		}
+	}
+	for _, segment := range g.segments {
+		for slot := segment.From; slot < segment.To; slot++ {
+			log = append(log, state.ID.Slot(layout.Position{Epoch: segment.Epoch, Slot: slot}))
+		}
+	}
+	report.Slots, report.Checkpoints = len(log), len(g.checkpoints)
+	report.Objects = slices.Concat(report.Objects, own, log)
+	return own, log
+}
+
+func (c *Collector) remove(ctx context.Context, state *manifest.State, g *garbage, own, log []string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return c.site.Store.Delete(ctx, own) })
+	group.Go(func() error { return c.site.WAL().Store.Delete(ctx, log) })
+	for _, a := range g.ancestors {
+		group.Go(func() error { return Disown(ctx, c.site, state.ID, a) })
+	}
+	return group.Wait()
+}
+
+// Disown drops the checkpoints that clone holds in an attached ancestor. It is
+// for the engine's own use.
+func Disown(ctx context.Context, s *site.Site, clone layout.ID, a manifest.Ancestor) error {
+	object := manifest.Open(s.StoreOf(a.ID), nil, kv.NewClock(nil))
+	_, err := object.Commit(ctx, 0, func(parent *manifest.State) error {
+		before := len(parent.Checkpoints)
+		parent.Checkpoints = slices.DeleteFunc(parent.Checkpoints, func(c manifest.Checkpoint) bool { return c.Holder == clone })
+		if len(parent.Checkpoints) == before {
+			return manifest.ErrUnchanged
+		}
+		return nil
+	})
+	if err != nil && !errors.Is(err, objstore.ErrNotExist) {
+		return fmt.Errorf("release the tables of %s: %w", a.URL, err)
+	}
+	return nil
+}

@@ -1,0 +1,214 @@
+// Package build turns sorted entries into stored tables. Flush, compaction,
+// ingest and cloning all write their tables through it.
+package build
+
+import (
+	"context"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/memtable"
+	"github.com/slatekv/slatekv/internal/offheap"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+	"github.com/slatekv/slatekv/sst"
+)
+
+// A Namer issues the table names of one role, and knows its mark.
+type Namer struct {
+	mu     sync.Mutex
+	next   layout.TableID
+	active map[*Builder]layout.TableNumber // the lowest number that each may use
+}
+
+// NewNamer returns the namer for an epoch of a database.
+func NewNamer(database layout.ID, epoch layout.Epoch) *Namer {
+	return &Namer{next: layout.TableID{Owner: database, Epoch: epoch}, active: map[*Builder]layout.TableNumber{}}
+}
+
+// Mark returns a number below which every table is published or given up.
+func (n *Namer) Mark() layout.TableNumber {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	mark := n.next.Number
+	for _, lowest := range n.active {
+		mark = min(mark, lowest)
+	}
+	return mark
+}
+
+// Issued returns the mark that will hold once every builder is released.
+func (n *Namer) Issued() layout.TableNumber {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.next.Number
+}
+
+func (n *Namer) name() layout.TableID {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	id := n.next
+	n.next.Number++
+	return id
+}
+
+// Options say how to build.
+type Options struct {
+	Site     *site.Site
+	Namer    *Namer
+	Settings manifest.Settings
+	Uploads  int  // how many tables may be uploading while the next is filled
+	Persist  bool // outlast an outage, rather than fail
+}
+
+// A Builder makes one sorted run of tables, from one goroutine.
+type Builder struct {
+	Options
+	ctx     context.Context
+	cancel  context.CancelFunc
+	uploads *errgroup.Group
+
+	writer  *sst.Writer
+	deleted kv.RangeSet // the range deletes that no table has taken yet
+	tables  []manifest.Table
+	open    []*site.Table
+}
+
+// New returns a builder, which the caller must release.
+func New(ctx context.Context, o Options) *Builder {
+	b := &Builder{Options: o}
+	ctx, b.cancel = context.WithCancel(ctx)
+	b.uploads, b.ctx = errgroup.WithContext(ctx)
+	b.uploads.SetLimit(o.Uploads)
+	o.Namer.mu.Lock()
+	defer o.Namer.mu.Unlock()
+	o.Namer.active[b] = o.Namer.next.Number
+	return b
+}
+
+// DeleteRanges sets the range deletes that go with the entries up to the next Cut.
+func (b *Builder) DeleteRanges(deleted kv.RangeSet) { b.deleted = deleted }
+
+// Add appends an entry, whose key must follow the last.
+func (b *Builder) Add(e *kv.Entry) error {
+	if b.writer != nil && b.writer.Size() >= b.Settings.TableSize {
+		if err := b.finishTable(e.Key); err != nil {
+			return err
+		}
+	}
+	if b.writer == nil {
+		if err := b.startTable(); err != nil {
+			return err
+		}
+	}
+	return b.writer.Add(e)
+}
+
+// AddMemtable writes all of mem as the builder's only content.
+func (b *Builder) AddMemtable(mem *memtable.Table) error {
+	b.DeleteRanges(mem.Deleted())
+	var it memtable.Iterator
+	it.Init(mem, memtable.Latest, kv.Range{}, false)
+	defer it.Close()
+	it.Seek(nil)
+	for e := it.Next(); e != nil; e = it.Next() {
+		if err := b.Add(e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Cut ends the current table, so that none spans the keys before the next entry.
+func (b *Builder) Cut() error {
+	if b.writer == nil && len(b.deleted) > 0 {
+		if err := b.startTable(); err != nil {
+			return err
+		}
+	}
+	if b.writer == nil {
+		return nil
+	}
+	return b.finishTable(nil)
+}
+
+func (b *Builder) startTable() (err error) {
+	if b.ctx.Err() != nil {
+		return context.Cause(b.ctx)
+	}
+	b.writer, err = sst.NewWriter(sst.WriterOptions{
+		BlockSize: b.Settings.BlockSize, Compress: !b.Settings.Uncompressed, Prefixes: b.Site.Hooks().Prefixes,
+		Keyring: b.Site.Keyring, KeyID: b.Settings.KeyID, SizeHint: b.Settings.TableSize + b.Settings.TableSize/16,
+	})
+	return err
+}
+
+// finishTable uploads the current table, with the range deletes before end.
+func (b *Builder) finishTable(end []byte) error {
+	for _, r := range b.deleted.Within(kv.Range{End: end}) {
+		b.writer.DeleteRange(r.Clone())
+	}
+	if len(end) == 0 {
+		b.deleted = nil
+	} else if len(b.deleted) > 0 {
+		b.deleted = b.deleted.Within(kv.Range{Start: end}.Clone())
+	}
+	data, info, err := b.writer.Finish()
+	if b.writer = nil; err != nil {
+		return err
+	}
+	t := manifest.Table{ID: b.Namer.name(), Info: info}
+	open := b.Site.Table(&t)
+	b.tables, b.open = append(b.tables, t), append(b.open, open)
+	b.uploads.Go(func() error {
+		defer offheap.Free(data)
+		put := func() error {
+			_, err := b.Site.Store.Put(b.ctx, t.ID.Name(), data, objstore.Condition{})
+			return err
+		}
+		var err error
+		if b.Persist {
+			err = b.Site.Persist(b.ctx, "write a table", put)
+		} else {
+			err = put()
+		}
+		if err == nil {
+			open.Seed(data)
+		}
+		return err
+	})
+	return nil
+}
+
+// Finish returns the tables, in order, once all are in the store.
+func (b *Builder) Finish() ([]manifest.Table, error) {
+	if err := b.Cut(); err != nil {
+		return nil, err
+	}
+	return b.tables, b.uploads.Wait()
+}
+
+// Release says that the tables are published or never will be.
+func (b *Builder) Release() {
+	b.cancel()
+	_ = b.uploads.Wait() // Finish has reported the error, or it no longer matters
+	if b.writer != nil {
+		b.writer.Abort()
+	}
+	b.Site.Release(b.open...)
+	b.Namer.mu.Lock()
+	defer b.Namer.mu.Unlock()
+	delete(b.Namer.active, b)
+}
+
+// Size returns the bytes in tables.
+func Size(tables []manifest.Table) (n int64) {
+	for i := range tables {
+		n += tables[i].Size
+	}
+	return n
+}

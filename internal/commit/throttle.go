@@ -1,0 +1,97 @@
+package commit
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+const (
+	// maxQueue is the number of unpublished flushes at which writes wait.
+	maxQueue = 8
+	// slowLoad is the share of the memory limit at which writes start to slow.
+	slowLoad = 0.875
+	// The rates, in bytes a second, at the two ends of slowing.
+	fastRate, slowRate = 1 << 30, 1 << 20
+	// perBatch is what a batch costs beyond its bytes.
+	perBatch = 64
+)
+
+// A throttle spaces writes out in time.
+type throttle struct {
+	next    atomic.Int64 // when the next batch may pass, in Unix nanoseconds
+	stalls  atomic.Int64
+	stalled atomic.Int64
+}
+
+// delay books a batch in, and returns how long it must wait. The rate falls
+// smoothly as pressure rises, so writers find the pace that upkeep can hold.
+func (t *throttle) delay(bytes int, pressure float64) time.Duration {
+	ease := 1 - pressure
+	cost := int64(float64(bytes+perBatch) * float64(time.Second) / (slowRate + fastRate*ease*ease*ease))
+	for now := time.Now().UnixNano(); ; {
+		booked := t.next.Load()
+		start := min(max(booked, now), now+int64(time.Second/4))
+		if t.next.CompareAndSwap(booked, start+cost) {
+			return time.Duration(start - now)
+		}
+	}
+}
+
+// pressure is positive when writes must slow, and at least 1 when they must stop.
+func (w *Writer) pressure() float64 {
+	if w.queued.Load() >= maxQueue {
+		return 1
+	}
+	memory := (w.account.Load() - slowLoad) / (1 - slowLoad)
+	runs := float64(w.debt.Load()-manifest.SlowRuns) / (manifest.MaxRuns - manifest.SlowRuns)
+	return max(memory, runs)
+}
+
+// admit holds a batch back for as long as flushing and compaction need.
+func (w *Writer) admit(ctx context.Context, bytes int) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	pressure := w.pressure()
+	if pressure <= 0 {
+		return nil
+	}
+	start := time.Now()
+	if pressure < 1 {
+		delay := w.throttle.delay(bytes, pressure)
+		if delay < time.Millisecond {
+			return nil
+		}
+		_ = kv.Sleep(ctx, delay, w.ctx.Done()) // waitForRoom reports why, if it was cut short
+	}
+	err := w.waitForRoom(ctx)
+	w.throttle.stalls.Add(1)
+	w.throttle.stalled.Add(int64(time.Since(start)))
+	return err
+}
+
+func (w *Writer) waitForRoom(ctx context.Context) error {
+	for ctx.Err() == nil {
+		freed, progress := w.account.Freed.Next(), w.progress.Next()
+		w.mu.Lock()
+		err := w.refusal()
+		if err == nil && len(w.queue) == 0 && w.account.Load() >= 1 {
+			w.freeze() // nothing else is going to free this writer's memory
+		}
+		w.mu.Unlock()
+		if err != nil || w.pressure() < 1 {
+			return err
+		}
+		select {
+		case <-freed:
+		case <-progress:
+		case <-ctx.Done():
+		case <-w.Tree.Life.Done():
+		}
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,348 @@
+// Package commit is the write path: it takes over a database, orders batches,
+// logs them, flushes them to tables, and slows writers when that falls behind.
+package commit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/batch"
+	"github.com/slatekv/slatekv/internal/budget"
+	"github.com/slatekv/slatekv/internal/build"
+	"github.com/slatekv/slatekv/internal/feed"
+	"github.com/slatekv/slatekv/internal/follow"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/memtable"
+	"github.com/slatekv/slatekv/internal/pin"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/view"
+	"github.com/slatekv/slatekv/internal/wal"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+// Config is what a [Writer] needs. No field has a default.
+type Config struct {
+	Tree   *view.Tree
+	Pins   *pin.Keeper
+	Hub    *feed.Hub
+	Budget *budget.Budget
+
+	MemtableSize  int64
+	NoWAL         bool
+	FlushInterval time.Duration
+	PutGap        time.Duration // the least time between WAL PUTs on a store that bills
+	PollInterval  time.Duration
+	DefaultTTL    time.Duration
+}
+
+// A Writer is the one process that may write to a database.
+//
+// A batch gets its number, enters the memtable and enters the WAL under one
+// lock, so the three agree on the order. It becomes visible when it is durable,
+// or at once if its caller does not wait.
+type Writer struct {
+	Config
+	site     *site.Site
+	epoch    layout.Epoch
+	first    kv.Seq // the first number that this writer could issue
+	settings manifest.Settings
+	log      *wal.Log // nil with the WAL off
+	maxSlots layout.Slot
+	names    *build.Namer
+	account  *budget.Account
+
+	ctx      context.Context // ends when the background work must stop
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
+	progress kv.Signal // the queue or the manifest has changed
+	ending   atomic.Bool
+
+	debt         atomic.Int32  // the runs in the manifest
+	queued       atomic.Int32  // len(queue)
+	durableSlots atomic.Uint64 // how many slots are durable
+	abandoned    atomic.Bool   // tables were given up since the mark was committed
+	throttle     throttle
+
+	mu       sync.Mutex
+	last     kv.Seq          // the last batch applied
+	mem      *memtable.Table // nil until its first batch
+	memSlot  layout.Slot     // the first slot of mem
+	memBegan time.Time
+	wanted   kv.Seq   // with the WAL off, somebody is waiting for this batch
+	queue    []*flush // frozen memtables and ingests, oldest first
+	history  history
+	gate     chan struct{} // not nil while an ingest keeps writes out
+	closed   bool
+}
+
+// Start replays the WAL into the tree and begins to serve writes. The state is
+// the one that a [Takeover] returned. If Start fails, the tree's life has ended.
+func Start(ctx context.Context, c Config, state *manifest.State, f *follow.Follower) (*Writer, error) {
+	w := &Writer{
+		Config: c, site: c.Tree.Site, epoch: state.Writer.Epoch, first: state.OpenStream().First, settings: state.Settings,
+		names: build.NewNamer(state.ID, state.Writer.Epoch), account: c.Budget.Open(),
+	}
+	w.ctx, w.stop = context.WithCancel(c.Tree.Life)
+	w.history.init(max(c.Budget.Memory(), minHistory))
+	if err := w.replay(ctx, state, f); err != nil {
+		c.Tree.Fail(err)
+		w.halt()
+		return nil, err
+	}
+	w.last = c.Tree.Durable.Load()
+	w.Hub.Reach(layout.Position{Epoch: w.epoch})
+	if !c.NoWAL {
+		w.startLog()
+	}
+	w.spawn("watch the manifest", w.tend)
+	return w, nil
+}
+
+// replay reads the ended streams, flushing as it goes so as to stay within the
+// memory limit.
+func (w *Writer) replay(ctx context.Context, state *manifest.State, f *follow.Follower) error {
+	if err := f.Adopt(ctx, state); err != nil {
+		return err
+	}
+	w.site.Manifest.Observe(w.observe)
+	w.observe(w.site.Manifest.Latest())
+	w.spawn("publish a flush", w.publish)
+	for more := true; more; {
+		var err error
+		if more, err = f.TailEnded(ctx); err != nil {
+			_, _ = w.site.Manifest.Read(ctx) // finds out if a successor is the cause
+			if dead := w.Tree.Err(); dead != nil {
+				return dead
+			}
+			return fmt.Errorf("replay the WAL: %w", err)
+		}
+		w.mu.Lock()
+		for _, each := range f.Take() {
+			w.account.Charge(each.Mem.Size())
+			w.enqueue(each.Mem, each.Next, false)
+		}
+		w.mu.Unlock()
+		// A process that is always cut short must still flush what it found.
+		err = w.await(ctx, &w.progress, func() bool { return w.queued.Load() < maxQueue/2 && (!more || w.account.Held() < w.Budget.Memory()/2) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *Writer) startLog() {
+	c := wal.Config{
+		Folder: w.site.WAL(), Epoch: w.epoch, Keyring: w.site.Keyring, KeyID: w.settings.KeyID,
+		Interval: w.FlushInterval, Gap: w.PutGap, Window: 32, Persist: w.site.Persist,
+		Durable: func(h *wal.Header, data []byte, cost int64) {
+			w.Hub.PublishStored(h, data)
+			w.durableSlots.Store(uint64(h.Slot) + 1)
+			w.account.Refund(cost)
+			w.Tree.Durable.Raise(h.Last())
+		},
+	}
+	if w.maxSlots = 512; c.Store.Traits().Local {
+		// A disk is kept busy by a few writes, and those who wait meanwhile share the next.
+		c.Gap, c.Window, w.maxSlots = 0, 2, 4096
+	}
+	w.log = wal.NewLog(c)
+	w.spawn("write the WAL", w.log.Run)
+}
+
+// spawn runs background work, whose failure ends the writer.
+func (w *Writer) spawn(what string, work func(context.Context) error) {
+	w.workers.Go(func() {
+		if err := work(w.ctx); err != nil && w.ctx.Err() == nil {
+			w.fail(what, err)
+		}
+	})
+}
+
+func (w *Writer) fail(what string, err error) {
+	if w.Tree.Err() != nil {
+		return
+	}
+	w.site.Report(what, err)
+	if !errors.Is(err, kv.ErrFenced) {
+		err = fmt.Errorf("the database stopped, unable to %s: %w", what, err)
+	}
+	w.Tree.Fail(err)
+}
+
+// observe is told of every state that anything in this process reads or commits.
+func (w *Writer) observe(state *manifest.State) {
+	if state.Writer.Epoch == w.epoch {
+		w.Tree.Install(state, true)
+		w.debt.Store(int32(len(w.Tree.State().Runs)))
+		w.progress.Notify()
+	} else if (state.Epoch >= w.epoch || state.Status != manifest.Live) && !w.ending.Load() {
+		w.fail("keep the writer's role", fmt.Errorf("%w: another writer has taken over", kv.ErrFenced))
+	}
+}
+
+// Epoch returns the writer's epoch.
+func (w *Writer) Epoch() layout.Epoch { return w.epoch }
+
+// Commit applies ops as one batch, and returns its number without waiting for
+// it to be durable. With show, reads see it at once. If check is not nil it runs
+// under the commit lock, and may refuse the batch.
+func (w *Writer) Commit(ctx context.Context, ops batch.Ops, show bool, check func() error) (kv.Seq, error) {
+	if err := w.admit(ctx, len(ops)); err != nil {
+		return 0, err
+	}
+	now := w.site.Clock.Now()
+	if err := w.lock(ctx); err != nil {
+		return 0, err
+	}
+	defer w.mu.Unlock()
+	if check != nil {
+		if err := check(); err != nil {
+			return 0, err
+		}
+	}
+	b := batch.Committed{Stamp: w.Stamp(w.next(), now), Ops: ops}
+	var cost int64
+	if w.mem == nil {
+		w.mem, w.memBegan = memtable.New(w.site.Hooks().Operator), time.Now()
+		w.mem.Apply(&b)
+		w.Tree.Push(w.mem)
+		w.history.hold(w.mem)
+	} else {
+		cost -= w.mem.Size()
+		w.mem.Apply(&b)
+	}
+	size := w.mem.Size()
+	if cost += size; w.log != nil {
+		cost += w.log.Append(&b)
+	}
+	w.account.Charge(cost)
+	if w.last = b.Seq; show {
+		w.Tree.Show(b.Seq)
+	}
+	if size >= w.MemtableSize || w.account.Crowded(size) || w.log != nil && layout.Slot(w.durableSlots.Load()) >= w.memSlot+w.maxSlots {
+		w.freeze()
+	}
+	return b.Seq, nil
+}
+
+// Stamp returns what a batch gains by committing as seq at now.
+func (w *Writer) Stamp(seq kv.Seq, now kv.Time) batch.Stamp {
+	return batch.Stamp{Seq: seq, Time: now, DefaultTTL: (w.DefaultTTL + time.Millisecond - 1).Milliseconds()}
+}
+
+func (w *Writer) next() kv.Seq { return max(w.last+1, w.first) }
+
+// lock takes the commit lock at a time when a batch may be added.
+func (w *Writer) lock(ctx context.Context) error {
+	for {
+		w.mu.Lock()
+		gate, err := w.gate, w.refusal()
+		if gate == nil && err == nil {
+			return nil
+		}
+		w.mu.Unlock()
+		if err != nil {
+			return err
+		}
+		select {
+		case <-gate:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-w.ctx.Done():
+		}
+	}
+}
+
+// refusal says why no more batches are taken. The caller holds mu.
+func (w *Writer) refusal() error {
+	if err := w.Tree.Err(); err != nil || !w.closed {
+		return err
+	}
+	return kv.ErrClosed
+}
+
+// await waits until done, which signal announces, or until the writer ends.
+func (w *Writer) await(ctx context.Context, signal *kv.Signal, done func() bool) error {
+	for {
+		changed := signal.Next()
+		if done() {
+			return nil
+		}
+		select {
+		case <-changed:
+			continue
+		case <-ctx.Done():
+		case <-w.Tree.Life.Done():
+		}
+		if done() {
+			return nil
+		} else if err := w.Tree.Err(); err != nil {
+			return err
+		}
+		return ctx.Err()
+	}
+}
+
+// Settle waits until the caller's own batch is durable, or its outcome unknown.
+func (w *Writer) Settle(ctx context.Context, seq kv.Seq) error {
+	if err := w.AwaitDurable(ctx, seq); err != nil {
+		return &kv.OutcomeUnknownError{Seq: seq, Err: err}
+	}
+	return nil
+}
+
+// AwaitDurable waits until a batch that this writer has applied is durable.
+func (w *Writer) AwaitDurable(ctx context.Context, seq kv.Seq) error {
+	durable := func() bool { return w.Tree.Durable.Load() >= seq }
+	if durable() {
+		return nil
+	}
+	if w.log != nil {
+		w.log.Hurry(seq)
+	} else {
+		w.mu.Lock()
+		w.wanted = max(w.wanted, seq)
+		w.freezeIfWanted()
+		w.mu.Unlock()
+	}
+	return w.await(ctx, &w.Tree.Durable.Signal, durable)
+}
+
+// WaitDurable is like Settle for a number that any writer may have issued.
+func (w *Writer) WaitDurable(ctx context.Context, seq kv.Seq) error {
+	if seq < w.first {
+		return w.Tree.State().Fate(seq)
+	}
+	if seq > w.Tree.Durable.Load() && seq > w.Last() {
+		if err := w.Confirm(ctx); err != nil {
+			return err
+		}
+		return fmt.Errorf("%w: no write has the number %d", kv.ErrInvalid, seq)
+	}
+	return w.Settle(ctx, seq)
+}
+
+// Last returns the number of the last batch applied.
+func (w *Writer) Last() kv.Seq {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.last
+}
+
+// Confirm reads the manifest, and fails if this writer has been replaced.
+func (w *Writer) Confirm(ctx context.Context) error {
+	if err := w.Tree.Err(); err != nil {
+		return err
+	}
+	_, err := w.site.Manifest.Read(ctx)
+	if dead := w.Tree.Err(); dead != nil {
+		return dead
+	}
+	return err
+}

@@ -1,0 +1,205 @@
+// Package feed reads the WAL as a stream of durable batches.
+package feed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/slatekv/slatekv/internal/batch"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/pin"
+	"github.com/slatekv/slatekv/internal/view"
+	"github.com/slatekv/slatekv/internal/wal"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// A feed that is catching up fetches at most this much at a time.
+const (
+	fetchSlots = 64
+	fetchBytes = 8 << 20
+)
+
+// A BypassError reports changes that went straight into tables, through Ingest
+// or a writer with the WAL off. It matches ErrExpired.
+type BypassError struct {
+	First, Last kv.Seq // a new feed can go on after Last
+}
+
+func (e *BypassError) Error() string {
+	return fmt.Sprintf("writes %d to %d bypassed the WAL, so no feed can show them; read a snapshot instead", e.First, e.Last)
+}
+
+// Unwrap returns ErrExpired.
+func (e *BypassError) Unwrap() error { return kv.ErrExpired }
+
+// A Feed is used by one goroutine at a time.
+type Feed struct {
+	tree  *view.Tree
+	hub   *Hub
+	pins  *pin.Keeper
+	unpin func()
+
+	fetched kv.Seq // every batch up to this is in the queue, delivered or lost
+	at      layout.Position
+	queue   []batch.Committed
+}
+
+// Open starts a feed of the batches that follow after, and pins their WAL.
+func Open(ctx context.Context, tree *view.Tree, hub *Hub, pins *pin.Keeper, after kv.Seq) (*Feed, error) {
+	f := &Feed{tree: tree, hub: hub, pins: pins, unpin: pins.HoldWAL(after), fetched: after}
+	hub.count(1)
+	ctx, cancel := tree.Bind(ctx)
+	defer cancel()
+	err := pins.Sync(ctx)
+	state := tree.Site.Manifest.Latest()
+	if skip := state.Skip(after); err == nil && skip != nil && skip.Lost {
+		err = state.Fate(after)
+	}
+	if err == nil {
+		f.at, err = locate(state, after)
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// Oldest returns the lowest position from which the WAL is still stored.
+func Oldest(state *manifest.State) kv.Seq {
+	oldest := state.Flushed
+	for i := len(state.Segments) - 1; i >= 0 && state.Segments[i].Last >= oldest; i-- {
+		oldest = state.Segments[i].After
+	}
+	return max(oldest, state.Horizon)
+}
+
+// locate returns a position at or before the slot that holds the batch after seq.
+func locate(state *manifest.State, seq kv.Seq) (layout.Position, error) {
+	for skip := state.Skip(seq + 1); skip != nil && skip.Lost; skip = state.Skip(seq + 1) {
+		seq = skip.Last
+	}
+	if oldest := Oldest(state); seq < oldest && state.Skip(seq+1) == nil {
+		return layout.Position{}, fmt.Errorf("%w: the WAL after write %d is gone; it is kept from %d on (see Options.Retention)", kv.ErrExpired, seq, oldest)
+	}
+	for _, s := range state.Segments {
+		if s.Last > seq {
+			return layout.Position{Epoch: s.Epoch, Slot: s.From}, nil
+		}
+	}
+	return state.Replay, nil
+}
+
+// Next waits for the next durable batch. The caller may keep its bytes, but not
+// change them. After an error it may be called again.
+func (f *Feed) Next(ctx context.Context) (*batch.Committed, error) {
+	for {
+		if err := errors.Join(f.tree.Err(), ctx.Err()); err != nil {
+			return nil, err
+		}
+		if len(f.queue) > 0 {
+			next := &f.queue[0]
+			f.queue = f.queue[1:]
+			return next, nil
+		}
+		if raised := f.tree.Durable.Next(); f.tree.Durable.Load() <= f.fetched {
+			select {
+			case <-raised:
+			case <-ctx.Done():
+			case <-f.tree.Life.Done():
+			}
+		} else if err := f.fill(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// fill moves on towards the next batch, which is known to be durable.
+func (f *Feed) fill(ctx context.Context) error {
+	release := f.unpin
+	f.unpin = f.pins.HoldWAL(f.fetched)
+	release()
+
+	state := f.tree.Site.Manifest.Latest()
+	if skip := state.Skip(f.fetched + 1); skip != nil && skip.Lost {
+		f.fetched = skip.Last
+		return nil
+	} else if skip != nil {
+		return &BypassError{f.fetched + 1, skip.Last}
+	}
+	f.at = state.Resolve(f.at)
+	slot, end := f.hub.find(f.at)
+	if slot != nil {
+		return f.take(slot)
+	}
+	if stream := state.Stream(f.at.Epoch); stream != nil && !stream.Open {
+		end = layout.Position{Epoch: stream.Epoch, Slot: stream.End}
+	}
+	if end.Epoch != f.at.Epoch || end.Slot <= f.at.Slot {
+		return f.gone()
+	}
+	bytes := 0
+	for slot, err := range f.tree.Site.WAL().Read(ctx, f.at, min(end.Slot, f.at.Slot+fetchSlots), fetchSlots/4) {
+		if err == nil {
+			err = f.take(slot)
+		}
+		if err != nil && len(f.queue) == 0 {
+			return f.explain(ctx, err)
+		} else if err != nil {
+			break // it recurs once the batches before it have been delivered
+		}
+		if bytes += slot.Size(); bytes > fetchBytes {
+			break
+		}
+	}
+	return nil
+}
+
+func (f *Feed) take(slot *wal.Slot) error {
+	if slot.First > f.fetched+1 {
+		return f.gone()
+	}
+	var batches []batch.Committed
+	err := slot.Each(f.tree.Site.Keyring, func(b *batch.Committed) {
+		if b.Seq > f.fetched {
+			batches = append(batches, *b)
+		}
+	})
+	if err == nil {
+		f.queue, f.fetched = append(f.queue, batches...), max(f.fetched, slot.Last())
+		f.at.Slot++
+	}
+	return err
+}
+
+func (f *Feed) gone() error {
+	if skip := f.tree.Site.Manifest.Latest().Skip(f.fetched + 1); skip != nil && !skip.Lost {
+		return &BypassError{f.fetched + 1, skip.Last}
+	}
+	return fmt.Errorf("%w: the WAL after write %d is gone (see Options.Retention)", kv.ErrExpired, f.fetched)
+}
+
+// explain tells damage from a slot that GC was entitled to delete. GC deletes
+// before it edits the manifest, so any flushed slot may have gone.
+func (f *Feed) explain(ctx context.Context, err error) error {
+	if !errors.Is(err, objstore.ErrNotExist) {
+		return err
+	}
+	state, readErr := f.tree.Site.Manifest.Read(ctx)
+	if readErr != nil {
+		return readErr
+	}
+	if f.at.Before(state.Replay) || state.Status != manifest.Live {
+		return f.gone()
+	}
+	return err
+}
+
+// Close lets GC have the WAL that the feed was holding.
+func (f *Feed) Close() {
+	f.unpin()
+	f.hub.count(-1)
+}

@@ -1,0 +1,202 @@
+// Package follow keeps a tree up to date from the store. A reader does so for
+// as long as it is open, and a new writer does so once, to replay the WAL.
+//
+// Slots say where their writer began each memtable. A follower begins its own
+// at the same places, so every flush replaces whole memtables.
+package follow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/slatekv/slatekv/internal/batch"
+	"github.com/slatekv/slatekv/internal/feed"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/memtable"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/view"
+	"github.com/slatekv/slatekv/internal/wal"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// firstAhead is how many slots are asked for at once when nothing is known of
+// the stream's pace.
+const firstAhead = 8
+
+var errGap = errors.New("its batches do not follow those before it")
+
+// A Replayed memtable holds the batches of the slots before Next.
+type Replayed struct {
+	Mem  *memtable.Table
+	Next layout.Position
+}
+
+// A Follower is used by one goroutine at a time.
+type Follower struct {
+	tree  *view.Tree
+	hub   *feed.Hub
+	pause int64 // the bytes after which tailing stops for breath
+
+	state   *manifest.State
+	at      layout.Position // the next slot to read
+	applied kv.Seq
+	mems    []Replayed // oldest first; the last may still be filling
+	ahead   int
+}
+
+// New returns a follower that has adopted no state. It tries to keep its
+// memtables within memory.
+func New(tree *view.Tree, hub *feed.Hub, memory int64) *Follower {
+	return &Follower{tree: tree, hub: hub, pause: memory / 4, ahead: firstAhead}
+}
+
+// Adopt moves on to a later state, skipping any WAL that its tables hold.
+func (f *Follower) Adopt(ctx context.Context, state *manifest.State) error {
+	if state == f.state {
+		return nil
+	}
+	if err := site.CheckLive(state); err != nil {
+		return err
+	}
+	if err := f.tree.Site.Equip(ctx, state); err != nil {
+		return err
+	}
+	for len(f.mems) > 0 && f.mems[0].Mem.First() <= state.Flushed {
+		if f.mems[0].Mem.Last() > state.Flushed {
+			return kv.Corrupt(layout.Manifest, errors.New("its tables end in the middle of a memtable"))
+		}
+		f.mems[0].Mem.Unref()
+		f.mems = f.mems[1:]
+	}
+	if f.at.Before(state.Replay) {
+		f.at = state.Replay
+	}
+	f.at = state.Resolve(f.at)
+	f.hub.Reach(f.at)
+	f.tree.Install(state, state.Flushed <= f.applied)
+	f.state, f.applied = state, max(f.applied, state.Flushed)
+	return nil
+}
+
+// TailEnded applies the slots of the adopted state's ended streams. It reports
+// more if it stopped between two memtables only to let memory be freed.
+func (f *Follower) TailEnded(ctx context.Context) (more bool, err error) { return f.tail(ctx, false) }
+
+func (f *Follower) tail(ctx context.Context, open bool) (more bool, err error) {
+	var slots int
+	var bytes int64
+	defer func() { f.ahead = 1 + slots }()
+	for {
+		f.at = f.state.Resolve(f.at)
+		stream := f.state.Stream(f.at.Epoch)
+		if stream == nil || stream.Open && !open || !stream.Open && f.at.Slot >= stream.End {
+			return false, nil
+		}
+		end, ahead := stream.End, int(min(stream.End, 1<<10))
+		if stream.Open {
+			end, ahead = wal.NoEnd, f.ahead
+		}
+		for slot, err := range f.tree.Site.WAL().Read(ctx, f.at, end, ahead) {
+			if err != nil {
+				return false, err
+			}
+			if slot.Boundary && bytes > f.pause {
+				return true, nil
+			}
+			if err := f.apply(slot, stream); err != nil {
+				return false, err
+			}
+			slots, bytes = slots+1, bytes+int64(slot.Size())
+		}
+		if stream.Open {
+			return false, nil
+		}
+	}
+}
+
+func (f *Follower) apply(slot *wal.Slot, stream *manifest.Stream) error {
+	s := f.tree.Site
+	if slot.First != max(f.applied+1, stream.First) {
+		return kv.Corrupt(slot.Database.Slot(f.at), errGap)
+	}
+	// Decode first, so that a bad slot leaves nothing behind.
+	batches := make([]batch.Committed, 0, min(int(slot.Batches), slot.Size()))
+	if err := slot.Each(s.Keyring, func(b *batch.Committed) { batches = append(batches, *b) }); err != nil {
+		return err
+	}
+	fresh := slot.Boundary || len(f.mems) == 0
+	if fresh {
+		f.mems = append(f.mems, Replayed{Mem: memtable.New(s.Hooks().Operator)})
+	}
+	last := &f.mems[len(f.mems)-1]
+	for i := range batches {
+		last.Mem.Apply(&batches[i])
+	}
+	if fresh {
+		f.tree.Push(last.Mem)
+	}
+	f.at.Slot++
+	last.Next, f.applied = f.at, slot.Last()
+	s.Clock.Raise(batches[len(batches)-1].Time)
+	f.hub.Publish(slot)
+	f.tree.Durable.Raise(f.applied)
+	return nil
+}
+
+// Sync catches up with every write that was durable when it was called.
+//
+// It reads the WAL first and the manifest second. If the manifest then points
+// nowhere new, the slot that was found missing had not been written yet, rather
+// than collected.
+func (f *Follower) Sync(ctx context.Context) error {
+	for {
+		more, err := f.tail(ctx, true)
+		if errors.Is(err, wal.ErrSealed) {
+			err = nil
+		}
+		if err != nil && !errors.Is(err, objstore.ErrNotExist) && !errors.Is(err, errGap) {
+			return err
+		}
+		state, readErr := f.tree.Site.Manifest.Read(ctx)
+		if readErr != nil {
+			return readErr
+		}
+		old, at, applied := f.state, f.at, f.applied
+		if err := f.Adopt(ctx, state); err != nil {
+			return err
+		}
+		moved := f.at != at || state.Writer.Epoch != old.Writer.Epoch || err != nil && f.applied != applied
+		if !moved && !more {
+			return err
+		}
+	}
+}
+
+// Replay applies the whole WAL of the adopted state, whose streams have ended.
+func (f *Follower) Replay(ctx context.Context) error {
+	for more := true; more; {
+		var err error
+		if more, err = f.TailEnded(ctx); err != nil {
+			return fmt.Errorf("replay the WAL: %w", err)
+		}
+	}
+	return nil
+}
+
+// Take hands over the memtables, which must be whole, and the hold on each.
+func (f *Follower) Take() []Replayed {
+	mems := slices.Clip(f.mems)
+	f.mems = nil
+	return mems
+}
+
+// Close releases the memtables that were not taken.
+func (f *Follower) Close() {
+	for _, each := range f.Take() {
+		each.Mem.Unref()
+	}
+}

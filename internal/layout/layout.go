@@ -1,0 +1,175 @@
+// Package layout names the objects of a database, and defines the numbers from
+// which the names are made.
+package layout
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Manifest is the name of the one object that is ever replaced by a rival.
+const Manifest = "MANIFEST"
+
+// An ID is a random name: of a database, a pin, a checkpoint or a commit.
+type ID [16]byte
+
+// NewID returns an ID that has never been used.
+func NewID() (id ID) {
+	_, _ = rand.Read(id[:]) // documented never to fail
+	return id
+}
+
+// ParseID is the inverse of String.
+func ParseID(s string) (id ID, ok bool) {
+	b, err := hex.DecodeString(s)
+	copy(id[:], b)
+	return id, err == nil && id.String() == s
+}
+
+func (id ID) String() string { return hex.EncodeToString(id[:]) }
+
+// MarshalText returns the ID in hexadecimal.
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// A Version numbers a state of the manifest. Each commit adds one.
+type Version uint64
+
+// An Epoch numbers one tenure of a writer or a compactor.
+type Epoch uint64
+
+// A Slot numbers an object in one writer's stream of WAL, from zero.
+type Slot uint64
+
+// A Position is a place in the WAL.
+type Position struct {
+	Epoch Epoch
+	Slot  Slot
+}
+
+// Before reports whether p comes earlier than q.
+func (p Position) Before(q Position) bool {
+	return cmp.Or(cmp.Compare(p.Epoch, q.Epoch), cmp.Compare(p.Slot, q.Slot)) < 0
+}
+
+// A TableNumber counts the tables made in one epoch.
+type TableNumber uint64
+
+// A TableID says which database made a table, and when.
+type TableID struct {
+	Owner  ID
+	Epoch  Epoch
+	Number TableNumber
+}
+
+// Name returns the table's name in its owner's store.
+func (t TableID) Name() string {
+	return fmt.Sprintf("%s%010d-%06d.sst", t.Owner.Tables(), t.Epoch, t.Number)
+}
+
+// Tables returns the prefix of the tables of database id.
+func (id ID) Tables() string { return id.String() + "/tables/" }
+
+// WAL returns the prefix of all slots.
+func (id ID) WAL() string { return id.String() + "/wal/" }
+
+// Stream returns the prefix of one writer's slots.
+func (id ID) Stream(e Epoch) string { return fmt.Sprintf("%s%010d/", id.WAL(), e) }
+
+// Slot returns the name of a slot.
+func (id ID) Slot(p Position) string { return fmt.Sprintf("%s%012d", id.Stream(p.Epoch), p.Slot) }
+
+// SlotsPerPage is the number of slots that share a prefix from [ID.SlotPage].
+const SlotsPerPage = 1000
+
+// SlotPage returns a prefix that lists p and its neighbours in one request,
+// however long the stream is.
+func (id ID) SlotPage(p Position) string {
+	name := id.Slot(p)
+	return name[:len(name)-3]
+}
+
+// Pins returns the prefix of the pins.
+func (id ID) Pins() string { return id.String() + "/pins/" }
+
+// Pin returns the name of a pin.
+func (id ID) Pin(pin ID) string { return id.Pins() + pin.String() }
+
+// Checkpoints returns the prefix of the checkpoints' copies of the state.
+func (id ID) Checkpoints() string { return id.String() + "/checkpoints/" }
+
+// Checkpoint returns the name of a checkpoint's copy of the state.
+func (id ID) Checkpoint(c ID) string { return id.Checkpoints() + c.String() }
+
+// Operator returns the name of the merge operator whose code has this hash.
+func (id ID) Operator(hash ID) string { return id.String() + "/operators/" + hash.String() }
+
+// Marker returns the name of the object that claims a separate WAL store.
+func (id ID) Marker() string { return id.String() + "/marker" }
+
+// Probe returns the name of a scratch object for testing a store's conditions.
+func (id ID) Probe() string { return "probe-" + id.String() }
+
+// A Kind is a kind of object below a database's ID.
+type Kind uint8
+
+// The kinds of object.
+const (
+	TableObject Kind = iota + 1
+	SlotObject
+	PinObject
+	CheckpointObject
+	OperatorObject
+	MarkerObject
+)
+
+// An Object is a parsed name.
+type Object struct {
+	Database ID
+	Kind     Kind
+	Table    TableID  // of a table
+	Position Position // of a slot
+	ID       ID       // of a pin, checkpoint or operator
+}
+
+// Parse recognises exactly the names that this package gives to the objects
+// below a database's ID. Nothing with any other name may be touched.
+func Parse(name string) (o Object, ok bool) {
+	database, rest, _ := strings.Cut(name, "/")
+	if o.Database, ok = ParseID(database); !ok {
+		return o, false
+	}
+	folder, rest, _ := strings.Cut(rest, "/")
+	o.ID, _ = ParseID(rest)
+	var canonical string
+	switch folder {
+	case "tables":
+		epoch, n := numbers(strings.TrimSuffix(rest, ".sst"), "-")
+		o.Kind, o.Table = TableObject, TableID{o.Database, epoch, TableNumber(n)}
+		canonical = o.Table.Name()
+	case "wal":
+		epoch, n := numbers(rest, "/")
+		o.Kind, o.Position = SlotObject, Position{epoch, Slot(n)}
+		canonical = o.Database.Slot(o.Position)
+	case "pins":
+		o.Kind, canonical = PinObject, o.Database.Pin(o.ID)
+	case "checkpoints":
+		o.Kind, canonical = CheckpointObject, o.Database.Checkpoint(o.ID)
+	case "operators":
+		o.Kind, canonical = OperatorObject, o.Database.Operator(o.ID)
+	case "marker":
+		o.Kind, canonical = MarkerObject, o.Database.Marker()
+	}
+	return o, name == canonical
+}
+
+// numbers ignores errors, because Parse compares the name with its reprint.
+func numbers(s, separator string) (Epoch, uint64) {
+	first, second, _ := strings.Cut(s, separator)
+	epoch, _ := strconv.ParseUint(first, 10, 64)
+	n, _ := strconv.ParseUint(second, 10, 64)
+	return Epoch(epoch), n
+}

@@ -1,0 +1,209 @@
+// Package memtable holds recent writes in memory.
+//
+// Writes and point reads go through a hash index, at a cache miss or two each.
+// Key order is worked out only when a scan or a flush asks for it. One goroutine
+// at a time may write, while any number read without a lock.
+package memtable
+
+import (
+	"math"
+	"sync/atomic"
+
+	"github.com/slatekv/slatekv/internal/batch"
+	"github.com/slatekv/slatekv/internal/fold"
+	"github.com/slatekv/slatekv/internal/kv"
+)
+
+// Latest is the sequence number at which a read sees every write.
+const Latest = kv.Seq(math.MaxUint64)
+
+// minCredit lets about sixteen small operands pile up before they are folded.
+const minCredit = 16 * (versionSize + 8)
+
+// A Table is a memtable. It keeps every version of each key, so that it can be
+// read at any sequence number.
+type Table struct {
+	arena   arena
+	index   atomic.Pointer[index]
+	keys    atomic.Int32
+	order   order
+	deletes atomic.Pointer[deletes]
+
+	operator    kv.MergeOperator
+	scratch     Scratch
+	first       kv.Seq
+	last        atomic.Uint64
+	size        atomic.Int64
+	deleteBytes int64
+	refs        atomic.Int32
+}
+
+// New returns an empty table with one reference. The operator may be nil.
+func New(operator kv.MergeOperator) *Table {
+	t := &Table{operator: operator}
+	t.index.Store(newIndex(16))
+	t.refs.Store(1)
+	return t
+}
+
+// Ref keeps the table's memory until a matching Unref.
+func (t *Table) Ref() { t.refs.Add(1) }
+
+// Unref drops a reference, and frees the table with the last.
+func (t *Table) Unref() {
+	if t.refs.Add(-1) == 0 {
+		t.arena.release()
+	}
+}
+
+// First returns the sequence number of the first batch.
+func (t *Table) First() kv.Seq { return t.first }
+
+// Last returns the sequence number of the last batch.
+func (t *Table) Last() kv.Seq { return kv.Seq(t.last.Load()) }
+
+// Size returns the bytes of memory in use.
+func (t *Table) Size() int64 { return t.size.Load() }
+
+// Keys returns the number of distinct keys written.
+func (t *Table) Keys() int { return int(t.keys.Load()) }
+
+// Apply adds a batch, whose sequence number must exceed all before it.
+func (t *Table) Apply(b *batch.Committed) {
+	if t.first == 0 {
+		t.first = b.Seq
+	}
+	var op batch.Op
+	for ops := b.Ops; ops.Next(&op); {
+		if op.Verb == batch.DeleteRange {
+			t.deleteRange(op.Range(), b.Seq)
+			continue
+		}
+		v := version{seq: b.Seq, written: b.Time, kind: kv.Kind(op.Verb), exempt: op.Exempt}
+		if op.Verb != batch.Delete {
+			v.expires = b.Expires(op.Expiry)
+		}
+		t.add(op.Key, op.Value, &v)
+	}
+	t.size.Store(t.arena.size + t.index.Load().size() + t.deleteBytes)
+	t.last.Store(uint64(b.Seq))
+}
+
+func (t *Table) add(key, value []byte, v *version) {
+	x, keys, h := t.index.Load(), int(t.keys.Load()), kv.HashOf(key)
+	if keys == len(x.nodes) {
+		x = x.doubled()
+		t.index.Store(x)
+	}
+	v.credit = creditOf(value)
+	n, cell := x.find(&t.arena, key, h)
+	if n == nil {
+		x.nodes[keys], n = t.arena.addNode(key)
+		n.newest.Store(uint32(t.arena.addVersion(v, value)))
+		cell.Store(cellOf(h, x.nodes[keys]))
+		t.keys.Store(int32(keys + 1))
+		return
+	}
+	v.older = ref(n.newest.Load())
+	if v.kind == kv.Operand {
+		older, _ := t.arena.version(v.older)
+		v.credit = older.credit - int32(versionSize+len(value))
+	}
+	n.newest.Store(uint32(t.arena.addVersion(v, value)))
+	if v.credit < 0 {
+		t.fold(n, key)
+	}
+}
+
+// creditOf lets operands pile up until they outweigh their base. Folding then
+// costs a constant for each byte written, even when the result keeps growing.
+func creditOf(base []byte) int32 { return int32(min(max(len(base), minCredit), 1<<30)) }
+
+// fold adds a version that sums up the key's operands, so that reads stop there.
+func (t *Table) fold(n *node, key []byte) {
+	e := t.read(n, key, Latest, &t.scratch)
+	v := version{
+		seq: e.Seq, written: e.Written, expires: e.Expires, kind: e.Kind,
+		older: ref(n.newest.Load()), credit: creditOf(e.Value), exempt: true, folded: true,
+	}
+	n.newest.Store(uint32(t.arena.addVersion(&v, e.Value)))
+}
+
+// A Scratch is working memory for reads. The zero value is ready.
+type Scratch struct {
+	entry kv.Entry
+	stack fold.Stack
+}
+
+// Get returns what the table knew of key at seq, or nil. The entry is valid
+// while the table is, until s is used again. Rows that a later range delete in
+// this table hides are left out; [Table.Covering] says what it hides beneath.
+func (t *Table) Get(key []byte, h kv.Hash, seq kv.Seq, s *Scratch) *kv.Entry {
+	if n, _ := t.index.Load().find(&t.arena, key, h); n != nil {
+		return t.read(n, key, seq, s)
+	}
+	return nil
+}
+
+func (t *Table) read(n *node, key []byte, seq kv.Seq, s *Scratch) *kv.Entry {
+	floor := t.deletes.Load().covering(key, seq).at
+	stacked := false
+	for r := ref(n.newest.Load()); r != 0 && r >= floor; {
+		v, value := t.arena.version(r)
+		if r = v.older; v.seq > seq {
+			continue
+		}
+		s.entry = kv.Entry{Key: key, Value: value, Seq: v.seq, Written: v.written, Expires: v.expires, Kind: v.kind}
+		last := v.kind != kv.Operand || v.folded || r == 0
+		if !stacked {
+			if last {
+				return &s.entry
+			}
+			s.stack.Reset()
+			stacked = true
+		}
+		if s.stack.Push(&s.entry); last {
+			break
+		}
+	}
+	if !stacked {
+		return nil
+	}
+	e, _ := s.stack.Compact(key, t.operator, 0) // it fails only on a chain that it did not make
+	return e
+}
+
+// Wrote reports whether key was written after seq by a write that is not exempt.
+func (t *Table) Wrote(key []byte, h kv.Hash, seq kv.Seq) bool {
+	if t.Last() <= seq {
+		return false
+	}
+	n, _ := t.index.Load().find(&t.arena, key, h)
+	return n != nil && t.wrote(n, seq) || t.deletes.Load().covering(key, Latest).seq > seq
+}
+
+// WroteIn is like Wrote for every key in r.
+func (t *Table) WroteIn(r kv.Range, seq kv.Seq) bool {
+	if t.Last() <= seq {
+		return false
+	}
+	for _, run := range t.sorted() {
+		for _, each := range t.within(run, r) {
+			if n, _ := t.arena.node(each); t.wrote(n, seq) {
+				return true
+			}
+		}
+	}
+	return t.deletes.Load().overlapAfter(r, seq)
+}
+
+func (t *Table) wrote(n *node, seq kv.Seq) bool {
+	for r := ref(n.newest.Load()); r != 0; {
+		v, _ := t.arena.version(r)
+		if v.seq <= seq || !v.exempt {
+			return v.seq > seq
+		}
+		r = v.older
+	}
+	return false
+}

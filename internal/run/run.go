@@ -1,0 +1,176 @@
+// Package run reads sorted runs of tables, one at a time or merged with each
+// other and with memtables.
+package run
+
+import (
+	"bytes"
+	"context"
+	"sort"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/table"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+// A member is a table, and the keys for which the run uses it.
+type member struct {
+	*site.Table
+	keys    kv.Range
+	seq     kv.Seq
+	deletes bool
+}
+
+// stamp gives an ingested row the sequence number of its table.
+func (m *member) stamp(e *kv.Entry) *kv.Entry {
+	if m.seq != 0 && e != nil {
+		e.Seq = m.seq
+	}
+	return e
+}
+
+// A Run is an open run. It is safe for concurrent use.
+type Run struct {
+	members []member
+	deletes bool
+
+	// ends abbreviates each member's upper bound after a prefix that all share,
+	// so that a search stays in a few cache lines.
+	prefix []byte
+	ends   []uint64
+}
+
+// Open opens sorted tables that do not overlap. The caller closes the run.
+func Open(s *site.Site, tables []manifest.Table) *Run {
+	r := &Run{members: make([]member, len(tables)), ends: make([]uint64, len(tables))}
+	for i := range tables {
+		t := &tables[i]
+		r.members[i] = member{s.Table(t), t.Range(), t.Seq, t.RangeDeletes > 0}
+		r.deletes = r.deletes || t.RangeDeletes > 0
+	}
+	if n := len(tables); n > 0 {
+		first := r.members[0].keys.Start
+		r.prefix = first[:kv.SharedPrefix(first, r.members[n-1].keys.End)]
+	}
+	for i, m := range r.members {
+		if r.ends[i] = kv.Abbreviate(m.keys.End, len(r.prefix)); len(m.keys.End) == 0 {
+			r.ends[i] = ^uint64(0)
+		}
+	}
+	return r
+}
+
+// Close releases the tables of runs.
+func Close(s *site.Site, runs ...*Run) {
+	var tables []*site.Table
+	for _, r := range runs {
+		for _, m := range r.members {
+			tables = append(tables, m.Table)
+		}
+	}
+	s.Release(tables...)
+}
+
+// search returns the index of the first member that ends after key.
+func (r *Run) search(key []byte) int {
+	if !bytes.HasPrefix(key, r.prefix) {
+		if bytes.Compare(key, r.prefix) < 0 {
+			return 0
+		}
+		return len(r.members)
+	}
+	head := kv.Abbreviate(key, len(r.prefix))
+	lo, hi := 0, len(r.ends)
+	for lo < hi {
+		mid := int(uint(lo+hi) / 2)
+		if end := r.ends[mid]; head < end || head == end && kv.Below(key, r.members[mid].keys.End) {
+			hi = mid
+		} else {
+			lo = mid + 1
+		}
+	}
+	return lo
+}
+
+func (r *Run) find(key []byte) *member {
+	if i := r.search(key); i < len(r.members) && bytes.Compare(r.members[i].keys.Start, key) <= 0 {
+		return &r.members[i]
+	}
+	return nil
+}
+
+func (r *Run) within(keys kv.Range) []member {
+	members := r.members[r.search(keys.Start):]
+	if len(keys.End) == 0 {
+		return members
+	}
+	return members[:sort.Search(len(members), func(i int) bool { return !members[i].keys.Overlaps(keys) })]
+}
+
+// Get returns the run's entry for the key of l, or nil.
+func (r *Run) Get(ctx context.Context, l *table.Lookup) (*kv.Entry, error) {
+	m := r.find(l.Key)
+	if m == nil {
+		return nil, nil
+	}
+	e, err := m.Get(ctx, l)
+	return m.stamp(e), err
+}
+
+// GetMany looks up sorted keys in the background, as tasks of group. It passes
+// each entry to found, from any goroutine but one at a time.
+func (r *Run) GetMany(ctx context.Context, group *errgroup.Group, keys [][]byte, noFill bool, found func(int, *kv.Entry)) {
+	var mu sync.Mutex
+	for next := 0; next < len(keys); {
+		first, m := next, r.find(keys[next])
+		for next++; m != nil && next < len(keys) && m.keys.Contains(keys[next]); {
+			next++
+		}
+		if some := keys[first:next]; m != nil {
+			group.Go(func() error {
+				return m.GetMany(ctx, some, noFill, func(i int, e *kv.Entry) {
+					mu.Lock()
+					defer mu.Unlock()
+					found(first+i, m.stamp(e))
+				})
+			})
+		}
+	}
+}
+
+// Covering returns a range around key in which the run hides all older runs.
+func (r *Run) Covering(ctx context.Context, key []byte) (kv.Range, bool, error) {
+	if !r.deletes {
+		return kv.Range{}, false, nil
+	}
+	m := r.find(key)
+	if m == nil || !m.deletes {
+		return kv.Range{}, false, nil
+	}
+	deleted, err := m.Deleted(ctx)
+	covering, ok := deleted.Find(key)
+	return covering.Intersect(m.keys), ok, err
+}
+
+// Deleted returns all that the run hides of older runs within keys.
+func (r *Run) Deleted(ctx context.Context, keys kv.Range) (kv.RangeSet, error) {
+	var all []kv.Range
+	for _, m := range r.within(keys) {
+		deleted, err := m.Deleted(ctx)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, deleted.Within(keys.Intersect(m.keys))...)
+	}
+	return kv.Union(all), nil
+}
+
+// Each calls f for every table that overlaps keys, with the part that overlaps.
+func (r *Run) Each(keys kv.Range, f func(t *site.Table, part kv.Range)) {
+	for _, m := range r.within(keys) {
+		f(m.Table, m.keys.Intersect(keys))
+	}
+}

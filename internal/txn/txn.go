@@ -1,0 +1,246 @@
+// Package txn is optimistic transactions. One reads a fixed moment with its own
+// writes laid over it, and commits unless a later batch wrote what it depends on.
+package txn
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/slatekv/slatekv/internal/batch"
+	"github.com/slatekv/slatekv/internal/commit"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/memtable"
+	"github.com/slatekv/slatekv/internal/view"
+)
+
+var (
+	errConflict = fmt.Errorf("%w: another write has changed what the transaction depends on", kv.ErrConflict)
+	errEnded    = fmt.Errorf("%w: the transaction has ended", kv.ErrClosed)
+)
+
+// Options configure a transaction.
+type Options struct {
+	// SnapshotIsolation checks what it writes, rather than what it reads.
+	SnapshotIsolation bool
+	NoWait            bool
+}
+
+// A footprint is the keys that must not have changed for a commit to succeed.
+type footprint struct {
+	keys   []hashedKey
+	ranges []kv.Range
+	bytes  []byte // holds the keys
+}
+
+type hashedKey struct {
+	key  []byte
+	hash kv.Hash
+}
+
+func (f *footprint) add(key []byte) {
+	if cap(f.bytes)-len(f.bytes) < len(key) {
+		f.bytes = make([]byte, 0, max(256, 2*cap(f.bytes), len(key)))
+	}
+	if f.keys == nil {
+		f.keys = make([]hashedKey, 0, 8)
+	}
+	f.bytes = append(f.bytes, key...)
+	f.keys = append(f.keys, hashedKey{f.bytes[len(f.bytes)-len(key):], kv.HashOf(key)})
+}
+
+func (f *footprint) writtenIn(mem *memtable.Table, since kv.Seq) bool {
+	for _, k := range f.keys {
+		if mem.Wrote(k.key, k.hash, since) {
+			return true
+		}
+	}
+	for _, r := range f.ranges {
+		if mem.WroteIn(r, since) {
+			return true
+		}
+	}
+	return false
+}
+
+// A Txn is used by one goroutine at a time.
+type Txn struct {
+	Options
+	writer *commit.Writer
+	origin commit.Origin
+	ended  bool
+
+	depends footprint
+	traces  []*view.Trace
+	exempt  map[string]bool
+
+	ops     *batch.Ops
+	written [4]uint64       // a bit for the hash of each written key
+	own     *memtable.Table // ops[:laid], built only when a read needs it
+	laid    int
+
+	seniority *seniority // set if Update is running it
+}
+
+// Begin starts a transaction at the latest commit.
+func Begin(ctx context.Context, w *commit.Writer, o Options) (*Txn, error) {
+	origin, err := w.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	origin.Now = w.Tree.Site.Clock.Now()
+	return &Txn{Options: o, writer: w, origin: origin, ops: batch.Borrow()}, nil
+}
+
+// Read returns a hold on what the transaction sees of key, and notes the read.
+func (t *Txn) Read(key []byte) (view.Moment, error) {
+	t.NoteRead(key)
+	if word, bit := t.bitOf(key); !t.ended && *word&bit == 0 {
+		return t.origin.Share(nil)
+	}
+	return t.Moment()
+}
+
+// Moment returns a hold on all that the transaction sees. It notes no read.
+func (t *Txn) Moment() (view.Moment, error) {
+	if t.ended {
+		return view.Moment{}, errEnded
+	}
+	if t.laid < len(*t.ops) {
+		if t.own == nil {
+			t.own = memtable.New(t.writer.Tree.Site.Hooks().Operator)
+		}
+		t.own.Apply(&batch.Committed{Stamp: t.writer.Stamp(view.Uncommitted+kv.Seq(t.laid), t.origin.Now), Ops: (*t.ops)[t.laid:]})
+		t.laid = len(*t.ops)
+	}
+	return t.origin.Share(t.own)
+}
+
+// Trace returns where a scan should record its reads, or nil if they do not count.
+func (t *Txn) Trace() *view.Trace {
+	if t.SnapshotIsolation {
+		return nil
+	}
+	t.traces = append(t.traces, new(view.Trace))
+	return t.traces[len(t.traces)-1]
+}
+
+// NoteRead makes a serializable commit depend on key.
+func (t *Txn) NoteRead(key []byte) {
+	if !t.SnapshotIsolation {
+		t.MarkRead(key)
+	}
+}
+
+// MarkRead makes the commit depend on key.
+func (t *Txn) MarkRead(key []byte) { t.depends.add(key) }
+
+// Exempt keeps the transaction's writes to key out of all conflict checks.
+func (t *Txn) Exempt(key []byte) {
+	if t.exempt == nil {
+		t.exempt = map[string]bool{}
+	}
+	t.exempt[string(key)] = true
+}
+
+func (t *Txn) bitOf(key []byte) (word *uint64, bit uint64) {
+	h := kv.HashOf(key)
+	return &t.written[h>>6%4], 1 << (h % 64)
+}
+
+// Write adds an operation.
+func (t *Txn) Write(op *batch.Op) error {
+	if t.ended {
+		return errEnded
+	}
+	if err := t.ops.Admit(op); err != nil {
+		return err
+	}
+	if op.Verb == batch.DeleteRange {
+		t.written = [4]uint64{^uint64(0), ^uint64(0), ^uint64(0), ^uint64(0)}
+	} else {
+		word, bit := t.bitOf(op.Key)
+		*word |= bit
+	}
+	return nil
+}
+
+// Commit applies the writes and ends the transaction. Unless NoWait is set, it
+// returns only once all that it read or wrote is durable, whatever the outcome.
+func (t *Txn) Commit(ctx context.Context) (kv.Seq, error) {
+	if t.ended {
+		return 0, errEnded
+	}
+	seq, err := t.apply(ctx)
+	return seq, t.settle(ctx, seq, err)
+}
+
+// Rollback ends the transaction without its writes.
+func (t *Txn) Rollback(ctx context.Context) error {
+	if t.ended {
+		return nil
+	}
+	t.end()
+	return t.settle(ctx, 0, nil)
+}
+
+// apply commits without waiting. It returns zero if there was nothing to write.
+func (t *Txn) apply(ctx context.Context) (kv.Seq, error) {
+	defer t.end()
+	if len(*t.ops) == 0 {
+		return 0, t.writer.Tree.Err()
+	}
+	if t.exempt != nil {
+		t.ops.Exempt(func(op *batch.Op) bool { return op.Verb != batch.DeleteRange && t.exempt[string(op.Key)] })
+	}
+	for _, trace := range t.traces {
+		t.depends.ranges = append(t.depends.ranges, trace.Ranges()...)
+	}
+	var op batch.Op
+	for ops := *t.ops; t.SnapshotIsolation && ops.Next(&op); {
+		if op.Verb == batch.DeleteRange {
+			t.depends.ranges = append(t.depends.ranges, op.Range().Clone())
+		} else if !op.Exempt {
+			t.depends.add(op.Key)
+		}
+	}
+	if t.seniority.mustYield(*t.ops) {
+		return 0, errConflict
+	}
+	return t.writer.Commit(ctx, *t.ops, t.NoWait, t.check)
+}
+
+func (t *Txn) check() error {
+	changed, err := t.origin.Changed(func(mem *memtable.Table) bool { return t.depends.writtenIn(mem, t.origin.Seq) })
+	if changed {
+		return errConflict
+	}
+	return err
+}
+
+// settle waits for the transaction's batch or, if it has none, for what it read:
+// a caller must not act on what a crash could still undo.
+func (t *Txn) settle(ctx context.Context, seq kv.Seq, outcome error) error {
+	switch {
+	case t.NoWait:
+		return outcome
+	case seq != 0:
+		return t.writer.Settle(ctx, seq)
+	}
+	if err := t.writer.AwaitDurable(ctx, t.origin.Seq); err != nil {
+		return fmt.Errorf("nothing was written, and what was read may not be durable: %w", err)
+	}
+	return outcome
+}
+
+func (t *Txn) end() {
+	if t.ended {
+		return
+	}
+	t.ended = true
+	t.origin.End()
+	if t.own != nil {
+		t.own.Unref()
+	}
+	batch.Return(t.ops)
+	t.ops = nil
+}

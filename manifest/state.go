@@ -1,0 +1,309 @@
+// Package manifest holds the state of a database, the pure edits of it, and the
+// loop that commits them.
+//
+// The state is one object, replaced by compare-and-swap. Whoever changes data
+// holds a role in it, and a commit by a role that has been replaced fails: that
+// is the fence. Programs use package db, and need nothing from here.
+package manifest
+
+import (
+	"iter"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/crypt"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/record"
+	"github.com/slatekv/slatekv/sst"
+)
+
+// A Status is a stage in a database's life.
+type Status uint8
+
+// The stages. Only a live database is served.
+const (
+	Live      Status = iota
+	Building         // a clone or a first backup that is not finished
+	Destroyed        // a marker, over which a new database may be made
+)
+
+// A State is one version of the manifest. Once shared it is never changed: an
+// edit works on a copy.
+type State struct {
+	ID      layout.ID
+	Format  uint64 // the format version that every role writes
+	Version layout.Version
+	Commit  layout.ID // random for each commit
+	Status  Status
+
+	Epoch      layout.Epoch // the last one issued
+	Generation uint64       // the highest that a writer has carried
+	Writer     Role         // its epoch is zero after a clean close
+	Compactors []Role
+	Settings   Settings
+
+	Flushed kv.Seq          // the tables hold every batch up to this one, and none after
+	Ceiling kv.Seq          // no higher number has been issued
+	Time    kv.Time         // rows that expire by then may be dropped
+	Replay  layout.Position // the first slot that the tables do not hold
+	Streams []Stream        // oldest first
+	Skips   []Skip          // the recent sequence numbers that no slot carries
+	Horizon kv.Seq          // skips up to here have been forgotten
+
+	Runs         []Run // newest first
+	LastRun      RunID
+	Merges       []Merge
+	Changes      []Change       // recent changes to rows that no batch made
+	ChangesAfter layout.Version // changes up to this version have been forgotten
+
+	Retired     []Retired
+	Segments    []Segment // the flushed WAL that is still stored, oldest first
+	Checkpoints []Checkpoint
+	Ancestors   []Ancestor
+	Origin      Origin
+
+	// sealed holds the key ranges of an encrypted state that was read without its
+	// key. Such a state can be committed as long as no range is added or removed.
+	sealed  *secret
+	unknown record.Unknown
+}
+
+// A Role is the tenure of the writer or of one compactor.
+type Role struct {
+	Epoch    layout.Epoch
+	Mark     layout.TableNumber // its tables below this are published, or never will be
+	Commit   layout.ID          // of its last commit
+	Pin      layout.ID          // whose lease shows that it is alive
+	Embedded bool               // a compactor that ends with the writer
+	unknown  record.Unknown
+}
+
+// Settings are the choices that every process must follow.
+type Settings struct {
+	Operator     string
+	OperatorHash layout.ID // names the operator's code, if that is stored
+	Filter       string
+	Prefixes     string
+	KeyID        crypt.KeyID // for every new object
+	Uncompressed bool
+	BlockSize    int
+	TableSize    int
+	Retention    time.Duration // of flushed WAL
+	WALStore     string        // a URL; empty for the database's own store
+	unknown      record.Unknown
+}
+
+// A Stream is the WAL of one writer. It is listed until GC has emptied it.
+type Stream struct {
+	Epoch   layout.Epoch
+	First   kv.Seq      // the first number that its writer could issue
+	End     layout.Slot // the slot after its last, unless it is open
+	Open    bool
+	Sealed  bool // it ended at a seal, which must never be deleted
+	unknown record.Unknown
+}
+
+// A Skip is a stretch of sequence numbers that the WAL does not carry: either
+// they were lost with their writer, or their rows went straight into tables.
+type Skip struct {
+	First, Last kv.Seq
+	Lost        bool
+	unknown     record.Unknown
+}
+
+// A RunID names a run for as long as it is listed.
+type RunID uint64
+
+// A Run is a sorted list of tables that do not overlap. Its entries and range
+// deletes hide those of older runs; its range deletes never hide its own rows.
+type Run struct {
+	ID      RunID
+	Tables  []Table
+	Shadow  int64 // about how many bytes of older runs its range deletes hide
+	unknown record.Unknown
+}
+
+// A Table is the part of a stored table that a run uses.
+type Table struct {
+	ID layout.TableID
+	sst.Info
+	Clip    kv.Range       // only these keys count
+	Seq     kv.Seq         // if set, stands for the sequence number of every row
+	Added   layout.Version // the first version that listed it
+	unknown record.Unknown
+}
+
+// Range returns the keys that the table speaks for.
+func (t *Table) Range() kv.Range { return t.Bounds.Intersect(t.Clip) }
+
+// Share guesses what part of the stored table lies in r and within its clip.
+func (t *Table) Share(r kv.Range) float64 { return t.Bounds.Share(t.Clip.Intersect(r)) }
+
+// Bytes guesses the stored size of the table's rows in r.
+func (t *Table) Bytes(r kv.Range) int64 { return int64(float64(t.Size) * t.Share(r)) }
+
+// Within returns the run's tables that overlap r.
+func (run *Run) Within(r kv.Range) []Table {
+	tables := run.Tables
+	tables = tables[sort.Search(len(tables), func(i int) bool { return kv.Below(r.Start, tables[i].Range().End) }):]
+	return tables[:sort.Search(len(tables), func(i int) bool { return !tables[i].Range().Overlaps(r) })]
+}
+
+// Bytes guesses the stored size of the run's rows in r.
+func (run *Run) Bytes(r kv.Range) (n int64) {
+	for _, t := range run.Within(r) {
+		n += t.Bytes(r)
+	}
+	return n
+}
+
+// A Merge is a compaction under way: neighbouring runs become the oldest of
+// them, one part of the key space at a time.
+type Merge struct {
+	Runs    int            // how many, counting newer from Into
+	Into    RunID          // the oldest
+	Begun   layout.Version // with Into, tells it from every other merge
+	Parts   []Part
+	Rewrite bool // every table is written afresh
+	unknown record.Unknown
+}
+
+// A Part is a piece of a merge that is still to do.
+type Part struct {
+	Range   kv.Range
+	Owner   layout.Epoch // of the compactor that has claimed it, if any
+	unknown record.Unknown
+}
+
+// A Change tells every process to forget the rows that it has cached in a range.
+type Change struct {
+	Version layout.Version
+	Range   kv.Range
+	unknown record.Unknown
+}
+
+// A Retired table was listed from version Added up to, but not in, Removed.
+type Retired struct {
+	ID             layout.TableID
+	Size           int64
+	Added, Removed layout.Version
+	unknown        record.Unknown
+}
+
+// A Segment is a range of slots whose batches the tables hold.
+type Segment struct {
+	Epoch       layout.Epoch
+	From, To    layout.Slot // To is the slot after the last
+	After, Last kv.Seq      // its batches lie after the one and up to the other
+	Began, Time kv.Time     // when its first and last slots were flushed
+	unknown     record.Unknown
+}
+
+// A Checkpoint keeps one version's tables, and the WAL from then up to Seq.
+type Checkpoint struct {
+	ID      layout.ID
+	Name    string
+	Version layout.Version
+	Flushed kv.Seq // of that version
+	Seq     kv.Seq // its last batch; until it is ready, all later WAL is kept
+	Ready   bool   // its copy of the state is stored
+	Created kv.Time
+	Expires kv.Time   // by the store's clock; zero for never
+	Holder  layout.ID // the clone that depends on it, if any
+	unknown record.Unknown
+}
+
+// An Ancestor is a database some of whose tables this one uses.
+type Ancestor struct {
+	ID         layout.ID
+	URL        string
+	Checkpoint layout.ID // in the ancestor, which keeps those tables
+	unknown    record.Unknown
+}
+
+// An Origin says what a clone or a backup was made from.
+type Origin struct {
+	Backup  bool
+	Source  layout.ID // identifies the source, or the request that made a clone
+	unknown record.Unknown
+}
+
+// Tables yields every table in every run.
+func (s *State) Tables() iter.Seq[*Table] {
+	return func(yield func(*Table) bool) {
+		for _, run := range s.Runs {
+			for i := range run.Tables {
+				if !yield(&run.Tables[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Listed returns the set of tables that the runs use.
+func (s *State) Listed() map[layout.TableID]bool {
+	listed := map[layout.TableID]bool{}
+	for t := range s.Tables() {
+		listed[t.ID] = true
+	}
+	return listed
+}
+
+// Role returns the role that holds epoch e, or nil.
+func (s *State) Role(e layout.Epoch) *Role {
+	if e != 0 && s.Writer.Epoch == e {
+		return &s.Writer
+	}
+	return find(s.Compactors, func(r Role) bool { return r.Epoch == e })
+}
+
+// Stream returns the stream of epoch e, or nil if it is not listed.
+func (s *State) Stream(e layout.Epoch) *Stream {
+	return find(s.Streams, func(each Stream) bool { return each.Epoch == e })
+}
+
+// Checkpoint returns the checkpoint with this ID, or nil.
+func (s *State) Checkpoint(id layout.ID) *Checkpoint {
+	return find(s.Checkpoints, func(c Checkpoint) bool { return c.ID == id })
+}
+
+// Skip returns the skip that holds seq, or nil.
+func (s *State) Skip(seq kv.Seq) *Skip {
+	return find(s.Skips, func(each Skip) bool { return each.First <= seq && seq <= each.Last })
+}
+
+// Locked reports whether the state's key ranges are missing, because it is
+// encrypted and was read without the key.
+func (s *State) Locked() bool { return s.sealed != nil }
+
+func find[T any](list []T, match func(T) bool) *T {
+	if i := slices.IndexFunc(list, match); i >= 0 {
+		return &list[i]
+	}
+	return nil
+}
+
+// Clone returns a copy that can be edited without changing s.
+func (s *State) Clone() *State {
+	c := *s
+	c.Compactors = slices.Clone(s.Compactors)
+	c.Streams = slices.Clone(s.Streams)
+	c.Skips = slices.Clone(s.Skips)
+	c.Runs = slices.Clone(s.Runs)
+	for i := range c.Runs {
+		c.Runs[i].Tables = slices.Clone(c.Runs[i].Tables)
+	}
+	c.Merges = slices.Clone(s.Merges)
+	for i := range c.Merges {
+		c.Merges[i].Parts = slices.Clone(c.Merges[i].Parts)
+	}
+	c.Changes = slices.Clone(s.Changes)
+	c.Retired = slices.Clone(s.Retired)
+	c.Segments = slices.Clone(s.Segments)
+	c.Checkpoints = slices.Clone(s.Checkpoints)
+	c.Ancestors = slices.Clone(s.Ancestors)
+	return &c
+}

@@ -1,0 +1,209 @@
+package manifest
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/slatekv/slatekv/internal/frame"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+)
+
+const (
+	// seqLease is how far past the flushed sequence a writer may number. Memory
+	// runs out long before that, and a successor starts beyond it.
+	seqLease = 1 << 32
+
+	maxSkips    = 256
+	maxChanges  = 32
+	maxSegments = 256
+)
+
+// New returns the state of an empty database.
+func New() *State { return &State{ID: layout.NewID(), Format: frame.Format} }
+
+// OpenStream returns the stream of the current writer, or nil.
+func (s *State) OpenStream() *Stream {
+	if stream := s.Stream(s.Writer.Epoch); stream != nil && stream.Open {
+		return stream
+	}
+	return nil
+}
+
+// StreamStart returns the first slot of stream e that the tables do not hold.
+func (s *State) StreamStart(e layout.Epoch) layout.Position {
+	if s.Replay.Epoch == e {
+		return s.Replay
+	}
+	return layout.Position{Epoch: e}
+}
+
+// Resolve moves p past the ends of ended streams, to the next slot that may
+// hold data. If there is none, it lies at or after the last stream's end.
+func (s *State) Resolve(p layout.Position) layout.Position {
+	for _, stream := range s.Streams {
+		if stream.Epoch > p.Epoch {
+			p = layout.Position{Epoch: stream.Epoch}
+		}
+		if stream.Epoch == p.Epoch && (stream.Open || p.Slot < stream.End) {
+			break
+		}
+	}
+	return p
+}
+
+// An Ending says where a stream stopped.
+type Ending struct {
+	Slot   layout.Slot
+	Last   kv.Seq // of its last durable batch, or zero if that is flushed
+	Sealed bool   // its writer did not stop by itself
+}
+
+// EndStream ends the open stream, and with it the tenure of the writer and its
+// embedded compactor. The numbers that a sealed writer may have issued are lost.
+func (s *State) EndStream(end Ending) {
+	stream := s.OpenStream()
+	stream.Open, stream.End, stream.Sealed = false, end.Slot, end.Sealed
+	if last := max(end.Last, s.Flushed, stream.First-1); end.Sealed {
+		s.skip(Skip{First: last + 1, Last: s.Ceiling, Lost: true})
+	} else {
+		s.Ceiling = last
+	}
+	s.Writer = Role{}
+	for _, c := range slices.Clone(s.Compactors) {
+		if c.Embedded {
+			s.RemoveCompactor(c.Epoch)
+		}
+	}
+}
+
+// BeginStream makes the holder of pin the writer. No stream may be open.
+func (s *State) BeginStream(pin layout.ID) {
+	s.Epoch++
+	s.Writer = Role{Epoch: s.Epoch, Pin: pin, Commit: s.Commit}
+	s.Streams = append(s.Streams, Stream{Epoch: s.Epoch, First: s.Ceiling + 1, Open: true})
+	s.Ceiling += seqLease
+	s.advanceReplay(s.Replay, s.Flushed)
+}
+
+func (s *State) skip(skip Skip) {
+	if n := len(s.Skips); n > 0 && s.Skips[n-1].Lost == skip.Lost && s.Skips[n-1].Last+1 == skip.First {
+		s.Skips[n-1].Last = skip.Last
+		return
+	}
+	if s.Skips = append(s.Skips, skip); len(s.Skips) > maxSkips {
+		s.Horizon, s.Skips = s.Skips[0].Last, s.Skips[1:]
+	}
+}
+
+// A Flush is the tables that hold the batches from First to Last.
+type Flush struct {
+	Tables      []Table
+	Shadow      int64
+	First, Last kv.Seq
+	Replay      layout.Position // the slot after the one that holds Last
+	Unlogged    bool            // the batches are in no slot
+	Ingested    bool            // nor were they in a memtable
+}
+
+// Publish adds the writer's next flush. One that is already in is left alone.
+func (s *State) Publish(f *Flush) error {
+	if f.Last <= s.Flushed {
+		return nil
+	}
+	tables, err := s.admit(&s.Writer, f.Tables)
+	if err != nil {
+		return err
+	}
+	s.AddRun(tables, f.Shadow)
+	if f.Unlogged {
+		s.skip(Skip{First: f.First, Last: f.Last})
+	}
+	if f.Ingested && len(tables) > 0 {
+		s.change(tables[0].Range().Hull(tables[len(tables)-1].Range()))
+	}
+	s.advanceReplay(f.Replay, f.Last)
+	s.Flushed, s.Ceiling = f.Last, max(s.Ceiling, f.Last+seqLease)
+	return nil
+}
+
+// admit stamps a role's new tables, and refuses any that GC may have deleted.
+func (s *State) admit(role *Role, tables []Table) ([]Table, error) {
+	tables = slices.Clone(tables)
+	for i := range tables {
+		t := &tables[i]
+		if t.Added != 0 {
+			continue
+		}
+		if t.ID.Epoch != role.Epoch || t.ID.Number < role.Mark {
+			return nil, fmt.Errorf("%w: %s was given up and may be deleted", kv.ErrInvalid, t.ID.Name())
+		}
+		t.Added = s.Version
+	}
+	return tables, nil
+}
+
+// AddRun lists sorted tables as the newest run. Large tables that fit in a gap
+// of the newest run join it instead, so an ordered load needs no compaction.
+func (s *State) AddRun(tables []Table, shadow int64) {
+	if len(tables) == 0 {
+		return
+	}
+	hull := tables[0].Range().Hull(tables[len(tables)-1].Range())
+	if len(s.Runs) > 0 && !s.Merging(0) && !s.Small(&tables[0]) && len(s.Runs[0].Within(hull)) == 0 {
+		s.Runs[0].insert(tables)
+		s.Runs[0].Shadow += shadow
+		return
+	}
+	s.LastRun++
+	s.Runs = slices.Insert(s.Runs, 0, Run{ID: s.LastRun, Tables: tables, Shadow: shadow})
+}
+
+// Small reports whether t is worth rewriting just to join it with its neighbours.
+func (s *State) Small(t *Table) bool { return t.Size < int64(s.Settings.TableSize/8) }
+
+func (s *State) change(r kv.Range) {
+	if s.Changes = append(s.Changes, Change{Version: s.Version, Range: r}); len(s.Changes) > maxChanges {
+		s.ChangesAfter, s.Changes = s.Changes[0].Version, s.Changes[1:]
+	}
+}
+
+// advanceReplay moves the replay point, and retires the slots that it passes.
+func (s *State) advanceReplay(to layout.Position, last kv.Seq) {
+	to = s.Resolve(to)
+	for _, stream := range s.Streams {
+		from, end := s.StreamStart(stream.Epoch).Slot, stream.End
+		if stream.Epoch == to.Epoch {
+			end = to.Slot
+		}
+		if stream.Epoch >= s.Replay.Epoch && stream.Epoch <= to.Epoch && from < end {
+			s.retireSlots(Segment{Epoch: stream.Epoch, From: from, To: end, After: s.Flushed, Last: last, Began: s.Time, Time: s.Time})
+		}
+	}
+	s.Replay = to
+}
+
+// retireSlots lists a segment. To keep the list short under a long retention, or
+// behind a stuck reader, it may lengthen the last one instead.
+func (s *State) retireSlots(next Segment) {
+	if n := len(s.Segments); n > 0 {
+		last := &s.Segments[n-1]
+		recent := int64(next.Time-last.Began) < s.Settings.Retention.Milliseconds()/32
+		if last.Epoch == next.Epoch && last.To == next.From && (recent || n >= maxSegments) {
+			last.To, last.Last, last.Time = next.To, next.Last, next.Time
+			return
+		}
+	}
+	s.Segments = append(s.Segments, next)
+}
+
+// Fate returns nil unless the batch numbered seq is lost or too old to tell.
+func (s *State) Fate(seq kv.Seq) error {
+	if skip := s.Skip(seq); skip != nil && skip.Lost {
+		return fmt.Errorf("write %d was %w: its writer was replaced before it was durable", seq, kv.ErrLost)
+	}
+	if seq != 0 && seq <= s.Horizon {
+		return fmt.Errorf("%w: write %d is too old for its fate to be known", kv.ErrExpired, seq)
+	}
+	return nil
+}
