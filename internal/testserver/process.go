@@ -40,6 +40,7 @@ func start(t testing.TB, program, readyPath string, env []string, args func(port
 	port, dir := freePort(t), t.TempDir()
 	cmd := exec.Command(path, args(port, dir)...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, append(os.Environ(), env...), log, log
+	dieWithParent(cmd)
 	must(t, cmd.Start())
 	exited := make(chan struct{})
 	go func() {

@@ -46,7 +46,7 @@ func Run(t *testing.T, open func(t *testing.T) objstore.Store) {
 	} {
 		t.Run(check.name, func(t *testing.T) {
 			raw := open(t)
-			s := subject{t, t.Context(), raw, objstore.NewClient(raw, objstore.ClientOptions{Patience: time.Minute})}
+			s := subject{t, t.Context(), raw, objstore.NewClient(raw, objstore.ClientOptions{Patience: 20 * time.Second})}
 			defer func() { s.is(raw.Close(), nil) }()
 			if found := s.names(""); len(found) > 0 {
 				t.Fatalf("the store must start empty, but holds %s", found[0])

@@ -1,0 +1,125 @@
+// Package gcs keeps objects in Google Cloud Storage. Importing it registers URLs
+// of the form
+//
+//	gs://bucket/prefix
+//
+// It uses Application Default Credentials, or none if STORAGE_EMULATOR_HOST is set.
+package gcs
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"hash/crc32"
+	"net/http"
+	"os"
+	"strconv"
+	"time"
+
+	"cloud.google.com/go/auth/credentials"
+	"cloud.google.com/go/auth/httptransport"
+	"cloud.google.com/go/storage"
+	"gocloud.dev/blob"
+	"gocloud.dev/blob/gcsblob"
+	"google.golang.org/api/option"
+
+	"github.com/slatekv/slatekv/objstore"
+	"github.com/slatekv/slatekv/objstore/internal/address"
+	"github.com/slatekv/slatekv/objstore/internal/cloud"
+)
+
+func init() { objstore.Register("gs", Open) }
+
+// rewriteGap is the limit that GCS sets on writes to one name.
+const rewriteGap = time.Second
+
+// Open returns the store at a gs:// URL. It sends no request to the bucket.
+func Open(ctx context.Context, url string) (objstore.Store, error) {
+	a, err := address.Parse(url)
+	if err != nil {
+		return nil, err
+	}
+	transport := cloud.NewTransport()
+	web := &http.Client{Transport: transport}
+	if os.Getenv("STORAGE_EMULATOR_HOST") == "" {
+		creds, err := credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{storage.ScopeReadWrite}})
+		if err == nil {
+			err = httptransport.AddAuthorizationMiddleware(web, creds)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("open %s: %w: no Google credentials; set GOOGLE_APPLICATION_CREDENTIALS: %w", a, objstore.ErrDenied, err)
+		}
+	}
+	client, err := storage.NewClient(context.WithoutCancel(ctx), option.WithHTTPClient(web))
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w Google settings: %w", a, objstore.ErrInvalid, err)
+	}
+	client.SetRetry(storage.WithPolicy(storage.RetryNever))
+	bucket, err := gcsblob.OpenBucket(ctx, nil, a.Bucket, &gcsblob.Options{Client: client})
+	if err != nil {
+		client.Close()
+		return nil, fmt.Errorf("open %s: %w bucket: %w", a, objstore.ErrInvalid, err)
+	}
+	return cloud.New(bucket, provider{client}, transport, a, rewriteGap), nil
+}
+
+// provider uses an object's generation as its version.
+type provider struct{ client *storage.Client }
+
+func version(generation int64) objstore.Version {
+	return objstore.Version(strconv.FormatInt(generation, 10))
+}
+
+// Open asks for the generation first, because the only API whose downloads can
+// be conditional on it does not say when an object was modified.
+func (provider) Open(ctx context.Context, b *blob.Bucket, key string, unless objstore.Version) (*blob.Reader, objstore.Version, error) {
+	if unless != "" {
+		attrs, err := b.Attributes(ctx, key)
+		if err != nil {
+			return nil, "", err
+		}
+		if raw := new(storage.ObjectAttrs); attrs.As(raw) && version(raw.Generation) == unless {
+			return nil, "", objstore.ErrNotModified
+		}
+	}
+	r, err := b.NewReader(ctx, key, nil)
+	if err != nil {
+		return nil, "", err
+	}
+	var raw *storage.Reader
+	r.As(&raw)
+	return r, version(raw.Attrs.Generation), nil
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func (provider) Write(data []byte, cond objstore.Condition) (*blob.WriterOptions, func(*cloud.Reply) objstore.Version) {
+	var w *storage.Writer
+	before := func(as func(any) bool) error {
+		if cond.Match != "" {
+			generation, err := strconv.ParseInt(string(cond.Match), 10, 64)
+			if err != nil || generation <= 0 {
+				return objstore.ErrCondition
+			}
+			var object **storage.ObjectHandle
+			as(&object)
+			*object = (*object).If(storage.Conditions{GenerationMatch: generation})
+		}
+		as(&w)
+		w.ChunkSize = 0
+		w.CRC32C, w.SendCRC32C = crc32.Checksum(data, castagnoli), true
+		return nil
+	}
+	// Without no-store, the objects of a public bucket are served stale for an hour.
+	options := &blob.WriterOptions{IfNotExist: cond.Absent, CacheControl: "no-store", BeforeWrite: before}
+	return options, func(*cloud.Reply) objstore.Version { return version(w.Attrs().Generation) }
+}
+
+func (provider) Kind(r *cloud.Reply) error {
+	if bytes.Contains(r.Body, []byte("<Code>NoSuchKey</Code>")) || bytes.Contains(r.Body, []byte(`"No such object`)) {
+		return objstore.ErrNotExist
+	}
+	return nil
+}
+
+func (p provider) Close() error { return p.client.Close() }
