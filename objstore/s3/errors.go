@@ -49,19 +49,19 @@ func (s *store) heard(reply *http.Response) {
 }
 
 // success returns the reply to a call that succeeded.
-func (s *store) success(result middleware.Metadata) *http.Response {
+func (s *store) success(result middleware.Metadata) *smithyhttp.Response {
 	reply, ok := awsmiddleware.GetRawResponse(result).(*smithyhttp.Response)
 	if !ok { // the caller's own middleware has answered
-		return &http.Response{ContentLength: -1}
+		return &smithyhttp.Response{Response: &http.Response{ContentLength: -1}}
 	}
 	s.heard(reply.Response)
-	return reply.Response
+	return reply
 }
 
 // refusal returns the reply behind an error of the SDK, if there was one.
-func refusal(err error) *http.Response {
+func refusal(err error) *smithyhttp.Response {
 	if e, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && e.Response != nil && e.Response.StatusCode != 0 {
-		return e.Response.Response
+		return e.Response
 	}
 	return nil
 }
@@ -79,7 +79,7 @@ func (s *store) failure(ctx context.Context, err error) error {
 		}
 		return remote.Broken(ctx, err, s.reached.Load())
 	}
-	s.heard(reply)
+	s.heard(reply.Response)
 	code, region := api.ErrorCode(), reply.Header.Get("X-Amz-Bucket-Region")
 	kind := cmp.Or(kinds[code], remote.Refusal(reply.StatusCode))
 	var advice string

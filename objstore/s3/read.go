@@ -55,7 +55,7 @@ func (s *store) ReadAt(ctx context.Context, name string, dst []byte, off int64) 
 	if tryDirect {
 		s.direct.rest()
 	}
-	return remote.ReadRange(ctx, s.success(out.ResultMetadata), out.Body, dst, off)
+	return remote.ReadRange(ctx, s.success(out.ResultMetadata).Response, out.Body, dst, off)
 }
 
 // direct sends ranged GETs with the SDK's endpoint, credentials and signer, but
