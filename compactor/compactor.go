@@ -108,9 +108,6 @@ func (o *Options) withDefaults() (*Options, error) {
 		return nil, fmt.Errorf("%w: Jobs and PollInterval must not be negative, and a Lease must be at least a second", kv.ErrInvalid)
 	}
 	c.Jobs, c.PollInterval, c.Lease = cmp.Or(c.Jobs, 2), cmp.Or(c.PollInterval, 2*time.Second), cmp.Or(c.Lease, 30*time.Second)
-	if c.Budget == nil {
-		c.Budget = budget.New(1, budget.DefaultRequests, c.Jobs)
-	}
 	return &c, nil
 }
 
@@ -119,15 +116,16 @@ func standalone(ctx context.Context, url string, o *Options, work func(context.C
 	if o, err = o.withDefaults(); err != nil {
 		return stats, err
 	}
+	pool := budget.Of(o.Budget, 0, o.Jobs)
 	s, err := site.Open(ctx, url, site.Config{
-		Stores: o.Stores, Limiter: o.Budget.Requests, Keyring: o.Keyring, Logger: o.Logger, Now: o.Now,
+		Stores: o.Stores, Limiter: pool.Requests, Keyring: o.Keyring, Logger: o.Logger, Now: o.Now,
 		Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor,
 	})
 	if err != nil {
 		return stats, err
 	}
 	defer s.Finish("compact", &err)
-	e := &Engine{site: s, budget: o.Budget}
+	e := &Engine{site: s, budget: pool}
 	state, err := s.Load(ctx)
 	if err != nil {
 		return stats, err

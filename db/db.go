@@ -117,7 +117,7 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State) (*DB, e
 	o := h.options
 	poll := cmp.Or(o.PollInterval, writerPoll)
 	w, err := commit.Start(ctx, commit.Config{
-		Tree: h.tree, Pins: h.pins, Hub: &h.hub, Budget: o.Budget,
+		Tree: h.tree, Pins: h.pins, Hub: &h.hub, Budget: o.pool(),
 		MemtableSize: o.MemtableSize, NoWAL: o.NoWAL, FlushInterval: o.FlushInterval,
 		PutGap: time.Duration(float64(time.Second) / o.MaxPutsPerSecond), PollInterval: poll, DefaultTTL: o.DefaultTTL,
 	}, state, h.follower)
@@ -133,7 +133,7 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State) (*DB, e
 	}
 	upkeep, stop := context.WithCancel(h.tree.Life)
 	d.stopUpkeep = stop
-	d.upkeep.Go(func() { _ = engine.Run(upkeep, d.options.Budget.Jobs(), poll) }) // an embedded engine only logs
+	d.upkeep.Go(func() { _ = engine.Run(upkeep, d.options.pool().Jobs(), poll) }) // an embedded engine only logs
 	if !o.NoUpkeep {
 		d.upkeep.Go(func() { d.collector.Run(upkeep, firstSweep) })
 	}
@@ -141,7 +141,7 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State) (*DB, e
 }
 
 func (d *DB) engine() *compactor.Engine {
-	return compactor.Embed(d.site, d.pins, d.options.Budget, d.writer.Epoch(), d.options.NoUpkeep)
+	return compactor.Embed(d.site, d.pins, d.options.pool(), d.writer.Epoch(), d.options.NoUpkeep)
 }
 
 // tidy does upkeep in the foreground. The database works without it.
@@ -188,7 +188,7 @@ func (d *DB) Compact(ctx context.Context, o *CompactOptions) error {
 	}
 	ctx, cancel := d.tree.Bind(ctx)
 	defer cancel()
-	err := d.engine().Once(ctx, d.options.Budget.Jobs(), 250*time.Millisecond, o != nil && o.Full)
+	err := d.engine().Once(ctx, d.options.pool().Jobs(), 250*time.Millisecond, o != nil && o.Full)
 	if err != nil {
 		return cmp.Or(d.Err(), err)
 	}

@@ -52,7 +52,7 @@ func newHandle(ctx context.Context, url string, o *Options) (h *handle, err erro
 // plant gives the handle its tree, once it has any pin that it is going to have.
 func (h *handle) plant() {
 	h.tree = view.NewTree(h.site, h.pins)
-	h.follower = follow.New(h.tree, &h.hub, h.options.Budget.Memory())
+	h.follower = follow.New(h.tree, &h.hub, h.options.pool().Memory())
 }
 
 // close frees everything, after the handle's background work has stopped. A pin

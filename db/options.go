@@ -117,9 +117,9 @@ type Limits struct {
 // NewBudget returns a budget to put in the [Options] of many databases.
 func NewBudget(l Limits) (*Budget, error) {
 	if l.Memory < 0 || l.Memory > maxMemory || l.Requests < 0 || l.Compactions < 0 {
-		return nil, fmt.Errorf("%w: Memory, Requests and Compactions must not be negative, nor Memory above %d GiB", ErrInvalid, maxMemory>>30)
+		return nil, fmt.Errorf("%w limits: none may be negative, nor Memory above 64 GiB", ErrInvalid)
 	}
-	return budget.New(cmp.Or(l.Memory, budget.DefaultMemory), cmp.Or(l.Requests, budget.DefaultRequests), cmp.Or(l.Compactions, budget.DefaultCompactions)), nil
+	return budget.Share(budget.New(l.Memory, l.Requests, l.Compactions)), nil
 }
 
 // resolved checks o, and returns a copy with the defaults that all roles share.
@@ -130,6 +130,7 @@ func (o *Options) resolved() (*Options, error) {
 		text   string
 	}{
 		{r.Memory != 0 && r.Budget != nil, "Memory and Budget exclude each other"},
+		{r.Memory < 0 || r.Memory > maxMemory, "Memory must be between 0 and 64 GiB"},
 		{r.Cache != nil && (r.CacheRAM != 0 || r.CacheDir != "" || r.CacheDisk != 0), "Cache excludes CacheRAM, CacheDir and CacheDisk"},
 		{r.CacheRAM < 0, "CacheRAM is negative"},
 		{r.CacheDisk < 0, "CacheDisk is negative"},
@@ -150,26 +151,23 @@ func (o *Options) resolved() (*Options, error) {
 			return nil, fmt.Errorf("%w options: %s", ErrInvalid, rule.text)
 		}
 	}
-	if r.Budget == nil {
-		var err error
-		if r.Budget, err = NewBudget(Limits{Memory: r.Memory}); err != nil {
-			return nil, err
-		}
-		r.Budget.Private = true
-	}
-	if memory := r.Budget.Memory(); r.MemtableSize > memory {
+	r.Budget = budget.Share(budget.Of(r.Budget, r.Memory, 0))
+	if memory := r.pool().Memory(); r.MemtableSize > memory {
 		return nil, fmt.Errorf("%w options: MemtableSize (%d) is more than Memory (%d)", ErrInvalid, r.MemtableSize, memory)
 	}
-	r.MemtableSize = cmp.Or(r.MemtableSize, min(r.Budget.Memory()/4+1, 64<<20))
+	r.MemtableSize = cmp.Or(r.MemtableSize, min(r.pool().Memory()/4+1, 64<<20))
 	r.FlushInterval = cmp.Or(r.FlushInterval, 100*time.Millisecond)
 	r.MaxPutsPerSecond = cmp.Or(r.MaxPutsPerSecond, 45)
 	r.Lease = cmp.Or(r.Lease, pin.DefaultLease)
 	return &r, nil
 }
 
+// pool returns the limits of resolved options.
+func (o *Options) pool() *budget.Pool { return budget.Of(o.Budget, 0, 0) }
+
 func (o *Options) site() site.Config {
 	return site.Config{
-		Stores: o.Stores, Limiter: o.Budget.Requests, Cache: o.Cache, Keyring: o.Keyring, Logger: o.Logger, Now: o.Now,
+		Stores: o.Stores, Limiter: o.pool().Requests, Cache: o.Cache, Keyring: o.Keyring, Logger: o.Logger, Now: o.Now,
 		Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor,
 	}
 }

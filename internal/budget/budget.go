@@ -3,6 +3,7 @@
 package budget
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 
@@ -14,21 +15,38 @@ import (
 
 // The limits that apply unless a program sets its own.
 const (
-	DefaultMemory      = 256 << 20
-	DefaultRequests    = 512
-	DefaultCompactions = 2
+	defaultMemory      = 256 << 20
+	defaultRequests    = 512
+	defaultCompactions = 2
 )
 
-// A Budget is safe for concurrent use.
+// A Budget is a Pool as programs hold it, with nothing for them to call.
+type Budget struct{ pool *Pool }
+
+// Share returns p as a Budget.
+func Share(p *Pool) *Budget { return &Budget{p} }
+
+// Of returns the pool of b, or else a new one for a single database. A zero limit
+// stands for the default.
+func Of(b *Budget, memory int64, compactions int) *Pool {
+	if b != nil && b.pool != nil {
+		return b.pool
+	}
+	p := New(memory, 0, compactions)
+	p.private = true
+	return p
+}
+
+// A Pool is safe for concurrent use.
 //
 // An eighth of its memory is reserved, in equal parts, for its accounts. The
 // rest goes to whoever asks first, but no more than half the whole to one
 // account among several. So a database that floods or stalls cannot stop another.
-type Budget struct {
+type Pool struct {
 	Requests *objstore.Limiter
 	Freed    kv.Signal
-	Private  bool // only one database uses it
 
+	private     bool // only one database uses it
 	memory      int64
 	compactions int
 	slots       *semaphore.Weighted
@@ -36,31 +54,29 @@ type Budget struct {
 	used        atomic.Int64
 }
 
-// New returns a budget with these positive limits.
-func New(memory int64, requests, compactions int) *Budget {
-	return &Budget{
+// New returns a pool with these limits. A zero limit stands for the default.
+func New(memory int64, requests, compactions int) *Pool {
+	memory, requests, compactions = cmp.Or(memory, defaultMemory), cmp.Or(requests, defaultRequests), cmp.Or(compactions, defaultCompactions)
+	return &Pool{
 		Requests: objstore.NewLimiter(requests),
 		memory:   memory, compactions: compactions, slots: semaphore.NewWeighted(int64(compactions)),
 	}
 }
 
 // Memory returns the limit on memory.
-func (b *Budget) Memory() int64 { return b.memory }
-
-// Used returns the memory that all accounts hold.
-func (b *Budget) Used() int64 { return b.used.Load() }
+func (b *Pool) Memory() int64 { return b.memory }
 
 // Jobs returns how many compactions one database should run at once. One that
 // shares the budget leaves room for the others.
-func (b *Budget) Jobs() int {
-	if b.Private {
+func (b *Pool) Jobs() int {
+	if b.private {
 		return b.compactions
 	}
-	return min(max(b.compactions-1, 1), DefaultCompactions)
+	return min(max(b.compactions-1, 1), defaultCompactions)
 }
 
 // Compact waits, first come first served, until one more compaction may run.
-func (b *Budget) Compact(ctx context.Context) (done func(), err error) {
+func (b *Pool) Compact(ctx context.Context) (done func(), err error) {
 	if err := b.slots.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -69,14 +85,14 @@ func (b *Budget) Compact(ctx context.Context) (done func(), err error) {
 
 // An Account is the memory that one writer holds in memtables and WAL buffers.
 type Account struct {
-	*Budget
+	*Pool
 	held atomic.Int64
 }
 
 // Open adds an account.
-func (b *Budget) Open() *Account {
+func (b *Pool) Open() *Account {
 	b.accounts.Add(1)
-	return &Account{Budget: b}
+	return &Account{Pool: b}
 }
 
 // Charge records n more bytes in use. It never refuses; see Load.

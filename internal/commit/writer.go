@@ -30,7 +30,7 @@ type Config struct {
 	Tree   *view.Tree
 	Pins   *pin.Keeper
 	Hub    *feed.Hub
-	Budget *budget.Budget
+	Budget *budget.Pool
 
 	MemtableSize  int64
 	NoWAL         bool
@@ -95,7 +95,7 @@ func Start(ctx context.Context, c Config, state *manifest.State, f *follow.Follo
 		return nil, err
 	}
 	w.last = c.Tree.Durable.Load()
-	w.Hub.Reach(layout.Position{Epoch: w.epoch})
+	w.Hub.Reach(layout.Position{Epoch: w.epoch}, w.last)
 	if !c.NoWAL {
 		w.startLog()
 	}

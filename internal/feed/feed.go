@@ -65,6 +65,7 @@ func Open(ctx context.Context, tree *view.Tree, hub *Hub, pins *pin.Keeper, afte
 		f.Close()
 		return nil, err
 	}
+	f.at = hub.skipTo(f.at, after)
 	return f, nil
 }
 
@@ -130,7 +131,7 @@ func (f *Feed) fill(ctx context.Context) error {
 	} else if skip != nil {
 		return &BypassError{f.fetched + 1, skip.Last}
 	}
-	f.at = state.Resolve(f.at)
+	f.relocate(state)
 	slot, end := f.hub.find(f.at)
 	if slot != nil {
 		return f.take(slot)
@@ -156,6 +157,16 @@ func (f *Feed) fill(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// relocate moves past slots that hold nothing for this feed, which GC may take.
+func (f *Feed) relocate(state *manifest.State) (moved bool) {
+	was := f.at
+	if p, err := locate(state, f.fetched); err == nil && f.at.Before(p) {
+		f.at = p
+	}
+	f.at = state.Resolve(f.at)
+	return f.at != was
 }
 
 func (f *Feed) take(slot *wal.Slot) error {
@@ -192,8 +203,10 @@ func (f *Feed) explain(ctx context.Context, err error) error {
 	if readErr != nil {
 		return readErr
 	}
-	if f.at.Before(state.Replay) || state.Status != manifest.Live {
-		return f.gone()
+	if f.relocate(state) {
+		return nil
+	} else if f.at.Before(state.Replay) || state.Status != manifest.Live {
+		return fmt.Errorf("%w: there is no %s", f.gone(), state.ID.Slot(f.at))
 	}
 	return err
 }

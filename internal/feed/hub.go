@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"sync"
 
+	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/wal"
 )
@@ -18,34 +19,45 @@ type Hub struct {
 	mu     sync.Mutex
 	feeds  int
 	end    layout.Position // every slot before this is durable
+	last   kv.Seq          // no batch in those slots is later than this
 	recent []*wal.Slot
 	bytes  int
 }
 
-// Reach records that every slot before p is durable.
-func (h *Hub) Reach(p layout.Position) {
+// Reach records that every slot before p is durable, with batches up to last.
+func (h *Hub) Reach(p layout.Position, last kv.Seq) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.end.Before(p) {
-		h.end = p
+		h.end, h.last = p, last
 	}
 }
 
+// skipTo moves p to the end of the durable slots, if none holds a batch after seq.
+func (h *Hub) skipTo(p layout.Position, seq kv.Seq) layout.Position {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.last <= seq && p.Before(h.end) {
+		return h.end
+	}
+	return p
+}
+
 // Publish offers the next durable slot.
-func (h *Hub) Publish(slot *wal.Slot) { h.publish(slot.Position(), func() *wal.Slot { return slot }) }
+func (h *Hub) Publish(slot *wal.Slot) { h.publish(&slot.Header, func() *wal.Slot { return slot }) }
 
 // PublishStored is like Publish for a slot in its stored form, which it copies.
 func (h *Hub) PublishStored(header *wal.Header, data []byte) {
-	h.publish(header.Position(), func() *wal.Slot {
+	h.publish(header, func() *wal.Slot {
 		slot, _ := wal.Decode(header.Database.Slot(header.Position()), bytes.Clone(data))
 		return slot // if nil, feeds read the stored slot and report what is wrong
 	})
 }
 
-func (h *Hub) publish(p layout.Position, decode func() *wal.Slot) {
+func (h *Hub) publish(header *wal.Header, decode func() *wal.Slot) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.end = layout.Position{Epoch: p.Epoch, Slot: p.Slot + 1}
+	h.end, h.last = layout.Position{Epoch: header.Epoch, Slot: header.Slot + 1}, header.Last()
 	if h.feeds == 0 {
 		return
 	}

@@ -76,7 +76,7 @@ func (f *Follower) Adopt(ctx context.Context, state *manifest.State) error {
 		f.at = state.Replay
 	}
 	f.at = state.Resolve(f.at)
-	f.hub.Reach(f.at)
+	f.hub.Reach(f.at, max(f.applied, state.Flushed))
 	f.tree.Install(state, state.Flushed <= f.applied)
 	f.state, f.applied = state, max(f.applied, state.Flushed)
 	return nil
