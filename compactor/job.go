@@ -44,9 +44,10 @@ type job struct {
 func newJob(ctx context.Context, s *site.Site, state *manifest.State, claim manifest.Claim, names *build.Namer) *job {
 	settings := state.Settings
 	settings.TableSize = tableSize(state)
+	interim := claim.Into != state.Runs[len(state.Runs)-1].ID
 	return &job{
 		site: s, state: state, hooks: s.Hooks(), Result: manifest.Result{Claim: claim},
-		builder: build.New(ctx, build.Options{Site: s, Namer: names, Settings: settings, Uploads: 3}),
+		builder: build.New(ctx, build.Options{Site: s, Namer: names, Settings: settings, Uploads: 3, Interim: interim}),
 	}
 }
 
@@ -92,6 +93,7 @@ func (j *job) openInputs(ctx context.Context) error {
 			expired := t.Operands == 0 && t.Expiring+t.Tombstones == t.Rows && t.MaxExpiry <= j.state.Time
 			if len(j.deleted.Gaps(keys)) > 0 && (!expired || older.Overlaps(keys)) {
 				in.tables = t.AppendClipped(in.tables, j.Range)
+				j.builder.Expect += t.Size
 			}
 		}
 		in.open = run.Open(j.site, in.tables)

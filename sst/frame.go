@@ -117,9 +117,10 @@ type packer struct {
 	skip, backoff int
 }
 
-func newPacker() (*packer, error) {
+func newPacker(quick bool) (*packer, error) {
 	enc, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-		zstd.WithEncoderCRC(false), zstd.WithWindowSize(128<<10), zstd.WithLowerEncoderMem(true))
+		zstd.WithEncoderCRC(false), zstd.WithWindowSize(128<<10), zstd.WithLowerEncoderMem(true),
+		zstd.WithNoEntropyCompression(quick))
 	return &packer{zstd: enc}, err
 }
 

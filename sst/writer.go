@@ -30,6 +30,7 @@ var errFinished = fmt.Errorf("%w: the table writer has finished", kv.ErrClosed)
 type WriterOptions struct {
 	BlockSize int  // bytes of rows in a block, before compression; a larger row gets its own
 	Compress  bool // pack with zstd the blocks that gain from it
+	Quick     bool // pack in half the time, and less tightly
 	Prefixes  kv.PrefixExtractor
 	Keyring   *crypt.Keyring
 	KeyID     crypt.KeyID // the key to encrypt with; empty means none
@@ -79,7 +80,7 @@ func NewWriter(o WriterOptions) (*Writer, error) {
 		return nil, err
 	}
 	if o.Compress {
-		if w.packer, err = newPacker(); err != nil {
+		if w.packer, err = newPacker(o.Quick); err != nil {
 			return nil, err
 		}
 	}

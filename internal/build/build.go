@@ -3,6 +3,7 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -61,8 +62,10 @@ type Options struct {
 	Site     *site.Site
 	Namer    *Namer
 	Settings manifest.Settings
-	Uploads  int  // how many tables may be uploading while the next is filled
-	Persist  bool // outlast an outage, rather than fail
+	Expect   int64 // about how many bytes are coming, if that is known
+	Uploads  int   // how many tables may be uploading while the next is filled
+	Interim  bool  // the tables will probably be rewritten, so packing them tightly is wasted
+	Persist  bool  // outlast an outage, rather than fail
 }
 
 // A Builder makes one sorted run of tables, from one goroutine.
@@ -110,6 +113,7 @@ func (b *Builder) Add(e *kv.Entry) error {
 
 // AddMemtable writes all of mem as the builder's only content.
 func (b *Builder) AddMemtable(mem *memtable.Table) error {
+	b.Expect = mem.Size()
 	b.DeleteRanges(mem.Deleted())
 	var it memtable.Iterator
 	it.Init(mem, memtable.Latest, kv.Range{}, false)
@@ -140,9 +144,10 @@ func (b *Builder) startTable() (err error) {
 	if b.ctx.Err() != nil {
 		return context.Cause(b.ctx)
 	}
+	size := int(min(int64(b.Settings.TableSize), cmp.Or(b.Expect, offheap.Min)))
 	b.writer, err = sst.NewWriter(sst.WriterOptions{
-		BlockSize: b.Settings.BlockSize, Compress: !b.Settings.Uncompressed, Prefixes: b.Site.Hooks().Prefixes,
-		Keyring: b.Site.Keyring, KeyID: b.Settings.KeyID, SizeHint: b.Settings.TableSize + b.Settings.TableSize/16,
+		BlockSize: b.Settings.BlockSize, Compress: !b.Settings.Uncompressed, Quick: b.Interim, Prefixes: b.Site.Hooks().Prefixes,
+		Keyring: b.Site.Keyring, KeyID: b.Settings.KeyID, SizeHint: size + size/16,
 	})
 	return err
 }
@@ -161,6 +166,7 @@ func (b *Builder) finishTable(end []byte) error {
 	if b.writer = nil; err != nil {
 		return err
 	}
+	b.Expect = max(b.Expect, info.Size)
 	t := manifest.Table{ID: b.Namer.name(), Info: info}
 	open := b.Site.Table(&t)
 	b.tables, b.open = append(b.tables, t), append(b.open, open)

@@ -61,13 +61,15 @@ func (w *Writer) freezeIfWanted() {
 	}
 }
 
-func (w *Writer) newBuilder(ctx context.Context) *build.Builder {
-	return build.New(ctx, build.Options{Site: w.site, Namer: w.names, Settings: w.settings, Uploads: flushUploads, Persist: true})
+func (w *Writer) newBuilder(ctx context.Context, interim bool) *build.Builder {
+	return build.New(ctx, build.Options{
+		Site: w.site, Namer: w.names, Settings: w.settings, Uploads: flushUploads, Interim: interim, Persist: true,
+	})
 }
 
 // enqueue takes over the hold on mem and starts to build its tables.
 func (w *Writer) enqueue(mem *memtable.Table, next layout.Position, unlogged bool) {
-	f := &flush{mem: mem, builder: w.newBuilder(w.ctx)}
+	f := &flush{mem: mem, builder: w.newBuilder(w.ctx, w.debt.Load() > 1)}
 	f.First, f.Last, f.Replay, f.Unlogged = mem.First(), mem.Last(), next, unlogged
 	w.push(f)
 	w.spawn("flush a memtable", func(ctx context.Context) (err error) {

@@ -10,9 +10,9 @@ import (
 
 const (
 	firstChunk = 1 << 10
-	fullChunk  = 1 << 20
+	fullChunk  = 2 << 20
 	align      = 8
-	offsetBits = 17 // fullChunk / align
+	offsetBits = 18 // fullChunk / align
 )
 
 // A ref locates a record: a chunk number, then an offset in units of align.
@@ -22,10 +22,11 @@ type ref uint32
 // An arena only grows. One goroutine allocates, and any may read a record whose
 // ref it has loaded atomically.
 type arena struct {
-	chunks atomic.Pointer[[][]byte]
-	free   []byte // the rest of the last chunk
-	next   ref
-	size   int64
+	chunks  atomic.Pointer[[][]byte]
+	buffers [][]byte
+	free    []byte // the rest of the last buffer
+	next    ref
+	size    int64
 }
 
 func (a *arena) alloc(n int) (ref, []byte) {
@@ -38,17 +39,21 @@ func (a *arena) alloc(n int) (ref, []byte) {
 	return at, b
 }
 
-// grow starts a chunk. Chunks begin small, because a process may hold thousands
-// of nearly empty memtables. A record larger than a full chunk gets its own.
+// grow starts a buffer. Buffers begin small, because a process may hold thousands
+// of nearly empty memtables, and hold several records however large those are. A
+// long buffer takes several chunk numbers.
 func (a *arena) grow(n int) {
 	chunks := [][]byte{nil} // chunk zero is unused, so that no ref is zero
 	if old := a.chunks.Load(); old != nil {
 		chunks = *old
 	}
-	size := min(firstChunk<<min(len(chunks)-1, 10), fullChunk)
+	size := max(min(firstChunk<<min(len(a.buffers), 11), fullChunk), n, min(8*n, int(a.size), 8*fullChunk))
+	buffer := offheap.Alloc(size)
 	a.size += int64(len(a.free))
-	a.free, a.next = offheap.Alloc(max(size, n)), ref(len(chunks))<<offsetBits
-	chunks = append(chunks, a.free)
+	a.buffers, a.free, a.next = append(a.buffers, buffer), buffer[:cap(buffer)], ref(len(chunks))<<offsetBits
+	for at := 0; at < len(a.free); at += fullChunk {
+		chunks = append(chunks, a.free[at:])
+	}
 	a.chunks.Store(&chunks)
 }
 
@@ -57,10 +62,9 @@ func (a *arena) at(r ref) []byte {
 }
 
 func (a *arena) release() {
-	if chunks := a.chunks.Swap(nil); chunks != nil {
-		for _, chunk := range *chunks {
-			offheap.Free(chunk)
-		}
+	a.chunks.Store(nil)
+	for _, buffer := range a.buffers {
+		offheap.Free(buffer)
 	}
 }
 
@@ -68,6 +72,9 @@ func (a *arena) release() {
 type node struct {
 	newest atomic.Uint32 // the ref of a version
 	size   uint32
+	// credit is how many more bytes of operands may pile up before they are
+	// folded. Only the writer uses it.
+	credit int32
 }
 
 // A version is one write to a key. Its value follows it.
@@ -76,12 +83,9 @@ type version struct {
 	written, expires kv.Time
 	older            ref
 	size             uint32
-	// credit is how many more bytes of operands may pile up on this version
-	// before they are folded.
-	credit int32
-	kind   kv.Kind
-	exempt bool // the write conflicts with no transaction
-	folded bool // it sums up all older versions
+	kind             kv.Kind
+	exempt           bool // the write conflicts with no transaction
+	folded           bool // it sums up all older versions
 }
 
 const (
@@ -108,12 +112,28 @@ func (a *arena) version(r ref) (v *version, value []byte) {
 	return v, b[versionSize:end:end]
 }
 
-func (a *arena) addNode(key []byte) (ref, *node) {
+// addNode adds a key with its first version. No reader can see it yet.
+func (a *arena) addNode(key []byte, v *version, value []byte) (ref, *node) {
 	r, b := a.alloc(nodeSize + len(key))
 	n := (*node)(unsafe.Pointer(&b[0]))
-	*n = node{size: uint32(len(key))}
+	n.size = uint32(len(key))
 	copy(b[nodeSize:], key)
+	*(*ref)(unsafe.Pointer(&n.newest)) = a.addVersion(v, value)
 	return r, n
+}
+
+// word returns the first word of a record. Loading it, for nothing, is the only
+// way that Go offers to start fetching memory early.
+func (a *arena) word(r ref) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&a.at(r)[0])) }
+
+// warm fetches nodes, and then their newest versions, into the processor's cache.
+func (a *arena) warm(nodes []ref) {
+	for _, r := range nodes {
+		a.word(r).Load()
+	}
+	for _, r := range nodes {
+		a.word(ref(a.word(r).Load())).Load()
+	}
 }
 
 func (a *arena) addVersion(v *version, value []byte) ref {

@@ -43,6 +43,24 @@ func (x *index) find(a *arena, key []byte, h kv.Hash) (*node, *atomic.Uint64) {
 	}
 }
 
+// warm fetches the cells of ops, and then their nodes, into the processor's cache.
+func (x *index) warm(a *arena, ops []hashedOp) {
+	for i := range ops {
+		x.cells[x.home(uint64(ops[i].hash)>>32)].Load()
+	}
+	for i := range ops {
+		tag := uint64(ops[i].hash) >> 32
+		for at := x.home(tag); ; at = (at + 1) & (len(x.cells) - 1) {
+			if cell := x.cells[at].Load(); cell == 0 {
+				break
+			} else if cell>>32 == tag {
+				a.word(ref(cell)).Load()
+				break
+			}
+		}
+	}
+}
+
 func cellOf(h kv.Hash, r ref) uint64 { return uint64(h)>>32<<32 | uint64(r) }
 
 func (x *index) doubled() *index {

@@ -66,10 +66,20 @@ func (it *Iterator) take() (first *node, firstKey []byte) {
 			first, firstKey, from = n, key, &it.unread[i]
 		}
 	}
-	if first != nil && it.reverse {
-		*from = (*from)[:len(*from)-1]
-	} else if first != nil {
+	if first == nil {
+		return nil, nil
+	}
+	left := len(*from) - 1
+	ahead := min(left, 2*groupSize)
+	if it.reverse {
+		*from = (*from)[:left]
+	} else {
 		*from = (*from)[1:]
+	}
+	if left%(2*groupSize) == 0 && it.reverse {
+		it.table.arena.warm((*from)[left-ahead:])
+	} else if left%(2*groupSize) == 0 {
+		it.table.arena.warm((*from)[:ahead])
 	}
 	return first, firstKey
 }

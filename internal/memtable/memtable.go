@@ -20,6 +20,15 @@ const Latest = kv.Seq(math.MaxUint64)
 // minCredit lets about sixteen small operands pile up before they are folded.
 const minCredit = 16 * (versionSize + 8)
 
+// groupSize is how many keys' memory is asked for at once. A cache miss takes as
+// long as the rest of a write, but the processor can wait for many together.
+const groupSize = 16
+
+type hashedOp struct {
+	batch.Op
+	hash kv.Hash
+}
+
 // A Table is a memtable. It keeps every version of each key, so that it can be
 // read at any sequence number.
 type Table struct {
@@ -31,6 +40,7 @@ type Table struct {
 
 	operator    kv.MergeOperator
 	scratch     Scratch
+	group       [groupSize]hashedOp
 	first       kv.Seq
 	last        atomic.Uint64
 	size        atomic.Int64
@@ -73,45 +83,50 @@ func (t *Table) Apply(b *batch.Committed) {
 	if t.first == 0 {
 		t.first = b.Seq
 	}
-	var op batch.Op
-	for ops := b.Ops; ops.Next(&op); {
-		if op.Verb == batch.DeleteRange {
-			t.deleteRange(op.Range(), b.Seq)
-			continue
+	for ops, n := b.Ops, groupSize; n == groupSize; {
+		for n = 0; n < len(t.group) && ops.Next(&t.group[n].Op); n++ {
+			t.group[n].hash = kv.HashOf(t.group[n].Key)
 		}
-		v := version{seq: b.Seq, written: b.Time, kind: kv.Kind(op.Verb), exempt: op.Exempt}
-		if op.Verb != batch.Delete {
-			v.expires = b.Expires(op.Expiry)
+		if n > 2 {
+			t.index.Load().warm(&t.arena, t.group[:n])
 		}
-		t.add(op.Key, op.Value, &v)
+		for i := range n {
+			t.apply(&t.group[i], &b.Stamp)
+		}
+		clear(t.group[:n])
 	}
 	t.size.Store(t.arena.size + t.index.Load().size() + t.deleteBytes)
 	t.last.Store(uint64(b.Seq))
 }
 
-func (t *Table) add(key, value []byte, v *version) {
-	x, keys, h := t.index.Load(), int(t.keys.Load()), kv.HashOf(key)
+func (t *Table) apply(op *hashedOp, stamp *batch.Stamp) {
+	if op.Verb == batch.DeleteRange {
+		t.deleteRange(op.Range(), stamp.Seq)
+		return
+	}
+	v := version{seq: stamp.Seq, written: stamp.Time, kind: kv.Kind(op.Verb), exempt: op.Exempt}
+	if op.Verb != batch.Delete {
+		v.expires = stamp.Expires(op.Expiry)
+	}
+	x, keys := t.index.Load(), t.Keys()
 	if keys == len(x.nodes) {
 		x = x.doubled()
 		t.index.Store(x)
 	}
-	v.credit = creditOf(value)
-	n, cell := x.find(&t.arena, key, h)
+	n, cell := x.find(&t.arena, op.Key, op.hash)
 	if n == nil {
-		x.nodes[keys], n = t.arena.addNode(key)
-		n.newest.Store(uint32(t.arena.addVersion(v, value)))
-		cell.Store(cellOf(h, x.nodes[keys]))
+		x.nodes[keys], n = t.arena.addNode(op.Key, &v, op.Value)
+		n.credit = creditOf(op.Value)
+		cell.Store(cellOf(op.hash, x.nodes[keys]))
 		t.keys.Store(int32(keys + 1))
 		return
 	}
 	v.older = ref(n.newest.Load())
-	if v.kind == kv.Operand {
-		older, _ := t.arena.version(v.older)
-		v.credit = older.credit - int32(versionSize+len(value))
-	}
-	n.newest.Store(uint32(t.arena.addVersion(v, value)))
-	if v.credit < 0 {
-		t.fold(n, key)
+	n.newest.Store(uint32(t.arena.addVersion(&v, op.Value)))
+	if v.kind != kv.Operand {
+		n.credit = creditOf(op.Value)
+	} else if n.credit -= int32(versionSize + len(op.Value)); n.credit < 0 {
+		t.fold(n, op.Key)
 	}
 }
 
@@ -124,9 +139,10 @@ func (t *Table) fold(n *node, key []byte) {
 	e := t.read(n, key, Latest, &t.scratch)
 	v := version{
 		seq: e.Seq, written: e.Written, expires: e.Expires, kind: e.Kind,
-		older: ref(n.newest.Load()), credit: creditOf(e.Value), exempt: true, folded: true,
+		older: ref(n.newest.Load()), exempt: true, folded: true,
 	}
 	n.newest.Store(uint32(t.arena.addVersion(&v, e.Value)))
+	n.credit = creditOf(e.Value)
 }
 
 // A Scratch is working memory for reads. The zero value is ready.

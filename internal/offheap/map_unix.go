@@ -9,6 +9,7 @@ func reserve(n int) []byte {
 	if err != nil {
 		return make([]byte, n)
 	}
+	preferHugePages(b)
 	return b
 }
 

@@ -30,7 +30,7 @@ var (
 )
 
 // Alloc returns n bytes of arbitrary content. The capacity is rounded up to a
-// power of two; pages that are never written cost no memory.
+// power of two; what lies well past the last byte written costs no memory.
 func Alloc(n int) []byte {
 	if n < Min {
 		return make([]byte, n)
