@@ -14,6 +14,10 @@ type Run struct {
 	// WarmupSeconds and Seconds are how long the two phases really took.
 	WarmupSeconds float64 `json:"warmup_seconds"`
 	Seconds       float64 `json:"seconds"`
+	// LoadSeconds and OpenSeconds are how long it took to load the data and to open it.
+	LoadSeconds float64  `json:"load_seconds,omitempty"`
+	OpenSeconds float64  `json:"open_seconds,omitempty"`
+	Notes       []string `json:"notes,omitempty"` // what a reader needs to judge the figures
 
 	Partial bool   `json:"partial"`         // the run was interrupted
 	Error   string `json:"error,omitempty"` // why the run failed, if it did
