@@ -4,7 +4,11 @@
 // alone; only [Run.Series] includes the warm-up.
 package result
 
-import "time"
+import (
+	"cmp"
+	"fmt"
+	"time"
+)
 
 // A Run is the outcome of one workload.
 type Run struct {
@@ -130,4 +134,9 @@ type Machine struct {
 	OS          string `json:"os"`
 	Arch        string `json:"arch"`
 	Go          string `json:"go"`
+}
+
+func (m Machine) String() string {
+	return fmt.Sprintf("%d cores of %s, %.0f GiB, %s %s, %s",
+		m.Cores, cmp.Or(m.CPU, "an unknown CPU"), float64(m.MemoryBytes)/(1<<30), m.OS, m.Arch, m.Go)
 }

@@ -12,6 +12,18 @@ type Series struct {
 	Measured []Second `json:"measured"`
 }
 
+// All returns the seconds of both phases, as they are summarised and charted.
+func (s Series) All() []Second { return slices.Concat(whole(s.Warmup), whole(s.Measured)) }
+
+// whole leaves out a last interval that is under half as long as the first: a rate
+// over a few milliseconds would pose as the run's minimum or maximum.
+func whole(seconds []Second) []Second {
+	if last := len(seconds) - 1; last > 0 && seconds[last].Length < seconds[0].Length/2 {
+		return seconds[:last]
+	}
+	return seconds
+}
+
 // A Second is what happened in one interval of about a second.
 type Second struct {
 	At         float64         `json:"at"`     // its end, in seconds since the warm-up began
@@ -113,14 +125,9 @@ func (f *Flow) spread(seconds []Second, tick func(Second) Tick) {
 	f.ByteRate = summarize(seconds, func(s Second) float64 { return s.Rate(tick(s).Bytes) })
 }
 
-// summarize leaves out a last interval that is under half as long as the first: a
-// rate over a few milliseconds would pose as the run's minimum or maximum.
 func summarize(seconds []Second, figure func(Second) float64) Summary {
-	if len(seconds) == 0 {
+	if seconds = whole(seconds); len(seconds) == 0 {
 		return Summary{}
-	}
-	if last := len(seconds) - 1; seconds[last].Length < seconds[0].Length/2 {
-		seconds = seconds[:last]
 	}
 	values := make([]float64, len(seconds))
 	for i, s := range seconds {

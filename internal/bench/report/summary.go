@@ -1,0 +1,101 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/slatekv/slatekv/internal/bench/result"
+)
+
+// A figure is a number and its name.
+type figure struct {
+	Name  string
+	Value float64
+}
+
+// headlines returns the figures that sum a run up. All runs have the same ones.
+func headlines(r *result.Run) []figure {
+	var busiest result.Op
+	for _, op := range sorted(r.Ops) {
+		if op.Total > busiest.Total {
+			busiest = op
+		}
+	}
+	return []figure{
+		{"operations a second", r.PerSecond},
+		{"p50 ms", busiest.P50Ms},
+		{"p99 ms", busiest.P99Ms},
+		{"dollars a month", r.DollarsPerMonth},
+		{"dollars a million", r.DollarsPerMillion},
+		{"peak RSS, MiB", float64(r.PeakRSSBytes) / mib},
+	}
+}
+
+// A verdict says how far a run's figures can be trusted.
+type verdict string
+
+const (
+	passed    verdict = "passed"
+	partial   verdict = "partial"
+	unaudited verdict = "unaudited"
+	failed    verdict = "failed"
+)
+
+func judge(r *result.Run) verdict {
+	switch {
+	case r.Failed():
+		return failed
+	case r.Partial:
+		return partial
+	case !r.Audit.Done:
+		return unaudited
+	}
+	return passed
+}
+
+// findings returns the sentences behind the verdict, and then the run's notes.
+func findings(r *result.Run) []string {
+	var all []string
+	if r.Error != "" {
+		all = append(all, "The run failed: "+r.Error)
+	}
+	if r.Partial {
+		all = append(all, "The run was interrupted, so its figures cover only part of it.")
+	}
+	audit := "The audit did not finish."
+	if r.Audit.Done {
+		audit = fmt.Sprintf("The audit after reopening made %s checks, and %s failed.", humanize.Comma(r.Audit.Checked), humanize.Comma(r.Audit.Wrong))
+	}
+	if r.Audit.Detail != "" {
+		audit = strings.TrimSuffix(audit, ".") + " (" + r.Audit.Detail + ")."
+	}
+	all = append(all, fmt.Sprintf("Measured for %s s after %s s of warm-up, with %s wrong answers. %s",
+		Number(r.Seconds), Number(r.WarmupSeconds), humanize.Comma(r.Wrong), audit))
+	return append(all, r.Notes...)
+}
+
+// setup returns all that is needed to repeat a run.
+func setup(r *result.Run) []result.Setting {
+	return append([]result.Setting{
+		{Name: "started", Value: r.Started.UTC().Format(time.RFC3339)},
+		{Name: "version", Value: r.Version},
+		{Name: "machine", Value: r.Machine.String()},
+	}, r.Config...)
+}
+
+// Number formats a figure with at least three significant digits, and no exponent.
+func Number(v float64) string {
+	size := math.Abs(v)
+	switch {
+	case size >= 1e18 || math.IsNaN(v):
+		return strconv.FormatFloat(v, 'g', 3, 64)
+	case size >= 99.95 || v == math.Trunc(v):
+		return humanize.Comma(int64(math.Round(v)))
+	}
+	return strconv.FormatFloat(v, 'f', min(2-int(math.Floor(math.Log10(size))), 9), 64)
+}
