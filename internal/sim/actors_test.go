@@ -1,0 +1,229 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/slatekv/slatekv/compactor"
+	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/gc"
+)
+
+func (h *handle) client(ctx context.Context, d dice, s source) *client {
+	writer, _ := s.(*db.DB)
+	return &client{handle: h, dice: d.fork(), source: s, db: writer, ctx: ctx, lastSeen: map[string]string{}}
+}
+
+// takeOver runs a call that makes the process the writer, and returns nil if it fails.
+func (p *process) takeOver(o *db.Options, open func(context.Context) (*db.DB, error)) *client {
+	h := &handle{process: p, noWait: p.dice.oneIn(2), noWAL: o.NoWAL, pending: true}
+	p.writer.Store(true)
+	p.notef("takes over: %+v", *o)
+	p.record(func() {
+		for _, other := range p.tenures {
+			other.rivalled, h.rivalled = true, h.rivalled || other.pending
+		}
+		h.opening, p.tenures = p.tick(), append(p.tenures, h)
+	})
+	var d *db.DB
+	ok := h.catchUp(func() bool {
+		return p.call(p.dice.timeout(), "take over", func(ctx context.Context) (err error) {
+			d, err = open(ctx)
+			return h.excuse(err)
+		}, errExcused)
+	})
+	p.record(func() {
+		if h.pending = false; ok {
+			h.opened = p.tick()
+		}
+	})
+	if !ok {
+		return nil
+	}
+	p.notef("is the writer")
+	return h.client(p.alive, p.dice, d)
+}
+
+func (p *process) open(o *db.Options) *client {
+	return p.takeOver(o, func(ctx context.Context) (*db.DB, error) { return db.Open(ctx, p.url, o) })
+}
+
+// close ends a writer. If that succeeds, all its writes must be durable.
+func (c *client) close(end func(context.Context) error) {
+	var last db.Seq
+	c.record(func() { c.closing, last = true, c.shown })
+	if c.notef("closes"); c.try("close", end) {
+		c.told(last, false)
+	}
+}
+
+func (p *process) runWriter() {
+	if c := p.open(p.writerOptions()); c != nil {
+		c.serve()
+	}
+}
+
+// crowd runs clients that write and read, and one for the reads that last.
+func (c *client) crowd(ctx context.Context, n int) (wait func()) {
+	var clients sync.WaitGroup
+	for i := range n + 1 {
+		each, pace := c.client(ctx, c.dice, c.source), pick(c.dice, 500*time.Millisecond, time.Second, 3*time.Second)
+		clients.Go(func() {
+			for each.pause(ctx, each.dice.upTo(pace)*time.Duration(each.dice.IntN(2))) {
+				if i == n {
+					pick(each.dice, each.follow, each.holdSnapshot, each.holdSnapshot)()
+				} else {
+					each.act()
+				}
+			}
+		})
+	}
+	return clients.Wait
+}
+
+func (c *client) act() {
+	switch n := c.dice.IntN(100); {
+	case n < 4:
+		c.sync()
+		c.read()
+	case n < 9:
+		c.inquire()
+		c.read()
+	case n < 35 || c.db == nil:
+		c.read()
+	case n < 70:
+		c.write(c.noWait && !c.dice.oneIn(3))
+	case n < 82:
+		c.useRegister()
+	case n < 92:
+		c.transfer()
+	case n < 94:
+		c.ingest()
+	case n < 99:
+		c.try("flush", c.db.Flush)
+	default:
+		c.try("compact", func(ctx context.Context) error { return c.db.Compact(ctx, &db.CompactOptions{Full: c.dice.oneIn(2)}) })
+	}
+}
+
+// serve keeps a writer busy, for a while also after it has been replaced, and ends it.
+func (c *client) serve() {
+	ctx, stop := c.lifetime(c.dice.upTo(c.length * 3 / 2))
+	wait := c.crowd(ctx, 1+c.dice.IntN(3))
+	select {
+	case <-ctx.Done():
+	case <-c.db.Done():
+		sleep(ctx, c.dice.upTo(time.Second))
+	}
+	stop()
+	if c.storming.Err() != nil || c.dice.oneIn(2) {
+		wait()
+	}
+	if c.outlast() {
+		c.goOn()
+	} else if c.dice.oneIn(4) {
+		c.crash()
+	}
+	c.close(pick(c.dice, c.db.Close, c.db.Release))
+	wait()
+}
+
+// goOn checks that a writer that has outlasted the faults either works, or has
+// found out by itself that it was replaced.
+func (c *client) goOn() {
+	var replaced bool
+	c.record(func() {
+		replaced = slices.ContainsFunc(c.tenures, func(h *handle) bool { return h.opening > c.opened && h.opened != 0 && h.opened < c.calmed })
+	})
+	if err := c.db.Err(); replaced && !errors.Is(err, db.ErrFenced) {
+		c.failf("%s was replaced long ago, but its Err is %v", c.name, err)
+	}
+	c.write(false)
+	c.readAll()
+}
+
+// openReader returns nil if it fails.
+func (p *process) openReader(o *db.Options) (c *client, r *db.Reader) {
+	h := &handle{process: p}
+	if !h.catchUp(func() bool {
+		return p.call(p.dice.timeout(), "open a reader", func(ctx context.Context) (err error) {
+			r, err = db.OpenReader(ctx, p.url, o)
+			return err
+		}, p.unborn()...)
+	}) {
+		return nil, nil
+	}
+	return h.client(p.alive, p.dice, r), r
+}
+
+// unborn returns the errors of a process that may start before the database exists.
+func (w *world) unborn() (permitted []error) {
+	w.record(func() {
+		if !slices.ContainsFunc(w.tenures, func(h *handle) bool { return h.opened != 0 }) {
+			permitted = []error{db.ErrNoDatabase}
+		}
+	})
+	return permitted
+}
+
+func (p *process) runReader() {
+	o := p.writerOptions()
+	p.readOnly.Store(p.dice.oneIn(4))
+	c, r := p.openReader(o)
+	if c == nil {
+		return
+	}
+	ctx, stop := p.lifetime(p.dice.upTo(p.length))
+	defer stop()
+	c.crowd(ctx, 1)()
+	if p.outlast() {
+		c.sync()
+		c.readAll()
+	} else if p.writers > 1 && r.Pinned() && p.dice.oneIn(2) {
+		if writer := p.takeOver(o, r.Promote); writer != nil {
+			writer.serve()
+		}
+	}
+	c.try("close", r.Close)
+}
+
+func (p *process) compactorOptions() *compactor.Options {
+	o := p.options()
+	return &compactor.Options{
+		Stores: o.Stores, Logger: o.Logger, Now: o.Now, Lease: o.Lease, Keyring: o.Keyring,
+		PollInterval: o.PollInterval, Jobs: 1 + p.dice.IntN(2), Full: p.dice.oneIn(3),
+	}
+}
+
+func (p *process) compactOnce() bool {
+	return p.call(patient, "compact once", func(ctx context.Context) error {
+		_, err := compactor.RunOnce(ctx, p.url, p.compactorOptions())
+		return err
+	}, p.unborn()...)
+}
+
+func (p *process) runCompactor() {
+	if p.dice.oneIn(3) {
+		p.compactOnce()
+		return
+	}
+	ctx, stop := p.lifetime(p.dice.upTo(p.length))
+	defer stop()
+	p.call(0, "compact", func(context.Context) error { return compactor.Run(ctx, p.url, p.compactorOptions()) }, p.unborn()...)
+}
+
+func (p *process) collect(url string) bool {
+	return p.call(patient, "collect", func(ctx context.Context) error {
+		_, err := gc.RunOnce(ctx, url, &gc.Options{Stores: p.stores, Logger: p.logger()})
+		return err
+	}, p.unborn()...)
+}
+
+func (p *process) runCollector() {
+	for p.storming.Err() == nil && p.pause(p.alive, p.dice.upTo(3*time.Second)) {
+		p.collect(p.url)
+	}
+}

@@ -1,0 +1,158 @@
+package sim
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/slatekv/slatekv/db"
+)
+
+// A tick orders the events of all processes, also within one simulated instant.
+type tick int64
+
+// A history is what the actors did and saw. It is judged after they have stopped,
+// when the fate of every write is known.
+type history struct {
+	clock atomic.Int64
+
+	book         sync.Mutex // guards the rest, and the fields of every handle
+	acknowledged db.Seq     // the last batch that any caller was told is durable
+	calmed       tick       // when the faults stopped
+	writes       []*write
+	verdicts     []verdict
+	sights       []*sight
+	feeds        []*delivery
+	accesses     []access
+	tenures      []*handle
+	lost         map[db.Seq]bool // the last writer's verdict on every number
+}
+
+func (h *history) tick() tick { return tick(h.clock.Add(1)) }
+
+func (h *history) record(f func()) {
+	h.book.Lock()
+	defer h.book.Unlock()
+	f()
+}
+
+// A handle is a DB or a Reader, and the promises that it has made so far.
+type handle struct {
+	*process
+	durable db.Seq // every read must show this batch
+	shown   db.Seq // a read that is not limited to durable data must show this one
+	closing bool
+
+	// The rest is for a writer.
+	opening, opened tick // the call that made it the writer; opened is zero unless it did
+	pending         bool // that call has not returned
+	rivalled        bool // another such call may have come later
+	noWait, noWAL   bool
+}
+
+// A write is a batch that was given a number.
+type write struct {
+	seq      db.Seq
+	changes  []change
+	by       *handle
+	called   tick
+	unlogged bool
+}
+
+// A verdict is a caller being told that a number is durable, or that it is lost.
+type verdict struct {
+	seq  db.Seq
+	lost bool
+	by   string
+}
+
+// A level says how much a read may see that a crash could still undo.
+type level int
+
+const (
+	durableOnly level = iota
+	byDefault         // the writer's batches, if it takes no-wait writes
+	latest            // the writer's batches, as in a transaction
+)
+
+// A sight is reads that must all show the database as of one batch.
+type sight struct {
+	by           *handle
+	what         string
+	level        level
+	begun, fixed tick   // the batch was chosen between these
+	floor        db.Seq // it is no earlier than this
+	exact        bool   // it is the last batch up to seq
+	seq          db.Seq
+	reads        []read
+}
+
+// A read is cells as of one second between two.
+type read struct {
+	cells       []cell
+	first, last int64
+}
+
+func (r read) String() string { return fmt.Sprint(r.cells) }
+
+// A delivery is all that one feed gave.
+type delivery struct {
+	by       *handle
+	after    db.Seq
+	commits  []db.Commit
+	bypasses []db.BypassError
+}
+
+// look begins a sight, which must show all that the handle has promised.
+func (h *handle) look(what string, l level) *sight {
+	s := &sight{by: h, what: what, level: l}
+	if l == byDefault && !h.noWait {
+		s.level = durableOnly
+	}
+	h.record(func() {
+		if s.begun, s.floor = h.tick(), h.durable; l != durableOnly {
+			s.floor = max(s.floor, h.shown)
+		}
+	})
+	return s
+}
+
+// fix says that the sight's batch has been chosen.
+func (s *sight) fix() { s.fixed = s.by.tick() }
+
+// add records cells whose rows were checked for expiry between two times.
+func (s *sight) add(cells []cell, from, to time.Time) {
+	if s.by.skewed {
+		// A clock is corrected to the store's only as far as a slow request can tell.
+		from, to = from.Add(-25*time.Second), to.Add(13*time.Second)
+	}
+	s.reads = append(s.reads, read{cells, from.Unix(), to.Unix()})
+}
+
+func (s *sight) submit() {
+	s.by.notef("%s at ticks %d-%d: %v", s.what, s.begun, s.fixed, s.reads)
+	s.by.record(func() { s.by.sights = append(s.by.sights, s) })
+}
+
+// catchUp runs a call after which the handle must show every write that was
+// acknowledged before it.
+func (h *handle) catchUp(call func() bool) bool {
+	var before db.Seq
+	h.record(func() { before = h.acknowledged })
+	ok := call()
+	if ok {
+		h.record(func() { h.durable = max(h.durable, before) })
+	}
+	return ok
+}
+
+// told records a verdict. A durable one also binds the handle's later reads.
+func (h *handle) told(seq db.Seq, lost bool) {
+	h.record(func() {
+		h.verdicts = append(h.verdicts, verdict{seq, lost, h.name})
+		if !lost {
+			h.acknowledged, h.durable = max(h.acknowledged, seq), max(h.durable, seq)
+		}
+	})
+}

@@ -1,0 +1,60 @@
+package sim
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// A lease is what the store knows of a pin.
+type lease struct {
+	holder  *process
+	renewed time.Time // zero once its holder has deleted it
+}
+
+// A watched store notices a pin being taken from its holder. That is the only
+// excuse for ErrExpired, and is itself allowed only once the lease has ended or
+// the holder may be a writer that was replaced.
+type watched struct {
+	objstore.Store
+	by *process
+}
+
+func (s watched) Put(ctx context.Context, name string, data []byte, cond objstore.Condition) (objstore.Version, error) {
+	version, err := s.Store.Put(ctx, name, data, cond)
+	if err == nil {
+		s.touch(name, false)
+	}
+	return version, err
+}
+
+func (s watched) Delete(ctx context.Context, names []string) error {
+	for _, name := range names {
+		s.touch(name, true)
+	}
+	return s.Store.Delete(ctx, names)
+}
+
+func (s watched) touch(name string, deleting bool) {
+	if !strings.Contains(name, "/pins/") {
+		return
+	}
+	w := s.by.world
+	w.mu.Lock()
+	l, known := w.pins[name]
+	own := !known || l.holder == s.by
+	if own && !deleting {
+		w.pins[name] = lease{s.by, time.Now()}
+	} else if own && known {
+		w.pins[name] = lease{holder: s.by}
+	}
+	w.mu.Unlock()
+	if own || l.renewed.IsZero() || l.holder.unpinned.Swap(true) {
+		return
+	}
+	if replaced := deleting && s.by.writer.Load() && l.holder.writer.Load(); !replaced && time.Since(l.renewed) < l.holder.lease {
+		w.failf("%s took %s from %s within its lease", s.by.name, name, l.holder.name)
+	}
+}

@@ -1,0 +1,220 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/objstore"
+	"github.com/slatekv/slatekv/objstore/storetest"
+)
+
+// A process has its own way to the store, its own clock and its own fate.
+type process struct {
+	*world
+	name   string
+	dice   dice // of its main goroutine
+	link   *storetest.Faulty
+	stores objstore.Opener
+	skew   time.Duration
+	lease  time.Duration
+
+	alive context.Context // ends when it crashes
+	die   context.CancelFunc
+
+	readOnly atomic.Bool // its credentials refuse writes
+	writer   atomic.Bool // it has tried to become the writer
+	unpinned atomic.Bool // somebody has taken a pin of its away
+	exited   atomic.Bool
+
+	fate struct {
+		sync.Mutex
+		dice
+		thaw time.Time // it is frozen until then
+	}
+}
+
+func (w *world) spawn(d dice, role string) *process {
+	time.Sleep(time.Until(time.Unix(0, w.gate.Load())))
+	p := &process{world: w, dice: d, lease: pick(d, 3*time.Second, 10*time.Second, longestLease)}
+	p.alive, p.die = context.WithCancel(context.Background())
+	p.fate.dice = d.fork()
+	p.link = storetest.NewFaulty(watched{w.store, p}, d.Uint64())
+	p.link.SetHook(p.meet)
+	p.stores = objstore.Use(p.link)
+	if w.skewed {
+		p.skew = d.upTo(pick(d, 2*time.Second, 20*time.Second, 3*time.Hour)) * pick[time.Duration](d, -1, 1)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	p.name = fmt.Sprint(role, len(w.processes))
+	w.processes = append(w.processes, p)
+	p.applyFaults()
+	return p
+}
+
+// applyFaults gives the process the world's weather. The caller holds world.mu.
+func (p *process) applyFaults() {
+	faults := p.faults
+	if faults.Outage = p.dark; p.storming.Err() != nil {
+		faults = storetest.Faults{Latency: time.Millisecond}
+	}
+	p.link.SetFaults(faults)
+}
+
+func (p *process) now() time.Time { return time.Now().Add(p.skew) }
+
+func (p *process) notef(format string, args ...any) { p.note(p.name, format, args...) }
+
+func (p *process) dead() bool { return p.alive.Err() != nil }
+
+// exit says that the process has closed all that it opened.
+func (p *process) exit() {
+	p.notef("exits")
+	p.exited.Store(true)
+}
+
+// crash cuts the process off. What it has already sent may still land.
+func (p *process) crash() {
+	p.notef("CRASHES")
+	p.die()
+}
+
+// meet decides what befalls the process at a request.
+func (p *process) meet(ctx context.Context, e storetest.Event) error {
+	if p.exited.Load() {
+		p.failf("%s is still at work after closing: %s %s", p.name, e.Op, e.Name)
+	}
+	writing := e.Op == storetest.Put || e.Op == storetest.Delete
+	if writing && p.readOnly.Load() {
+		return objstore.ErrDenied
+	}
+	if !p.dead() && p.storming.Err() == nil {
+		p.fate.Lock()
+		draw, length := p.fate.Float64(), p.fate.upTo(longestFreeze)
+		p.fate.Unlock()
+		if !writing {
+			draw *= 6
+		}
+		switch {
+		case draw < p.crashes || p.trap != nil && p.trap(p, e):
+			p.crash()
+		case draw < p.crashes+p.freezes:
+			p.freeze(length)
+		case draw < p.crashes+p.freezes+p.stalls:
+			if !sleep(ctx, length/8) {
+				return ctx.Err()
+			}
+		}
+	}
+	if p.dead() {
+		return storetest.ErrKilled
+	}
+	return nil
+}
+
+// freeze stops the process's requests, and its clients between their calls.
+func (p *process) freeze(length time.Duration) {
+	p.fate.Lock()
+	defer p.fate.Unlock()
+	if until := time.Now().Add(length); !p.exited.Load() && until.After(p.fate.thaw) {
+		p.notef("FREEZES for %v", length)
+		p.fate.thaw = until
+		p.link.Freeze()
+		time.AfterFunc(length, func() {
+			p.fate.Lock()
+			defer p.fate.Unlock()
+			if p.fate.thaw.Equal(until) {
+				p.link.Thaw()
+			}
+		})
+	}
+}
+
+// pause waits for d, and then for as long as the process is frozen.
+func (p *process) pause(ctx context.Context, d time.Duration) (whole bool) {
+	for sleep(ctx, d) {
+		p.fate.Lock()
+		d = time.Until(p.fate.thaw)
+		p.fate.Unlock()
+		if d <= 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// lifetime returns a context that ends after d, at a crash, or when the faults stop.
+func (p *process) lifetime(d time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(p.alive, d)
+	unhook := context.AfterFunc(p.storming, cancel)
+	return ctx, func() {
+		unhook()
+		cancel()
+	}
+}
+
+// outlast waits until no fault can touch the process any more, if the faults have
+// stopped, and reports whether it is there to see that.
+func (p *process) outlast() bool {
+	return p.storming.Err() != nil && p.pause(p.alive, 0) && p.pause(p.alive, longestLate+2*longestPoll)
+}
+
+// call runs one call of the API, and reports whether it succeeded. While faults go
+// on it may be cut short, or fail with one of the permitted errors.
+func (p *process) call(timeout time.Duration, what string, f func(context.Context) error, permitted ...error) bool {
+	if p.storming.Err() == nil {
+		permitted = append(slices.Clip(permitted), db.ErrUnavailable, context.DeadlineExceeded)
+	} else {
+		timeout = 10 * time.Minute
+	}
+	ctx, cancel := context.WithTimeout(p.alive, timeout)
+	defer cancel()
+	err := f(ctx)
+	if err == nil {
+		return true
+	}
+	p.notef("%s: %v", what, err)
+	if p.unpinned.Load() || p.readOnly.Load() {
+		permitted = append(slices.Clip(permitted), db.ErrExpired)
+	}
+	excused := p.dead() || slices.ContainsFunc(permitted, func(e error) bool { return errors.Is(err, e) })
+	if !excused || errors.Is(err, db.ErrCorrupt) {
+		p.failf("%s: %s: %v", p.name, what, err)
+	}
+	return false
+}
+
+// patient is the timeout of a call that is not meant to be cut short.
+const patient = time.Minute
+
+// timeout returns a limit that now and then cuts a call short.
+func (d dice) timeout() time.Duration {
+	if d.oneIn(12) {
+		return d.upTo(pick(d, 20*time.Millisecond, 2*time.Second))
+	}
+	return patient
+}
+
+func (p *process) logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(logWriter{p}, nil))
+}
+
+// A logWriter takes the failures of background work, none of which may be damage.
+type logWriter struct{ *process }
+
+func (l logWriter) Write(line []byte) (int, error) {
+	_, text, _ := strings.Cut(strings.TrimSpace(string(line)), "msg=")
+	l.notef("logs %s", text)
+	if strings.Contains(text, "corrupt") || strings.Contains(text, "invalid") {
+		l.failf("%s logs %s", l.name, text)
+	}
+	return len(line), nil
+}

@@ -1,0 +1,93 @@
+package sim
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"time"
+
+	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/objstore/storetest"
+)
+
+// dice are one goroutine's random draws.
+type dice struct{ *rand.Rand }
+
+func newDice(seed uint64) dice { return dice{rand.New(rand.NewPCG(seed, 0))} }
+
+func (d dice) fork() dice                         { return newDice(d.Uint64()) }
+func (d dice) oneIn(n int) bool                   { return d.IntN(n) == 0 }
+func (d dice) upTo(t time.Duration) time.Duration { return time.Duration(d.Int64N(int64(t) + 1)) }
+
+func pick[T any](d dice, from ...T) T { return from[d.IntN(len(from))] }
+
+// A scenario is what holds for a whole run. Each seed turns some hazards off and
+// others up, which reaches more states than an even mix does.
+type scenario struct {
+	seed   uint64
+	length time.Duration
+	keys   int
+
+	writers, readers, compactors, collectors, tools int
+
+	faults storetest.Faults
+	// The shares of a process's writes to the store at which it dies, stops whole, or
+	// has that one request held up. Its reads meet them less often.
+	crashes, freezes, stalls float64
+
+	skewed, encrypted, separateWAL, prefixes bool
+	retention                                time.Duration
+}
+
+func randomScenario(seed uint64) scenario {
+	d := newDice(^seed)
+	rate := func() float64 { return pick(d, 0, 0, 0.01, 0.03, 0.12) }
+	return scenario{
+		seed: seed, length: 30*time.Second + d.upTo(time.Minute), keys: pick(d, 4, 12, 30, 60),
+		writers: pick(d, 1, 1, 2, 2, 3), readers: d.IntN(3), compactors: d.IntN(3), collectors: 1 + d.IntN(2), tools: d.IntN(3),
+		faults: storetest.Faults{
+			Latency: pick[time.Duration](d, 0, 2, 30) * time.Millisecond, Delay: pick[time.Duration](d, 1, 20, 100, 300) * time.Millisecond,
+			Unavailable: rate(), Conflict: rate(), LostReply: rate(), Late: rate(), CutBody: rate(), Hang: rate() / 8,
+			LateBy: pick(d, 50*time.Millisecond, time.Second, longestLate), PageSize: pick(d, 0, 3, 10),
+		},
+		crashes: rate() / 10, freezes: rate() / 8, stalls: rate() / 2,
+		skewed: d.oneIn(3), encrypted: d.oneIn(4), separateWAL: d.oneIn(4), prefixes: d.oneIn(3),
+		retention: pick(d, 0, 0, 0, 20*time.Second),
+	}
+}
+
+const (
+	longestLate   = 20 * time.Second
+	longestFreeze = 40 * time.Second
+	longestLease  = time.Minute
+	longestPoll   = 5 * time.Second
+)
+
+// options returns the options that every handle of the process needs.
+func (p *process) options() *db.Options {
+	o := &db.Options{
+		Stores: p.stores, Logger: p.logger(), Now: p.now, Lease: p.lease, MergeOperator: db.Append(),
+		CacheRAM: 1 << (14 + p.dice.IntN(8)), PollInterval: pick(p.dice, 500*time.Millisecond, 2*time.Second, longestPoll),
+	}
+	if p.encrypted {
+		o.Keyring = &db.Keyring{Current: pick[db.KeyID](p.dice, "a", "b"), Keys: map[db.KeyID][]byte{
+			"a": bytes.Repeat([]byte{1}, 32), "b": bytes.Repeat([]byte{2}, 32),
+		}}
+	}
+	if p.prefixes {
+		o.PrefixExtractor = db.FixedPrefix(2)
+	}
+	return o
+}
+
+// writerOptions returns options that differ from one writer to the next.
+func (p *process) writerOptions() *db.Options {
+	o, d := p.options(), p.dice
+	o.MemtableSize, o.BlockSize = 1<<(10+d.IntN(6)), 1<<(5+d.IntN(8))
+	o.FlushInterval = pick(d, time.Millisecond, 100*time.Millisecond, 2*time.Second)
+	o.MaxPutsPerSecond, o.NoCompression, o.NoUpkeep = pick(d, 0., 5, 1000), !d.oneIn(4), d.oneIn(4)
+	o.NoWAL = !p.separateWAL && p.retention == 0 && d.oneIn(5)
+	if o.Retention = p.retention; p.separateWAL {
+		o.WALStore = p.place("wal")
+	}
+	return o
+}

@@ -1,0 +1,89 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+var (
+	seeds = flag.Uint64("seeds", 0, "how many seeds to simulate (default 150, or 25 with -short)")
+	first = flag.Uint64("first", 0, "the first seed")
+)
+
+// share returns the size that a flag asks for, or else that of the quick share.
+func share(asked, quick, short uint64) uint64 {
+	switch {
+	case asked > 0:
+		return asked
+	case testing.Short():
+		return short
+	}
+	return quick
+}
+
+func TestSimulation(t *testing.T) {
+	for i := range share(*seeds, 150, 25) {
+		t.Run(fmt.Sprint("seed=", *first+i), func(t *testing.T) {
+			t.Parallel()
+			live(t, randomScenario(*first+i), (*world).storm)
+		})
+	}
+}
+
+// live tells a story in a new world, lets the world converge, and judges its history.
+func live(t *testing.T, s scenario, story func(*world)) {
+	var w *world
+	defer func() { w.report(t) }() // also if synctest panics over a goroutine that was left
+	synctest.Test(t, func(*testing.T) {
+		w = newWorld(s)
+		watchdog := time.AfterFunc(12*time.Hour, func() {
+			w.failf("the story does not end")
+			w.report(t)
+			panic(t.Name() + " does not end")
+		})
+		defer watchdog.Stop()
+		story(w)
+		w.rest()
+		w.converge()
+		w.rest()
+	})
+	if !w.failed() {
+		w.checkPrefixes()
+		w.checkRegisters()
+	}
+}
+
+// storm runs every kind of actor under faults, and ends when the faults have.
+func (w *world) storm() {
+	cast := func(n int, role string, act func(*process)) {
+		for range n {
+			d := w.dice.fork()
+			w.actors.Go(func() { w.recur(d, role, act) })
+		}
+	}
+	cast(w.writers, "writer", (*process).runWriter)
+	cast(w.readers, "reader", (*process).runReader)
+	cast(w.compactors, "compactor", (*process).runCompactor)
+	cast(w.collectors, "collector", (*process).runCollector)
+
+	for end := time.Now().Add(w.length); time.Now().Before(end) && !w.failed(); {
+		time.Sleep(w.dice.upTo(w.length / 3))
+		if w.dice.oneIn(6) {
+			w.outage(w.dice.upTo(25 * time.Second))
+		} else if w.dice.oneIn(60) {
+			end = end.Add(w.hibernate(time.Hour + w.dice.upTo(2*time.Hour)))
+		}
+	}
+}
+
+// recur runs one process after another in a role, until the faults stop.
+func (w *world) recur(d dice, role string, act func(*process)) {
+	for pause := d.upTo(3 * time.Second); sleep(w.storming, pause); pause = d.upTo(w.length / 4) {
+		p := w.spawn(d.fork(), role)
+		act(p)
+		p.exit()
+	}
+}
