@@ -2,6 +2,7 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,7 +64,7 @@ func Open(ctx context.Context, tree *view.Tree, hub *Hub, pins *pin.Keeper, afte
 	}
 	if err != nil {
 		f.Close()
-		return nil, err
+		return nil, cmp.Or(tree.Err(), err)
 	}
 	f.at = hub.skipTo(f.at, after)
 	return f, nil
@@ -72,10 +73,18 @@ func Open(ctx context.Context, tree *view.Tree, hub *Hub, pins *pin.Keeper, afte
 // Oldest returns the lowest position from which the WAL is still stored.
 func Oldest(state *manifest.State) kv.Seq {
 	oldest := state.Flushed
-	for i := len(state.Segments) - 1; i >= 0 && state.Segments[i].Last >= oldest; i-- {
+	for i := len(state.Segments) - 1; i >= 0 && state.Segments[i].Last >= lastLogged(state, oldest); i-- {
 		oldest = state.Segments[i].After
 	}
 	return max(oldest, state.Horizon)
+}
+
+// lastLogged returns the last number up to seq that a slot may carry.
+func lastLogged(state *manifest.State, seq kv.Seq) kv.Seq {
+	for skip := state.Skip(seq); skip != nil; skip = state.Skip(seq) {
+		seq = skip.First - 1
+	}
+	return seq
 }
 
 // locate returns a position at or before the slot that holds the batch after seq.
