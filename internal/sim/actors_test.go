@@ -19,7 +19,7 @@ func (h *handle) client(ctx context.Context, d dice, s source) *client {
 
 // takeOver runs a call that makes the process the writer, and returns nil if it fails.
 func (p *process) takeOver(o *db.Options, open func(context.Context) (*db.DB, error)) *client {
-	h := &handle{process: p, noWait: p.dice.oneIn(2), noWAL: o.NoWAL, pending: true}
+	h := &handle{process: p, noWait: p.dice.oneIn(2), unlogged: o.NoWAL, pending: true}
 	p.writer.Store(true)
 	p.notef("takes over: %+v", *o)
 	p.record(func() {
@@ -30,7 +30,7 @@ func (p *process) takeOver(o *db.Options, open func(context.Context) (*db.DB, er
 	})
 	var d *db.DB
 	ok := h.catchUp(func() bool {
-		return p.call(p.dice.timeout(), "take over", func(ctx context.Context) (err error) {
+		return p.call(p.timeout(p.dice), "take over", func(ctx context.Context) (err error) {
 			d, err = open(ctx)
 			return h.excuse(err)
 		}, errExcused)
@@ -52,12 +52,15 @@ func (p *process) open(o *db.Options) *client {
 }
 
 // close ends a writer. If that succeeds, all its writes must be durable.
-func (c *client) close(end func(context.Context) error) {
+func (c *client) close(end func(context.Context) error) bool {
 	var last db.Seq
 	c.record(func() { c.closing, last = true, c.shown })
-	if c.notef("closes"); c.try("close", end) {
+	c.notef("closes")
+	ok := c.try("close", end)
+	if ok {
 		c.told(last, false)
 	}
+	return ok
 }
 
 func (p *process) runWriter() {
@@ -149,7 +152,7 @@ func (c *client) goOn() {
 func (p *process) openReader(o *db.Options) (c *client, r *db.Reader) {
 	h := &handle{process: p}
 	if !h.catchUp(func() bool {
-		return p.call(p.dice.timeout(), "open a reader", func(ctx context.Context) (err error) {
+		return p.call(p.timeout(p.dice), "open a reader", func(ctx context.Context) (err error) {
 			r, err = db.OpenReader(ctx, p.url, o)
 			return err
 		}, p.unborn()...)
@@ -190,29 +193,29 @@ func (p *process) runReader() {
 	c.try("close", r.Close)
 }
 
-func (p *process) compactorOptions() *compactor.Options {
+func (p *process) compactorOptions(full bool) *compactor.Options {
 	o := p.options()
 	return &compactor.Options{
 		Stores: o.Stores, Logger: o.Logger, Now: o.Now, Lease: o.Lease, Keyring: o.Keyring,
-		PollInterval: o.PollInterval, Jobs: 1 + p.dice.IntN(2), Full: p.dice.oneIn(3),
+		PollInterval: o.PollInterval, Jobs: 1 + p.dice.IntN(2), Full: full,
 	}
 }
 
-func (p *process) compactOnce() bool {
+func (p *process) compactOnce(full bool) bool {
 	return p.call(patient, "compact once", func(ctx context.Context) error {
-		_, err := compactor.RunOnce(ctx, p.url, p.compactorOptions())
+		_, err := compactor.RunOnce(ctx, p.url, p.compactorOptions(full))
 		return err
 	}, p.unborn()...)
 }
 
 func (p *process) runCompactor() {
 	if p.dice.oneIn(3) {
-		p.compactOnce()
+		p.compactOnce(p.dice.oneIn(2))
 		return
 	}
 	ctx, stop := p.lifetime(p.dice.upTo(p.length))
 	defer stop()
-	p.call(0, "compact", func(context.Context) error { return compactor.Run(ctx, p.url, p.compactorOptions()) }, p.unborn()...)
+	p.call(0, "compact", func(context.Context) error { return compactor.Run(ctx, p.url, p.compactorOptions(false)) }, p.unborn()...)
 }
 
 func (p *process) collect(url string) bool {

@@ -45,10 +45,10 @@ type handle struct {
 	closing bool
 
 	// The rest is for a writer.
-	opening, opened tick // the call that made it the writer; opened is zero unless it did
-	pending         bool // that call has not returned
-	rivalled        bool // another such call may have come later
-	noWait, noWAL   bool
+	opening, opened  tick // the call that made it the writer; opened is zero unless it did
+	pending          bool // that call has not returned
+	rivalled         bool // another such call may have come later
+	noWait, unlogged bool
 }
 
 // A write is a batch that was given a number.

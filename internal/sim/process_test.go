@@ -104,7 +104,7 @@ func (p *process) meet(ctx context.Context, e storetest.Event) error {
 			draw *= 6
 		}
 		switch {
-		case draw < p.crashes || p.trap != nil && p.trap(p, e):
+		case draw < p.crashes || p.trap != nil && p.trap(e):
 			p.crash()
 		case draw < p.crashes+p.freezes:
 			p.freeze(length)
@@ -196,8 +196,8 @@ func (p *process) call(timeout time.Duration, what string, f func(context.Contex
 const patient = time.Minute
 
 // timeout returns a limit that now and then cuts a call short.
-func (d dice) timeout() time.Duration {
-	if d.oneIn(12) {
+func (s *scenario) timeout(d dice) time.Duration {
+	if d.Float64() < s.haste {
 		return d.upTo(pick(d, 20*time.Millisecond, 2*time.Second))
 	}
 	return patient

@@ -32,7 +32,7 @@ type client struct {
 
 // try makes a call, which may fail if the handle is closing or has been replaced.
 func (c *client) try(what string, f func(context.Context) error, permitted ...error) bool {
-	return c.call(c.dice.timeout(), what, func(ctx context.Context) error { return c.excuse(f(ctx)) }, append(permitted, errExcused)...)
+	return c.call(c.timeout(c.dice), what, func(ctx context.Context) error { return c.excuse(f(ctx)) }, append(permitted, errExcused)...)
 }
 
 var errExcused = errors.New("as it may")

@@ -33,6 +33,8 @@ type scenario struct {
 	// The shares of a process's writes to the store at which it dies, stops whole, or
 	// has that one request held up. Its reads meet them less often.
 	crashes, freezes, stalls float64
+	haste                    float64 // the share of calls that are given little time
+	noWAL                    float64 // the share of writers that have no WAL
 
 	skewed, encrypted, separateWAL, prefixes bool
 	retention                                time.Duration
@@ -49,7 +51,7 @@ func randomScenario(seed uint64) scenario {
 			Unavailable: rate(), Conflict: rate(), LostReply: rate(), Late: rate(), CutBody: rate(), Hang: rate() / 8,
 			LateBy: pick(d, 50*time.Millisecond, time.Second, longestLate), PageSize: pick(d, 0, 3, 10),
 		},
-		crashes: rate() / 10, freezes: rate() / 8, stalls: rate() / 2,
+		crashes: rate() / 10, freezes: rate() / 8, stalls: rate() / 2, haste: rate(), noWAL: pick(d, 0, 0.3),
 		skewed: d.oneIn(3), encrypted: d.oneIn(4), separateWAL: d.oneIn(4), prefixes: d.oneIn(3),
 		retention: pick(d, 0, 0, 0, 20*time.Second),
 	}
@@ -85,7 +87,7 @@ func (p *process) writerOptions() *db.Options {
 	o.MemtableSize, o.BlockSize = 1<<(10+d.IntN(6)), 1<<(5+d.IntN(8))
 	o.FlushInterval = pick(d, time.Millisecond, 100*time.Millisecond, 2*time.Second)
 	o.MaxPutsPerSecond, o.NoCompression, o.NoUpkeep = pick(d, 0., 5, 1000), !d.oneIn(4), d.oneIn(4)
-	o.NoWAL = !p.separateWAL && p.retention == 0 && d.oneIn(5)
+	o.NoWAL = !p.separateWAL && p.retention == 0 && d.Float64() < p.noWAL
 	if o.Retention = p.retention; p.separateWAL {
 		o.WALStore = p.place("wal")
 	}

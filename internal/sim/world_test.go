@@ -29,7 +29,7 @@ type world struct {
 	actors   sync.WaitGroup
 	gate     atomic.Int64 // no process starts before this time, in Unix nanoseconds
 	// trap, if set, is shown every request, and returns true to crash its process.
-	trap func(*process, storetest.Event) bool
+	trap func(storetest.Event) bool
 
 	mu        sync.Mutex
 	processes []*process

@@ -35,7 +35,7 @@ func (c *client) changes() []change {
 
 // commit runs a call that may give w a number, and records what the caller learns.
 func (c *client) commit(what string, w *write, noWait bool, f func(context.Context) (db.Seq, error), permitted ...error) bool {
-	w.by, w.called, w.unlogged = c.handle, c.tick(), w.unlogged || c.noWAL
+	w.by, w.called, w.unlogged = c.handle, c.tick(), w.unlogged || c.unlogged
 	ok := c.try(what, func(ctx context.Context) (err error) {
 		w.seq, err = f(ctx)
 		if unknown, ok := errors.AsType[*db.OutcomeUnknownError](err); ok {
@@ -67,12 +67,12 @@ func (c *client) write(noWait bool) bool {
 	})
 }
 
-func (c *client) ingest() {
+func (c *client) ingest() bool {
 	w := &write{unlogged: true}
 	for key := c.dice.IntN(c.keys); key < c.keys; key += 1 + c.dice.IntN(4) {
 		w.changes = append(w.changes, c.put(key))
 	}
-	c.commit("ingest", w, false, func(ctx context.Context) (db.Seq, error) {
+	return c.commit("ingest", w, false, func(ctx context.Context) (db.Seq, error) {
 		return c.db.Ingest(ctx, func(yield func(db.Row, error) bool) {
 			for _, each := range w.changes {
 				if !yield(db.Row{Key: []byte(each.key), Value: []byte(each.value), Expires: each.deadline()}, nil) {
@@ -85,7 +85,7 @@ func (c *client) ingest() {
 
 // transfer moves money between two accounts, in a transaction that also reads
 // other keys. If it is serializable, all that it read must still hold at its commit.
-func (c *client) transfer() {
+func (c *client) transfer() bool {
 	o := &db.TxnOptions{SnapshotIsolation: c.dice.oneIn(4), NoWait: c.noWait && c.dice.oneIn(2)}
 	w, readOnly := &write{}, c.dice.oneIn(5)
 	var s *sight
@@ -122,4 +122,5 @@ func (c *client) transfer() {
 		s.fix()
 		s.submit()
 	}
+	return ok
 }
