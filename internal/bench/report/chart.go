@@ -71,6 +71,7 @@ func (c chart) SVG() (template.HTML, error) {
 			s.Style.DotWidth = 2
 		}
 		for _, p := range thin(l.points) {
+			p = point{bounded(p.x), bounded(p.y)}
 			s.XValues, s.YValues = append(s.XValues, p.x), append(s.YValues, p.y)
 			end, top = max(end, p.x), max(top, p.y)
 		}
@@ -96,6 +97,14 @@ func (c chart) SVG() (template.HTML, error) {
 		return "", fmt.Errorf("draw the chart %q: %w", c.Title, err)
 	}
 	return template.HTML(svg.String()), nil //nolint:gosec // see above
+}
+
+// bounded keeps the figures of a damaged file within what an axis can span.
+func bounded(v float64) float64 {
+	if v > 0 {
+		return min(v, 1e18)
+	}
+	return 0
 }
 
 func class(name string) chartdraw.Style {

@@ -12,17 +12,8 @@ type Series struct {
 	Measured []Second `json:"measured"`
 }
 
-// All returns the seconds of both phases, as they are summarised and charted.
-func (s Series) All() []Second { return slices.Concat(whole(s.Warmup), whole(s.Measured)) }
-
-// whole leaves out a last interval that is under half as long as the first: a rate
-// over a few milliseconds would pose as the run's minimum or maximum.
-func whole(seconds []Second) []Second {
-	if last := len(seconds) - 1; last > 0 && seconds[last].Length < seconds[0].Length/2 {
-		return seconds[:last]
-	}
-	return seconds
-}
+// All returns the seconds of both phases.
+func (s Series) All() []Second { return slices.Concat(s.Warmup, s.Measured) }
 
 // A Second is what happened in one interval of about a second.
 type Second struct {
@@ -126,7 +117,7 @@ func (f *Flow) spread(seconds []Second, tick func(Second) Tick) {
 }
 
 func summarize(seconds []Second, figure func(Second) float64) Summary {
-	if seconds = whole(seconds); len(seconds) == 0 {
+	if len(seconds) == 0 {
 		return Summary{}
 	}
 	values := make([]float64, len(seconds))
