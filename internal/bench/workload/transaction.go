@@ -42,7 +42,7 @@ func (c *client) transact(ctx context.Context) error {
 	case err != nil:
 		return err
 	default:
-		c.done(opCommit, 0)
+		c.done(opCommit, txnPuts*int(c.job.config.Shape.RowSize()))
 		for _, w := range pending {
 			c.recent.note(w.row, w.version)
 		}

@@ -62,6 +62,14 @@ func (s Spec) Headline() []string {
 	return opNames[opGet : opScan+1]
 }
 
+// Written names the call whose bytes are what the workload stored.
+func (s Spec) Written() string {
+	if s.transacts {
+		return opNames[opCommit]
+	}
+	return opNames[opPut]
+}
+
 // A Config sizes a job.
 type Config struct {
 	Shape   dataset.Shape
