@@ -1,0 +1,54 @@
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/slatekv/slatekv/cache"
+	"github.com/slatekv/slatekv/db"
+)
+
+// ForDB returns a collector of slatekv_* metrics for the Stats method of a writer
+// or a reader. Databases that share a cache each report the whole of it.
+func ForDB(name string, stats func() db.Stats) prometheus.Collector {
+	return newCollector("slatekv_", name, stats, dbSamples)
+}
+
+func dbSamples(s db.Stats) []sample {
+	samples := append(requestSamples(s.Requests),
+		of("last_sequence", float64(s.Last), "The number of the last write that the handle has applied."),
+		of("durable_sequence", float64(s.Durable), "The number of the last write known to be durable."),
+		of("oldest_feed_sequence", float64(s.Oldest), "The earliest position from which a feed can start."),
+		of("durable_lag_seconds", s.DurableLag.Seconds(), "How long the oldest write that is not durable has waited."),
+
+		of("memtable_bytes", s.Memory, "Memory held by writes that are not yet in tables."),
+		of("write_stalls_total", s.Stalls, "Writes that were held back."),
+		of("write_stall_seconds_total", s.Stalled.Seconds(), "The waits of writes that were held back."),
+
+		of("runs", s.Runs, "Sorted runs in the database."),
+		of("tables", s.Tables, "Tables in the database."),
+		of("table_bytes", s.TableBytes, "Stored bytes in live tables."),
+		of("garbage_bytes", s.GarbageBytes, "Stored bytes in tables that wait for GC."),
+		of("compaction_debt_bytes", s.CompactionDebt, "Bytes that wait to be merged."),
+
+		of("flushes_total", s.Flushes, "Flushes of recent writes to tables."),
+		of("flushed_bytes_total", s.FlushedBytes, "Bytes that flushes wrote."),
+		of("compactions_total", s.Compactions, "Compaction jobs that this process finished."),
+		of("compacted_bytes_total", s.CompactedBytes, "Bytes that those jobs wrote."),
+		of("collected_objects_total", s.Collected, "Objects that this process deleted."),
+		of("collected_bytes_total", s.CollectedBytes, "Bytes that this process deleted."),
+
+		of("snapshots", s.Snapshots, "Snapshots that are open."),
+		of("oldest_snapshot_age_seconds", s.OldestSnapshot.Seconds(), "The age of the oldest open snapshot."),
+		of("failures_total", s.Failures, "Failures of background work, each of which is also logged."),
+
+		of("cache_meta_bytes", s.Cache.MetaBytes, "Memory held by filters and indexes."),
+		of("cache_disk_errors_total", s.Cache.DiskErrors, "Faults and damage in the cache's disk tier."),
+	)
+	for name, tier := range map[string]cache.Tier{"rows": s.Cache.Rows, "blocks": s.Cache.Blocks, "disk": s.Cache.Disk} {
+		samples = append(samples,
+			of("cache_hits_total", tier.Hits, "Lookups that a tier of the cache answered.").by("tier", name),
+			of("cache_misses_total", tier.Misses, "Lookups that a tier of the cache could not answer.").by("tier", name),
+			of("cache_bytes", tier.Bytes, "Bytes charged to a tier of the cache.").by("tier", name))
+	}
+	return samples
+}
