@@ -1,0 +1,221 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/bench/dataset"
+	"github.com/slatekv/slatekv/internal/bench/harness"
+)
+
+// A shape is a kind of data or of use that slatebench's workloads do not have.
+type shape struct {
+	name     string
+	keys     func(rows int64) maker
+	values   func() maker
+	shuffled bool // the load is in random order
+	compress bool
+	ttl      time.Duration
+	clients  int    // in place of the flag's
+	reads    []read // in place of gets and short scans
+	queue    bool   // in place of the load and the reads
+}
+
+// A read is a get, or a scan of some rows.
+type read struct {
+	step    string
+	rows    int64 // zero for a get
+	reverse bool
+}
+
+var shapes = []shape{
+	{name: "tiny-values", keys: plainKeys, values: noise(16), shuffled: true},
+	{name: "huge-values", keys: plainKeys, values: noise(1 << 20), shuffled: true},
+	{name: "long-keys", keys: longKeys, values: noise(100), shuffled: true},
+	{name: "uuid-keys", keys: uuidKeys, values: noise(400), shuffled: true},
+	{name: "json", keys: plainKeys, values: jsonValues, shuffled: true, compress: true},
+	{name: "time-ttl", keys: timeKeys, values: noise(200), ttl: 24 * time.Hour},
+	{name: "queue", keys: plainKeys, values: noise(200), queue: true},
+	{name: "reverse", keys: plainKeys, values: noise(400), reads: []read{{"scan-10", 10, true}, {"scan-1000", 1000, true}}},
+	{name: "1-client", keys: plainKeys, values: noise(400), shuffled: true, clients: 1},
+	{name: "1024-clients", keys: plainKeys, values: noise(400), shuffled: true, clients: 1024},
+}
+
+func (b *bench) compareShapes(ctx context.Context, names []string) {
+	b.begin(ctx, "Shape", fmt.Sprintf("Up to %s rows or %s for each shape and %d clients, with slatekv on a folder",
+		count(b.flags.Records), size(b.flags.Size), b.flags.Clients))
+	for _, s := range shapes {
+		if len(names) > 0 && !slices.Contains(names, s.name) {
+			continue
+		}
+		b.compare(ctx, s.name, func(side side) ([]measurement, error) {
+			dir := b.folderHome(side).local
+			measured, err := trial{Kind: shapeKind, Name: s.name, Local: dir, Flags: b.flags, Setup: setup{
+				Side: side, URL: dir, Cache: b.flags.Cache, Writes: true, Compress: s.compress, TTL: s.ttl,
+			}}.spawn(ctx)
+			return measured, errors.Join(err, os.RemoveAll(dir))
+		})
+	}
+}
+
+func (r *runner) shape(ctx context.Context) error {
+	s := shapes[slices.IndexFunc(shapes, func(s shape) bool { return s.name == r.Name })]
+	return r.Setup.with(ctx, func(e engine) error {
+		c := newCrowd(e, s, r.Flags)
+		if s.queue {
+			return r.queues(ctx, c)
+		}
+		order := c.order(s.shuffled)
+		err := r.measureLoad(ctx, "load", e, int64(len(order)), func(p *harness.Phase) error { return c.each(ctx, p, order, (*user).put) })
+		if err == nil {
+			err = pageIn(r.Local)
+		}
+		if err == nil { // this checks the whole load, and warms the cache
+			err = c.each(ctx, harness.NewPhase(0), c.order(false), (*user).get)
+		}
+		if s.reads == nil {
+			s.reads = []read{{step: "get"}, {step: "scan-10", rows: 10}}
+		}
+		for _, read := range s.reads {
+			if err == nil {
+				err = r.measureWarm(ctx, read.step, c.repeat(ctx, read.once))
+			}
+		}
+		return err
+	})
+}
+
+func (r read) once(u *user, ctx context.Context) error {
+	row := dataset.Uniform(&u.random, u.rows)
+	switch {
+	case r.rows == 0:
+		return u.get(ctx, row)
+	case r.reverse:
+		return u.scanBack(ctx, row, min(r.rows, int64(row)+1))
+	}
+	return u.scan(ctx, u.key(row), row, min(r.rows, u.rows-int64(row)))
+}
+
+// A crowd is all the clients of a shape.
+type crowd []*user
+
+func newCrowd(e engine, s shape, f flags) crowd {
+	rowSize := int64(len(s.keys(1)(0)) + len(s.values()(0)))
+	rows := max(1, min(f.Records, f.Size/rowSize))
+	c := make(crowd, cmp.Or(s.clients, f.Clients))
+	for id := range c {
+		u := &user{client: e.client(), id: id, rows: rows, key: s.keys(rows), value: s.values()}
+		u.random.Seed(uint64(id), 0)
+		u.visit = u.see
+		c[id] = u
+	}
+	return c
+}
+
+// order lists every row. Both sides get the same shuffle.
+func (c crowd) order(shuffled bool) []dataset.Row {
+	rows := make([]dataset.Row, c[0].rows)
+	for i := range rows {
+		rows[i] = dataset.Row(i)
+	}
+	if shuffled {
+		rand.New(rand.NewPCG(1, 2)).Shuffle(len(rows), func(i, j int) { rows[i], rows[j] = rows[j], rows[i] })
+	}
+	return rows
+}
+
+// each shares rows out among the clients.
+func (c crowd) each(ctx context.Context, p *harness.Phase, rows []dataset.Row, do func(*user, context.Context, dataset.Row) error) error {
+	var taken atomic.Int64
+	return p.Run(ctx, len(c), func(ctx context.Context, id int) error {
+		for i := taken.Add(1) - 1; i < int64(len(rows)) && ctx.Err() == nil; i = taken.Add(1) - 1 {
+			if err := do(c[id], ctx, rows[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// repeat returns the task in which every client does one thing over and over.
+func (c crowd) repeat(ctx context.Context, do func(*user, context.Context) error) task {
+	return func(p *harness.Phase) (int64, error) {
+		var total atomic.Int64
+		err := p.Run(ctx, len(c), func(ctx context.Context, id int) (err error) {
+			var n int64
+			for ; err == nil && p.Running(p.Now()); n++ {
+				err = do(c[id], ctx)
+			}
+			total.Add(n)
+			return err
+		})
+		return total.Load(), err
+	}
+}
+
+// A user is one client of a shape. It checks every byte that it reads.
+type user struct {
+	client     client
+	id         int
+	rows       int64
+	key, value maker
+	random     rand.PCG
+	buffer     []byte
+
+	// The scan under way has yet to see left rows, from next on, in steps of direction.
+	next            dataset.Row
+	left, direction int64
+	visit           func(key, value []byte) bool // made once, so that a scan allocates nothing
+}
+
+func (u *user) put(ctx context.Context, row dataset.Row) error {
+	_, err := u.client.Put(ctx, u.key(row), u.value(row), false)
+	return err
+}
+
+func (u *user) get(ctx context.Context, row dataset.Row) (err error) {
+	var found bool
+	u.buffer, found, err = u.client.Get(ctx, u.buffer[:0], u.key(row))
+	if err == nil && (!found || !bytes.Equal(u.buffer, u.value(row))) {
+		return harness.Wrong("row %d is missing or has another value", row)
+	}
+	return err
+}
+
+// scan expects n rows, of which first is the first at or after the key start.
+func (u *user) scan(ctx context.Context, start []byte, first dataset.Row, n int64) error {
+	u.next, u.left, u.direction = first, n, 1
+	u.buffer = append(u.buffer[:0], start...)
+	return u.scanned(u.client.Scan(ctx, u.buffer, u.visit))
+}
+
+// scanBack expects n rows, from first downwards.
+func (u *user) scanBack(ctx context.Context, first dataset.Row, n int64) error {
+	u.next, u.left, u.direction = first, n, -1
+	u.buffer = append(append(u.buffer[:0], u.key(first)...), 0)
+	return u.scanned(u.client.scanBack(ctx, u.buffer, u.visit))
+}
+
+func (u *user) see(key, value []byte) bool {
+	if !bytes.Equal(key, u.key(u.next)) || !bytes.Equal(value, u.value(u.next)) {
+		return false
+	}
+	u.next += dataset.Row(u.direction)
+	u.left--
+	return u.left > 0
+}
+
+func (u *user) scanned(err error) error {
+	if err == nil && u.left > 0 {
+		return harness.Wrong("a scan did not find row %d in its place, with its value", u.next)
+	}
+	return err
+}

@@ -1,0 +1,176 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/bench/dataset"
+	"github.com/slatekv/slatekv/internal/bench/harness"
+	"github.com/slatekv/slatekv/internal/bench/workload"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+const (
+	orderedLoad = "ordered-load"
+	loadBatch   = 1000
+	auditBudget = 2 * time.Second
+)
+
+// A contest is one of slatebench's workloads, or the load of their rows.
+type contest struct {
+	name   string
+	writes bool
+	// onFolder keeps slatekv off the bucket, whose bandwidth or delay would set the rate.
+	onFolder bool
+	extra    bool // it runs only when it is named
+}
+
+var contests = []contest{
+	{name: orderedLoad},
+	{name: "point-read-uniform"},
+	{name: "point-read-skewed"},
+	{name: "read-heavy", writes: true},
+	{name: "balanced", writes: true},
+	{name: "range-scan"},
+	{name: "update-heavy", writes: true, onFolder: true},
+	{name: "point-read-missing", extra: true},
+	{name: "sustained-ingest", writes: true, extra: true},
+	{name: "durable-put", writes: true, onFolder: true, extra: true},
+}
+
+func (f flags) rows() dataset.Shape {
+	return dataset.Shape{Records: f.Records, KeySize: 20, ValueSize: 400}
+}
+
+// A home is where one side keeps its databases.
+type home struct {
+	side     side
+	url      string
+	local    string
+	cacheDir string
+	loaded   []measurement // nil until the rows are there
+}
+
+func (b *bench) folderHome(s side) *home {
+	dir := filepath.Join(b.dir, string(s))
+	return &home{side: s, url: dir, local: dir}
+}
+
+// compareWorkloads prints one row for each contest. Each side loads its rows once.
+func (b *bench) compareWorkloads(ctx context.Context, names []string) (err error) {
+	theirs, folder := b.folderHome(peer), b.folderHome(ours)
+	usual, where := folder, "a folder"
+	if b.store != "" {
+		url, erase, failure := claim(ctx, b.store, filepath.Base(b.dir))
+		if failure != nil {
+			return failure
+		}
+		defer func() { err = errors.Join(err, erase()) }()
+		cacheDir := filepath.Join(b.dir, "cache")
+		usual, where = &home{side: ours, url: url, local: cacheDir, cacheDir: cacheDir}, "the store, with its disk tier preloaded"
+	}
+	b.begin(ctx, "Workload", fmt.Sprintf("%s rows (%s) and %d clients, with slatekv on %s",
+		count(b.flags.Records), size(b.flags.rows().Bytes()), b.flags.Clients, where))
+	for _, c := range contests {
+		if len(names) == 0 && c.extra || len(names) > 0 && !slices.Contains(names, c.name) {
+			continue
+		}
+		homes, label := map[side]*home{ours: usual, peer: theirs}, c.name
+		if c.onFolder && usual != folder {
+			homes[ours], label = folder, label+" (folder)"
+		}
+		b.compare(ctx, label, func(s side) ([]measurement, error) { return b.enter(ctx, homes[s], c) })
+	}
+	return nil
+}
+
+// enter runs one side of a contest. One that writes gets a database of its own.
+func (b *bench) enter(ctx context.Context, h *home, c contest) (_ []measurement, err error) {
+	base, err := objstore.Join(h.url, "rows")
+	if err != nil {
+		return nil, err
+	}
+	t := trial{Kind: workloadKind, Name: c.name, Local: h.local, Flags: b.flags, Setup: setup{
+		Side: h.side, URL: base, CacheDir: h.cacheDir, Cache: b.flags.Cache, Disk: b.flags.Disk, Writes: c.writes,
+	}}
+	spec, _ := workload.Find(c.name)
+	if h.loaded == nil && !spec.Ingests {
+		load := t
+		load.Kind, load.Name = loadKind, orderedLoad
+		load.Setup.Writes, load.Setup.NoWAL, load.Setup.CacheDir = true, true, ""
+		if h.loaded, err = load.spawn(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if c.name == orderedLoad {
+		return h.loaded, nil
+	}
+	if c.writes {
+		if t.Setup.URL, err = objstore.Join(h.url, c.name); err != nil {
+			return nil, err
+		}
+		if h.cacheDir == "" {
+			defer func() { err = errors.Join(err, os.RemoveAll(t.Setup.URL)) }()
+		}
+		if t.Setup.NoWAL = spec.Ingests; !spec.Ingests {
+			t.Base = base
+		}
+	}
+	return t.spawn(ctx)
+}
+
+// load writes the rows in order and in batches, from one goroutine.
+func (r *runner) load(ctx context.Context) error {
+	return r.Setup.with(ctx, func(e engine) error {
+		return r.measureLoad(ctx, "", e, r.Flags.Records, func(*harness.Phase) error {
+			c, staged := e.client(), 0
+			for key, value := range r.Flags.rows().Rows() {
+				err := c.stage(key, value)
+				if staged++; err == nil && staged%loadBatch == 0 {
+					err = c.commit(ctx)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return c.commit(ctx)
+		})
+	})
+}
+
+// workload runs slatebench's own code, which checks every read, and then its audit.
+func (r *runner) workload(ctx context.Context) error {
+	if r.Base != "" {
+		base := r.Setup
+		base.URL = r.Base
+		if err := base.with(ctx, func(e engine) error { return e.cloneTo(ctx, r.Setup.URL) }); err != nil {
+			return err
+		}
+	}
+	spec, _ := workload.Find(r.Name)
+	var job *workload.Job
+	err := r.Setup.with(ctx, func(e engine) (err error) {
+		if job, err = spec.Start(e, workload.Config{Shape: r.Flags.rows(), Clients: r.Flags.Clients}); err != nil {
+			return err
+		}
+		if err := errors.Join(e.preload(ctx), pageIn(r.Local)); err != nil {
+			return err
+		}
+		return r.measureWarm(ctx, "", func(p *harness.Phase) (int64, error) {
+			err := job.Drive(ctx, p)
+			return p.Count(spec.Headline()...), err
+		})
+	})
+	if err != nil || !r.Setup.Writes {
+		return err
+	}
+	return r.Setup.with(ctx, func(e engine) error {
+		_, err := job.Audit(ctx, e, auditBudget)
+		return err
+	})
+}
