@@ -5,12 +5,12 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/internal/bench/result"
 	"github.com/slatekv/slatekv/internal/bench/suite"
+	"github.com/slatekv/slatekv/internal/settings"
 )
 
 // presets give flags other defaults.
@@ -24,7 +24,7 @@ type runFlags struct {
 	set    *pflag.FlagSet
 	config suite.Config
 
-	ram, disk                   size
+	ram, disk                   settings.Size
 	reads                       float64
 	wasm, noUpkeep              bool
 	out, cacheDir, file, preset string
@@ -59,6 +59,7 @@ func addRunFlags(set *pflag.FlagSet) *runFlags {
 	set.StringVar(&f.cacheDir, "cache-dir", "", "keep the disk tier in this `folder` (default: a temporary one for each workload)")
 	set.BoolVar(&c.Preload, "preload", false, "fill the disk tier before the warm-up")
 	set.BoolVar(&f.noUpkeep, "no-upkeep", false, "leave compaction and GC to a standalone compactor")
+	set.StringVar(&f.file, "config", "", "read the engine's other options from this TOML `file` (default: $SLATEKV_CONFIG)")
 	set.StringVar(&c.CPUProfile, "cpuprofile", "", "write a CPU profile of the measured phase to this `file`")
 	return f
 }
@@ -77,7 +78,14 @@ func (f *runFlags) resolve() (suite.Config, error) {
 			}
 		}
 	}
-	o := new(db.Options)
+	loaded, err := settings.Load(f.file)
+	if err != nil {
+		return suite.Config{}, err
+	}
+	o, err := loaded.DB()
+	if err != nil {
+		return suite.Config{}, err
+	}
 	if f.set.Changed("ram") || o.CacheRAM == 0 {
 		o.CacheRAM = int64(f.ram)
 	}
@@ -90,7 +98,7 @@ func (f *runFlags) resolve() (suite.Config, error) {
 	if f.set.Changed("no-upkeep") {
 		o.NoUpkeep = f.noUpkeep
 	}
-	f.ram, f.disk, f.noUpkeep = size(o.CacheRAM), size(o.CacheDisk), o.NoUpkeep
+	f.ram, f.disk, f.noUpkeep = settings.Size(o.CacheRAM), settings.Size(o.CacheDisk), o.NoUpkeep
 
 	c := f.config
 	if f.set.Changed("reads") {
@@ -135,14 +143,4 @@ func recordedOptions(o *db.Options) (all []result.Setting) {
 		all = append(all, result.Setting{Name: field.Name, Value: shown})
 	}
 	return all
-}
-
-type size int64
-
-func (s *size) String() string { return humanize.IBytes(uint64(*s)) }
-func (s *size) Type() string   { return "size" }
-func (s *size) Set(text string) error {
-	n, err := humanize.ParseBytes(text)
-	*s = size(n)
-	return err
 }

@@ -72,18 +72,12 @@ type step struct {
 	lost   int64
 }
 
-// A span is the requests of a step from one index up to another.
-type span struct{ first, end int64 }
-
 func (t *Transfers) newStep(p *harness.Phase, s shape, rate float64, length time.Duration) *step {
 	return &step{shape: s, schedule: newSchedule(p, rate, length), first: t.books.requests}
 }
 
 func (s *step) run(ctx context.Context, d *db.DB) error {
-	// The queue has room for every request, in batches a millisecond apart, so that
-	// slow workers never hold up accepting.
-	length := s.schedule.due(s.schedule.count) - s.schedule.start
-	work := make(chan span, 2*s.schedule.count/workerShare+min(s.schedule.count, length.Milliseconds()+2)+2)
+	work := newBacklog(s.schedule.count)
 	return confirming(ctx, d, func(ctx context.Context, c confirmer) error {
 		worker := func(ctx context.Context) error { return s.apply(ctx, d, c, work) }
 		tasks := slices.Repeat([]func(context.Context) error{worker}, transferWorkers)
@@ -92,7 +86,7 @@ func (s *step) run(ctx context.Context, d *db.DB) error {
 }
 
 // accept writes the requests as they fall due, and passes them on once they are durable.
-func (s *step) accept(ctx context.Context, d *db.DB, c confirmer, work chan<- span) error {
+func (s *step) accept(ctx context.Context, d *db.DB, c confirmer, work *backlog) error {
 	var batch db.Batch
 	var key, value []byte
 	return s.schedule.run(ctx, acceptBatch, func(first, end int64) error {
@@ -111,33 +105,19 @@ func (s *step) accept(ctx context.Context, d *db.DB, c confirmer, work chan<- sp
 			for i := first; i < end; i++ {
 				s.acceptWaits.Record(s.lastAccepted-s.schedule.due(i), 1)
 			}
-			for ; first < end; first += workerShare {
-				select {
-				case work <- span{first, min(first+workerShare, end)}:
-				case <-ctx.Done():
-				}
-			}
-			if end == s.schedule.count {
-				close(work)
-			}
+			work.extend(end)
 		})
 	})
 }
 
-func (s *step) apply(ctx context.Context, d *db.DB, c confirmer, work <-chan span) error {
+func (s *step) apply(ctx context.Context, d *db.DB, c confirmer, work *backlog) error {
 	clerk := newClerk()
 	for {
-		var share span
-		select {
-		case share = <-work:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		if share.end == 0 {
-			return nil
+		share, err := work.take(ctx, workerShare)
+		if err != nil || share.first == share.end {
+			return err
 		}
 		var seq db.Seq
-		var err error
 		clerk.attempts = 0
 		for i := share.first; i < share.end; i++ {
 			if seq, err = clerk.apply(ctx, d, s.first+requestID(i)); err != nil {

@@ -68,3 +68,14 @@ func (a area) erase(ctx context.Context) error {
 func (a area) litter(err error) error {
 	return fmt.Errorf("clean up: %w; delete %s in %s yourself", err, a.prefix, a.store.Traits().URL)
 }
+
+// Erase deletes every object below url, even if ctx has ended. The caller must have
+// made up the URL's last name at random.
+func Erase(ctx context.Context, url string) error {
+	store, err := objstore.Open(context.WithoutCancel(ctx), url)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	return area{store: objstore.NewClient(store, objstore.ClientOptions{})}.erase(ctx)
+}

@@ -11,6 +11,8 @@ import (
 	"github.com/slatekv/slatekv/internal/bench/result"
 	"github.com/slatekv/slatekv/internal/bench/service"
 	"github.com/slatekv/slatekv/internal/bench/workload"
+	"github.com/slatekv/slatekv/wasm"
+	"github.com/slatekv/slatekv/wasm/example"
 )
 
 // A Workload is an entry of the catalog.
@@ -61,7 +63,7 @@ func Catalog() []Workload {
 	wasmLedger := ledger
 	wasmLedger.Name, wasmLedger.Summary = "ledger-deposit-wasm", "The same with a WebAssembly operator"
 	wasmLedger.operator = func(ctx context.Context) (db.MergeOperator, error) {
-		return nil, errors.ErrUnsupported
+		return wasm.New(ctx, example.Name, example.Module(), nil)
 	}
 	return append(all, ledger, wasmLedger, Workload{
 		Name: "transfers", Summary: "Queue transfers durably and apply each in a transaction, at rising rates",
@@ -79,14 +81,14 @@ func Catalog() []Workload {
 }
 
 // Select returns the workloads of these names, each once. The name "all" stands for
-// every one, and wasm turns ledger-deposit, where it is named, into its WebAssembly twin.
-func Select(names []string, wasm bool) ([]Workload, error) {
-	if wasm && !slices.Contains(names, "ledger-deposit") && !slices.Contains(names, "all") {
+// every one, and withWasm turns ledger-deposit, where it is named, into its WebAssembly twin.
+func Select(names []string, withWasm bool) ([]Workload, error) {
+	if withWasm && !slices.Contains(names, "ledger-deposit") && !slices.Contains(names, "all") {
 		return nil, errors.New("--wasm applies only to ledger-deposit")
 	}
 	var chosen []Workload
 	for _, name := range names {
-		if wasm && name == "ledger-deposit" {
+		if withWasm && name == "ledger-deposit" {
 			name += "-wasm"
 		}
 		matches := slices.DeleteFunc(Catalog(), func(w Workload) bool { return name != "all" && name != w.Name })

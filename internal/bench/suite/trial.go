@@ -50,9 +50,6 @@ func (t *trial) prepare(ctx context.Context) error {
 	if !t.workload.loaded {
 		return nil
 	}
-	if errors.Is(db.Clone(ctx, "", db.Source{}, nil), errors.ErrUnsupported) {
-		return t.load(ctx, place)
-	}
 	data, err := t.dataSet(ctx)
 	if err != nil {
 		return err
