@@ -29,6 +29,9 @@ func parseExpiry(text string) (time.Time, error) {
 	}
 	t, err := time.Parse(time.RFC3339, stamp)
 	if err != nil {
+		t, err = time.Parse("2006-01-02T15:04:05Z0700", stamp)
+	}
+	if err != nil {
 		return time.Time{}, fmt.Errorf("%.40q is not a time with a zone; write it like 2031-05-17T09:30:00Z", text)
 	}
 	if t = t.UTC().AddDate(ahead, 0, 0); t.Before(longAgo) {

@@ -22,8 +22,8 @@ const (
 
 var errTooLong = fmt.Errorf("it is longer than any row can be (a value is at most %d MiB)", db.MaxValueSize>>20)
 
-// A lineReader splits text at LF or CRLF, and never waits for input beyond the
-// line that it returns.
+// A lineReader splits text into lines, and never waits for input beyond the line
+// that it returns.
 type lineReader struct {
 	text   *bufio.Reader
 	limit  int
@@ -39,6 +39,9 @@ func newLineReader(r io.Reader) *lineReader {
 // next returns a line without its ending, valid until the next call. A line that a
 // failure of the input has cut short is never returned.
 func (l *lineReader) next() ([]byte, error) {
+	if l.number == 0 && l.endsInCR() {
+		l.text = bufio.NewReaderSize(crAsLF{l.text}, l.text.Size())
+	}
 	line, err := l.text.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
 		l.long = append(l.long[:0], line...)
@@ -54,7 +57,29 @@ func (l *lineReader) next() ([]byte, error) {
 		return nil, err
 	}
 	l.number++
-	return bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r")), nil
+	return bytes.TrimRight(line, "\r\n"), nil
+}
+
+// endsInCR reports whether the first line ends in a carriage return alone, as every
+// line does in a spreadsheet's "CSV (Macintosh)".
+func (l *lineReader) endsInCR() (afterCR bool) {
+	for i := 0; ; i++ {
+		head, err := l.text.Peek(i + 1)
+		if err != nil {
+			return afterCR // the transform.Reader will give that error again
+		} else if head[i] == '\n' || afterCR && head[i] != '\r' {
+			return head[i] != '\n'
+		}
+		afterCR = head[i] == '\r'
+	}
+}
+
+type crAsLF struct{ io.Reader }
+
+func (r crAsLF) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	copy(p, bytes.ReplaceAll(p[:n], []byte("\r"), []byte("\n")))
+	return n, err
 }
 
 // nextFilled is like next, but passes over blank lines.

@@ -53,6 +53,9 @@ func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {
 		"an expiry with a zone":  {`{"key":"a","value":"1","expires":"2031-05-17T11:30:00.123+02:00"}` + "\n" + `{"key":"b","value":"2"}`, []string{"a=1@2031-05-17T09:30:00.123Z", "b=2"}},
 		"an expiry in year one":  {`{"key":"a","value":"1","expires":"0001-01-01T00:00:00Z"}`, []string{"a=1@" + longAgo.Format(time.RFC3339Nano)}},
 		"CSV":                    {"key,value\na,1\né,2", plain},
+		"carriage returns":       {"key,value\ra,1\ré,2\r", plain},
+		"doubled returns":        {"key,value\r\r\na,1\r\r\né,2\r\r\n", plain},
+		"a zone with no colon":   {"key,value,expires\na,1,2031-05-17T11:30:00+0200", []string{"a=1@2031-05-17T09:30:00Z"}},
 		"only a header":          {"key,value\n", nil},
 		"any order and case":     {"id,Value, KEY ,note\n7,1,a,x\n8,2,é\n", plain},
 		"semicolons":             {"\ufeffkey;value\r\na;1,5\r\n", []string{"a=1,5"}},
@@ -95,7 +98,6 @@ func TestABadLineIsNamedWithItsCause(t *testing.T) {
 
 		"a,1\nb,2\n":                      `line 1: found "a,1", and no header`,
 		"PK\x03\x04\x00":                  `line 1: this is not UTF-8 text`,
-		"key,value\ra,1\r":                `line 1: lines end in a carriage return alone`,
 		"key,value,Value\n":               `line 1: in the header, "value" appears twice`,
 		"key,value\na,\"1\n2\"\nb,1,5\n":  `line 4: it has 3 cells, but the header has 2`,
 		"key,value\n\nTotal: 0\n":         `line 3: it ends before the "value" column`,

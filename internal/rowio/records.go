@@ -59,7 +59,7 @@ func (r *recordReader) next() ([]string, error) {
 // wellQuoted reports whether writing cells again gives the text that was read. If
 // not, LazyQuotes has guessed, and may have joined several rows.
 func (r *recordReader) wellQuoted(cells []string) bool {
-	rest := strings.ReplaceAll(string(r.raw), "\r\n", "\n")
+	rest := string(r.raw)
 	for _, cell := range cells {
 		if r.csv.TrimLeadingSpace {
 			rest = strings.TrimLeftFunc(rest, unicode.IsSpace)

@@ -76,19 +76,12 @@ func noHeader(line []byte) error {
 	line = line[:min(len(line), maxHeader)]
 	if bytes.IndexByte(line, 0) >= 0 {
 		return errors.New("this is not UTF-8 text; unpack the file, or save it as CSV UTF-8")
-	} else if bytes.IndexByte(line, '\r') >= 0 {
-		return errCarriageReturns
 	}
 	return fmt.Errorf("found %.60q, and no header that names the columns key and value; add one", line)
 }
 
-var errCarriageReturns = errors.New(`lines end in a carriage return alone; save the file as CSV UTF-8, or pipe it through tr '\r' '\n'`)
-
 // splitHeader returns the cells of line, if they name a key and a value.
 func splitHeader(line []byte, separators string) ([]string, dialect) {
-	if bytes.IndexByte(line, '\r') >= 0 {
-		return nil, dialect{}
-	}
 	for _, separator := range separators {
 		spaced := bytes.Count(line, []byte(string(separator)+" "))
 		d := dialect{separator, separator != '\t' && spaced == bytes.Count(line, []byte(string(separator)))}
