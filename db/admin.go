@@ -2,96 +2,116 @@ package db
 
 import (
 	"context"
-	"errors"
-	"time"
+	"fmt"
 
+	"github.com/slatekv/slatekv/internal/bulk"
+	"github.com/slatekv/slatekv/internal/destroy"
 	"github.com/slatekv/slatekv/internal/inspect"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/verify"
 )
 
-type (
-	// A Checkpoint has the fields Name, Seq, Created, Expires and Clone.
-	Checkpoint = inspect.Checkpoint
-	// Info is a database at a glance.
-	Info = inspect.Database
-	// ObjectInfo is one stored object, decoded.
-	ObjectInfo = inspect.Object
-)
-
-// A Source is the rows from which a clone or a backup is made.
-type Source struct {
-	URL        string
-	Checkpoint string // empty for every write that is durable now
-	Keys       Range  // the zero Range is every key
-}
-
-// Progress is how far long work has come, in bytes.
-type Progress struct{ Done, Total int64 }
-
-// AdminOptions configure work that reads a whole database.
+// AdminOptions configure work that reads a whole database. Memory bounds the tables
+// that it has in hand.
 type AdminOptions struct {
 	Options
 	// Progress, if set, is called as the work goes on, by one goroutine at a time.
 	Progress func(Progress)
 }
 
-// A BackupReport says what a backup holds, and how much of it had to be sent.
-type BackupReport struct {
-	Seq         Seq   `json:"seq"` // the last write that it holds
-	Tables      int   `json:"tables"`
-	Bytes       int64 `json:"bytes"`
-	Copied      int   `json:"copied"` // the tables that were not there already
-	CopiedBytes int64 `json:"copied_bytes"`
+// Progress is how far long work has come, in bytes of tables.
+type Progress struct{ Done, Total int64 }
+
+func (o *AdminOptions) options() *Options { return new(value(o).Options) }
+
+// bulk returns the bounds on work that may have memory bytes of tables in hand.
+func (o *AdminOptions) bulk(memory int64) bulk.Options {
+	b := bulk.Options{Memory: max(memory, 1)}
+	if progress := value(o).Progress; progress != nil {
+		b.Progress = func(done, total int64) { progress(Progress{done, total}) }
+	}
+	return b
 }
 
-// A VerifyReport says what was read, and what is damaged.
-type VerifyReport struct {
-	Objects int   `json:"objects"` // of every kind
-	Tables  int   `json:"tables"`
-	Slots   int   `json:"slots"` // of the WAL
-	Rows    int64 `json:"rows"`  // the entries in those tables
-	Bytes   int64 `json:"bytes"`
-	// Damage has one error for each damaged object, in the order of their names.
-	Damage []*CorruptError `json:"-"`
+// visit runs one task on the database at url, with resolved options, and names the
+// task in its error.
+func visit(ctx context.Context, verb, url string, o *Options, task func(*site.Site, *Options) error) (err error) {
+	if o, err = o.resolved(); err != nil {
+		return fmt.Errorf("%s: %w", verb, err)
+	}
+	s, err := site.Open(ctx, url, o.site())
+	if err != nil {
+		return fmt.Errorf("%s: %w", verb, err)
+	}
+	defer s.Finish(verb, &err)
+	return task(s, o)
 }
 
-func CreateCheckpoint(ctx context.Context, url, name string, lifetime time.Duration, o *Options) (Checkpoint, error) {
-	return Checkpoint{}, errors.ErrUnsupported
+// A VerifyReport counts the Objects that were read: among them the sound Tables and
+// Slots of the WAL, with their Rows and Bytes. Its Damage field has one
+// [CorruptError] for each damaged object, in the order of their names.
+type VerifyReport = verify.Report
+
+// Verify reads every object that the database or one of its checkpoints needs, and
+// checks checksums, order, filters and references. It goes on past damage, and its
+// error matches ErrCorrupt if the report lists any.
+//
+// It is safe beside a writer and GC, and works with credentials that cannot write.
+func Verify(ctx context.Context, url string, o *AdminOptions) (report VerifyReport, err error) {
+	err = visit(ctx, "verify", url, o.options(), func(s *site.Site, with *Options) (err error) {
+		report, err = verify.Database(ctx, s, with.Lease, o.bulk(with.pool().Memory()))
+		return err
+	})
+	return report, err
 }
-func (d *DB) Checkpoint(ctx context.Context, name string, lifetime time.Duration) (Checkpoint, error) {
-	return Checkpoint{}, errors.ErrUnsupported
+
+// VerifyCheckpoint is like [Verify] for what one checkpoint needs. It writes nothing.
+func VerifyCheckpoint(ctx context.Context, url, name string, o *AdminOptions) (report VerifyReport, err error) {
+	err = visit(ctx, "verify", url, o.options(), func(s *site.Site, with *Options) (err error) {
+		report, err = verify.Checkpoint(ctx, s, name, o.bulk(with.pool().Memory()))
+		return err
+	})
+	return report, err
 }
-func Checkpoints(ctx context.Context, url string, o *Options) ([]Checkpoint, error) {
-	return nil, errors.ErrUnsupported
+
+// Destroy erases the database at url and its checkpoints, or an unfinished clone or
+// backup. It fences any writer, on the terms of [Options.RefuseLiveWriter] and
+// [Options.Generation], and fails with ErrConflict while a clone uses its tables.
+//
+// It needs no key, and if it is interrupted it can be repeated. It leaves a few tiny
+// objects that keep old writers fenced; Open can create a database over them.
+func Destroy(ctx context.Context, url string, o *Options) error {
+	return visit(ctx, "destroy", url, o, func(s *site.Site, o *Options) error {
+		return destroy.Run(ctx, s, destroy.Terms{RefuseLive: o.RefuseLiveWriter, Generation: o.Generation})
+	})
 }
-func ExtendCheckpoint(ctx context.Context, url, name string, lifetime time.Duration, o *Options) (Checkpoint, error) {
-	return Checkpoint{}, errors.ErrUnsupported
+
+type (
+	// Info is a database at a glance: its Runs and their Bytes, its SpaceOverhead and
+	// compaction Debt, its Writer, Compactors and Readers, its Checkpoints, Ancestors
+	// and Settings. It encodes as JSON.
+	Info = inspect.Database
+	// ObjectInfo is one stored object, decoded: its Name, Kind and Size, and a State,
+	// Table, Slot or Pin. It holds keys but no values, and encodes as JSON.
+	ObjectInfo = inspect.Object
+)
+
+// Describe reports on the database at url. It writes nothing, and without the key of
+// an encrypted database leaves out only what depends on key ranges.
+func Describe(ctx context.Context, url string, o *Options) (info Info, err error) {
+	err = visit(ctx, "describe", url, o, func(s *site.Site, _ *Options) (err error) {
+		info, err = inspect.Describe(ctx, s)
+		return err
+	})
+	return info, err
 }
-func DeleteCheckpoint(ctx context.Context, url, name string, o *Options) error {
-	return errors.ErrUnsupported
-}
-func OpenCheckpoint(ctx context.Context, url, name string, o *Options) (*Reader, error) {
-	return nil, errors.ErrUnsupported
-}
-func Clone(ctx context.Context, dst string, src Source, o *Options) error {
-	return errors.ErrUnsupported
-}
-func Union(ctx context.Context, dst string, sources []Source, o *Options) error {
-	return errors.ErrUnsupported
-}
-func Detach(ctx context.Context, url string, o *Options) error { return errors.ErrUnsupported }
-func Backup(ctx context.Context, dst string, src Source, o *AdminOptions) (BackupReport, error) {
-	return BackupReport{}, errors.ErrUnsupported
-}
-func Verify(ctx context.Context, url string, o *AdminOptions) (VerifyReport, error) {
-	return VerifyReport{}, errors.ErrUnsupported
-}
-func VerifyCheckpoint(ctx context.Context, url, name string, o *AdminOptions) (VerifyReport, error) {
-	return VerifyReport{}, errors.ErrUnsupported
-}
-func Destroy(ctx context.Context, url string, o *Options) error { return errors.ErrUnsupported }
-func Describe(ctx context.Context, url string, o *Options) (Info, error) {
-	return Info{}, errors.ErrUnsupported
-}
-func Inspect(ctx context.Context, url, object string, o *Options) (ObjectInfo, error) {
-	return ObjectInfo{}, errors.ErrUnsupported
+
+// Inspect checks and decodes one object of the database at url: "MANIFEST", or any
+// that the manifest or a [CorruptError] names. The leading ID may be left out.
+func Inspect(ctx context.Context, url, object string, o *Options) (info ObjectInfo, err error) {
+	err = visit(ctx, "inspect", url, o, func(s *site.Site, _ *Options) (err error) {
+		info, err = inspect.Decode(ctx, s, object)
+		return err
+	})
+	return info, err
 }

@@ -1,0 +1,134 @@
+package db
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/checkpoint"
+	"github.com/slatekv/slatekv/internal/inspect"
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+// A Checkpoint is a moment of a database that GC keeps. It has a Name, the Seq of its
+// last write, and the times at which it was Created and Expires (zero for never), by
+// the store's clock. If Clone is set, it only keeps tables for the clone that it
+// names, and goes when that no longer needs them.
+type Checkpoint = inspect.Checkpoint
+
+// CreateCheckpoint keeps the database at url as it is now, with every write that was
+// durable before the call, for lifetime or, if that is zero, until it is deleted. The
+// name is up to 128 bytes of printable text, is not encrypted, and must be new.
+//
+// It copies no rows, disturbs no writer, and needs no key. Nor do the functions that
+// list, extend and delete checkpoints.
+func CreateCheckpoint(ctx context.Context, url, name string, lifetime time.Duration, o *Options) (Checkpoint, error) {
+	var c manifest.Checkpoint
+	err := visitLive(ctx, "checkpoint", url, o, func(s *site.Site, _ *manifest.State) (err error) {
+		c, err = checkpoint.Create(ctx, s, name, lifetime)
+		return err
+	})
+	return inspect.CheckpointOf(c), err
+}
+
+// Checkpoint is like [CreateCheckpoint], but first makes every earlier write durable.
+func (d *DB) Checkpoint(ctx context.Context, name string, lifetime time.Duration) (Checkpoint, error) {
+	if err := d.Sync(ctx); err != nil {
+		return Checkpoint{}, err
+	}
+	ctx, cancel := d.tree.Bind(ctx)
+	defer cancel()
+	c, err := checkpoint.Create(ctx, d.site, name, lifetime)
+	if err != nil {
+		return Checkpoint{}, d.site.Name("checkpoint", cmp.Or(d.Err(), err))
+	}
+	return inspect.CheckpointOf(c), nil
+}
+
+// Checkpoints lists those of the database at url that have not expired, oldest first.
+func Checkpoints(ctx context.Context, url string, o *Options) (list []Checkpoint, err error) {
+	err = visitLive(ctx, "list the checkpoints of", url, o, func(s *site.Site, state *manifest.State) error {
+		list = inspect.Checkpoints(s, state)
+		return nil
+	})
+	return list, err
+}
+
+// ExtendCheckpoint gives a checkpoint a new lifetime, counted from now. Zero is for
+// ever. It fails with ErrExpired if the old one has ended.
+func ExtendCheckpoint(ctx context.Context, url, name string, lifetime time.Duration, o *Options) (Checkpoint, error) {
+	var c manifest.Checkpoint
+	err := visitLive(ctx, "extend a checkpoint of", url, o, func(s *site.Site, state *manifest.State) error {
+		entry, err := checkpoint.Find(s, state, name)
+		if err == nil {
+			c, err = checkpoint.Extend(ctx, s, *entry, lifetime)
+		}
+		return err
+	})
+	return inspect.CheckpointOf(c), err
+}
+
+// DeleteCheckpoint lets GC have what only this checkpoint keeps. Clones that were made
+// from it are not affected. It fails with ErrInvalid if there is none of that name.
+func DeleteCheckpoint(ctx context.Context, url, name string, o *Options) error {
+	return visitLive(ctx, "delete a checkpoint of", url, o, func(s *site.Site, state *manifest.State) error {
+		return checkpoint.Delete(ctx, s, state, name)
+	})
+}
+
+func visitLive(ctx context.Context, verb, url string, o *Options, task func(*site.Site, *manifest.State) error) error {
+	return visit(ctx, verb, url, o, func(s *site.Site, _ *Options) error {
+		state, err := s.Load(ctx)
+		if err != nil {
+			return err
+		}
+		return task(s, state)
+	})
+}
+
+// OpenCheckpoint returns a reader that stays at a checkpoint, and writes nothing. Rows
+// still expire in it, as they do everywhere. Once the checkpoint is deleted or its
+// lifetime has ended, a read may fail with ErrExpired.
+func OpenCheckpoint(ctx context.Context, url, name string, o *Options) (*Reader, error) {
+	h, err := newHandle(ctx, url, o)
+	if err != nil {
+		return nil, fmt.Errorf("open: %w", err)
+	}
+	if err := h.rewind(ctx, name); err != nil {
+		return nil, h.abandon(ctx, "open", err)
+	}
+	return h.reader(), nil
+}
+
+func (h *handle) rewind(ctx context.Context, name string) error {
+	state, err := h.site.Load(ctx)
+	if err != nil {
+		return err
+	}
+	entry, err := checkpoint.Find(h.site, state, name)
+	if err != nil {
+		return err
+	}
+	frozen, err := checkpoint.Read(ctx, h.site, entry)
+	if err != nil {
+		return err
+	}
+	h.site.Clock.Raise(state.Time) // a row that the writer has seen expire stays expired
+	h.plant()
+	h.tree.Checkpoint = entry.ID
+	if err := h.follower.Adopt(ctx, frozen); err != nil {
+		return err
+	}
+	return checkpoint.Explain(ctx, h.site, entry, h.follower.Replay(ctx))
+}
+
+// Feed is like [DB.Feed]. A reader at a checkpoint, which sees no changes, has none.
+func (r *Reader) Feed(ctx context.Context, after Seq) (*Feed, error) {
+	if r.tree.Checkpoint != (layout.ID{}) {
+		return nil, fmt.Errorf("%w: a reader at a checkpoint has no feed; use OpenReader, and start after the checkpoint's Seq", ErrInvalid)
+	}
+	return r.handle.Feed(ctx, after)
+}

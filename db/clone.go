@@ -1,0 +1,97 @@
+package db
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/slatekv/slatekv/compactor"
+	"github.com/slatekv/slatekv/internal/backup"
+	"github.com/slatekv/slatekv/internal/clone"
+	"github.com/slatekv/slatekv/internal/site"
+)
+
+// A Source is the rows from which a clone or a backup is made.
+type Source struct {
+	URL        string
+	Checkpoint string // empty for every write that is durable now
+	Keys       Range  // the zero Range is every key
+}
+
+// Clone creates at dst a writable fork of src. With a key range that splits a
+// database, and from a checkpoint it restores one. It disturbs no writer and copies no
+// table: the clone reads its parent's until compaction or [Detach] has replaced them,
+// and until then the parent keeps them and cannot be destroyed.
+//
+// The clone has its parent's settings, but for [Options.WALStore]. An unfinished clone
+// is never served; Clone starts it again, and refuses any other database at dst.
+func Clone(ctx context.Context, dst string, src Source, o *Options) error {
+	return fork(ctx, "clone to", dst, []Source{src}, o)
+}
+
+// Union is like [Clone] for up to 256 sources. Their key ranges must not overlap, and
+// they must not have different merge operators.
+func Union(ctx context.Context, dst string, sources []Source, o *Options) error {
+	return fork(ctx, "join into", dst, sources, o)
+}
+
+func fork(ctx context.Context, verb, dst string, sources []Source, o *Options) error {
+	return visit(ctx, verb, dst, o, func(s *site.Site, o *Options) error {
+		if len(sources) == 0 || len(sources) > clone.MaxSources {
+			return fmt.Errorf("%w: a union needs 1 to %d sources, not %d", ErrInvalid, clone.MaxSources, len(sources))
+		}
+		opened := make([]clone.Source, len(sources))
+		for i, src := range sources {
+			var err error
+			if opened[i], err = src.open(ctx, o); err != nil {
+				return err
+			}
+			defer opened[i].Site.Close() //nolint:errcheck // its commits have been answered
+		}
+		return clone.Make(ctx, s, opened, clone.Options{WALStore: o.WALStore, MemtableSize: o.MemtableSize})
+	})
+}
+
+func (src Source) open(ctx context.Context, o *Options) (clone.Source, error) {
+	s, err := site.Open(ctx, src.URL, o.site())
+	if err != nil {
+		return clone.Source{}, fmt.Errorf("the source: %w", err)
+	}
+	return clone.Source{Site: s, Checkpoint: src.Checkpoint, Keys: src.Keys}, nil
+}
+
+// Detach makes the clone at url independent, by a full compaction, and releases its
+// ancestors. It disturbs no writer, but needs the writer's hooks and keys. If a
+// checkpoint, a clone or a snapshot still needs an ancestor, it fails with an
+// ErrConflict that says which; a second call does not repeat the compaction.
+func Detach(ctx context.Context, url string, o *Options) error {
+	return visit(ctx, "detach", url, o, func(s *site.Site, o *Options) error {
+		return clone.Detach(ctx, s, compactor.Options{
+			MergeOperator: o.MergeOperator, CompactionFilter: o.CompactionFilter, PrefixExtractor: o.PrefixExtractor,
+			Keyring: o.Keyring, Budget: o.Budget, Stores: o.Stores, Logger: o.Logger, Now: o.Now,
+		})
+	})
+}
+
+// A BackupReport gives the Seq of a backup's last write, its Tables and Bytes, and how
+// many of those were not there already, as Copied and CopiedBytes.
+type BackupReport = backup.Report
+
+// Backup makes dst, in any store, a self-contained copy of src that opens as a database.
+// It disturbs no writer, and checks every table that it copies.
+//
+// The destination must be empty, or hold a backup of the same source that is no newer
+// and that no writer has opened. Only the tables that it lacks are sent, also after an
+// interruption, and the earlier backup stays whole until the new one is.
+func Backup(ctx context.Context, dst string, src Source, o *AdminOptions) (report BackupReport, err error) {
+	err = visit(ctx, "back up to", dst, o.options(), func(s *site.Site, with *Options) error {
+		opened, err := src.open(ctx, with)
+		if err != nil {
+			return err
+		}
+		defer opened.Site.Close() //nolint:errcheck // its commits have been answered
+		// A table is held twice while it is checked.
+		report, err = backup.Run(ctx, s, opened, backup.Options{Options: o.bulk(with.pool().Memory() / 2), MemtableSize: with.MemtableSize})
+		return err
+	})
+	return report, err
+}

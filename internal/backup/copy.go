@@ -1,0 +1,90 @@
+package backup
+
+import (
+	"context"
+	"encoding/binary"
+	"maps"
+	"slices"
+
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/offheap"
+	"github.com/slatekv/slatekv/internal/table"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+	"github.com/slatekv/slatekv/sst"
+)
+
+// copyTables sends the tables of image that the destination lacks, and gives all
+// of them the names that they have there.
+func (j *job) copyTables(ctx context.Context, image *manifest.State) error {
+	sizes := map[string]int64{}
+	for attrs, err := range j.dst.Store.ListAll(ctx, j.base.ID.Tables()) {
+		if err != nil {
+			return err
+		}
+		sizes[attrs.Name] = attrs.Size
+	}
+	names := map[sst.Tag]layout.TableID{}
+	for t := range j.base.Tables() {
+		if sizes[t.ID.Name()] == t.Size {
+			names[t.Tag] = t.ID
+		}
+	}
+	distinct := map[sst.Tag]*manifest.Table{}
+	for t := range image.Tables() {
+		distinct[t.Tag] = t
+	}
+	var todo []*manifest.Table
+	for _, t := range slices.SortedFunc(maps.Values(distinct), func(a, b *manifest.Table) int { return slices.Compare(a.Tag[:], b.Tag[:]) }) {
+		j.report.Tables, j.report.Bytes = j.report.Tables+1, j.report.Bytes+t.Size
+		if _, there := names[t.Tag]; there {
+			continue
+		}
+		if t.ID.Owner == j.base.ID { // built from the WAL just now
+			names[t.Tag] = t.ID
+		} else if names[t.Tag] = j.nameOf(t.Tag); sizes[names[t.Tag].Name()] == t.Size {
+			continue
+		} else {
+			todo = append(todo, t)
+		}
+		j.report.Copied, j.report.CopiedBytes = j.report.Copied+1, j.report.CopiedBytes+t.Size
+	}
+	if err := j.Each(ctx, todo, j.copyTable); err != nil {
+		return err
+	}
+	for t := range image.Tables() {
+		t.ID = names[t.Tag]
+	}
+	return nil
+}
+
+// nameOf names a copy. Whoever writes to that name, however late, writes the same bytes.
+func (j *job) nameOf(tag sst.Tag) layout.TableID {
+	return layout.TableID{Owner: j.base.ID, Epoch: j.copies, Number: layout.TableNumber(binary.BigEndian.Uint64(tag[:]) >> 1)}
+}
+
+// copyTable sends the very bytes that it has verified.
+func (j *job) copyTable(ctx context.Context, t *manifest.Table) error {
+	s := j.src.Site
+	read := recorder{s.StoreOf(t.ID.Owner), offheap.Alloc(int(t.Size))}
+	defer offheap.Free(read.data)
+	reader := table.Open(table.Env{Store: read, Keyring: s.Keyring}, t.ID.Name(), t.Info)
+	defer reader.Close(false)
+	if err := reader.Verify(ctx); err != nil {
+		return s.Name("read", err)
+	}
+	_, err := j.dst.Store.Put(ctx, j.nameOf(t.Tag).Name(), read.data, objstore.Condition{})
+	return err
+}
+
+// A recorder keeps what is read of one object.
+type recorder struct {
+	objstore.Store
+	data []byte
+}
+
+func (r recorder) ReadAt(ctx context.Context, name string, dst []byte, off int64) error {
+	err := r.Store.ReadAt(ctx, name, dst, off)
+	copy(r.data[off:], dst)
+	return err
+}

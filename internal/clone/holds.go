@@ -1,0 +1,100 @@
+package clone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/gc"
+	"github.com/slatekv/slatekv/internal/checkpoint"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// A hold keeps the tables of one owner, for the sake of one source.
+type hold struct {
+	checkpoint.Hold
+	source   *source
+	owner    layout.ID
+	indirect bool // the owner is an ancestor of the source, and the site is the hold's own
+	taken    bool
+}
+
+// hold takes provisional holds in the sources, and in their own ancestors.
+func (j *job) hold(ctx context.Context) error {
+	for _, src := range j.sources {
+		direct := &hold{Hold: checkpoint.Hold{Site: src.Site, Clone: j.draft.ID, URL: j.dst.URL()}, source: src, owner: src.state.ID}
+		j.holds, src.hold = append(j.holds, direct), &direct.Hold
+		for _, a := range src.state.Ancestors {
+			config := src.Site.Config
+			config.Keyring = nil // an ancestor may have gone on to keys of its own
+			s, err := site.Open(ctx, a.URL, config)
+			if err != nil {
+				return err
+			}
+			j.holds = append(j.holds, &hold{Hold: checkpoint.Hold{Site: s, Clone: j.draft.ID, URL: j.dst.URL()}, source: src, owner: a.ID, indirect: true})
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, h := range j.holds {
+		holder := h.source.state.ID
+		group.Go(func() error { return h.Site.Name("hold", h.take(ctx, holder)) })
+	}
+	return group.Wait()
+}
+
+// take freezes the source, or shares all that the source holds in an ancestor. The
+// source may have let go of that ancestor already, and then needs none of it.
+func (h *hold) take(ctx context.Context, source layout.ID) (err error) {
+	if !h.indirect {
+		h.taken = true
+		return h.source.freeze(ctx)
+	}
+	h.taken, err = h.Share(ctx, func(c *manifest.Checkpoint) bool { return c.Holder == source })
+	if errors.Is(err, objstore.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// settle confirms the holds in the ancestors whose tables image uses, and returns
+// those. It releases the others.
+func (j *job) settle(ctx context.Context, image *manifest.State) (used []manifest.Ancestor, err error) {
+	owners := map[layout.ID]bool{}
+	for t := range image.Tables() {
+		owners[t.ID.Owner] = true
+	}
+	for _, h := range j.holds {
+		for t := range h.source.state.Tables() {
+			if !h.taken && t.ID.Owner == h.owner {
+				return nil, kv.Corrupt(t.ID.Name(), fmt.Errorf("%s no longer keeps it for %s", h.Site.URL(), h.source.Site.URL()))
+			}
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, h := range j.holds {
+		if h.taken && owners[h.owner] {
+			group.Go(func() error { return h.Site.Name("hold", h.Confirm(ctx)) })
+		}
+	}
+	for _, a := range j.draft.Ancestors {
+		if !owners[a.ID] {
+			group.Go(func() error { return gc.Disown(ctx, j.dst, j.draft.ID, a) })
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(j.draft.Ancestors), func(a manifest.Ancestor) bool { return !owners[a.ID] }), group.Wait()
+}
+
+func (j *job) closeAncestors() {
+	for _, h := range j.holds {
+		if h.indirect {
+			_ = h.Site.Close() // its commits have been answered
+		}
+	}
+}

@@ -1,0 +1,133 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/internal/builtin"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/pin"
+	"github.com/slatekv/slatekv/internal/table"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// tables checks each table of the views once.
+func (c *check) tables(ctx context.Context, views []view) error {
+	var todo []*manifest.Table
+	users := map[layout.TableID][]view{}
+	for _, v := range views {
+		for t := range v.Tables() {
+			if len(users[t.ID]) == 0 && !c.sound[t.ID] {
+				todo = append(todo, t)
+			}
+			users[t.ID] = append(users[t.ID], v)
+		}
+		c.references(v)
+	}
+	var listed map[layout.TableID]bool // by the manifest that judges this round
+	return c.bulk.Each(ctx, todo, func(ctx context.Context, t *manifest.Table) error {
+		return c.note(c.table(ctx, t, users[t.ID][0].Settings), func(fresh *manifest.State) bool {
+			if listed == nil {
+				listed = fresh.Listed()
+			}
+			return listed[t.ID] || slices.ContainsFunc(users[t.ID], func(v view) bool { return v.kept(fresh) })
+		})
+	})
+}
+
+func (c *check) table(ctx context.Context, t *manifest.Table, settings manifest.Settings) error {
+	store := c.site.StoreOf(t.ID.Owner)
+	if store == nil {
+		return kv.Corrupt(t.ID.Name(), fmt.Errorf("its owner is no longer an ancestor: %w", objstore.ErrNotExist))
+	}
+	env := table.Env{Store: store, Keyring: c.site.Keyring, Prefixes: c.site.Prefixes}
+	if env.Prefixes == nil {
+		env.Prefixes = builtin.Extractor(settings.Prefixes)
+	}
+	reader := table.Open(env, t.ID.Name(), t.Info)
+	defer reader.Close(false)
+	err := reader.Verify(ctx)
+	if err == nil {
+		c.count(func(r *Report) {
+			r.Tables, r.Rows, r.Bytes, c.sound[t.ID] = r.Tables+1, r.Rows+t.Rows, r.Bytes+t.Size, true
+		})
+	}
+	return err
+}
+
+// references checks that a state agrees with itself about its tables.
+func (c *check) references(v view) {
+	name := layout.Manifest
+	if v.checkpoint != nil {
+		name = v.ID.Checkpoint(v.checkpoint.ID)
+	}
+	listed := v.Listed()
+	for _, r := range v.Retired {
+		if listed[r.ID] {
+			c.accuse(&kv.CorruptError{Object: name, Err: fmt.Errorf("it both uses %s and hands it to GC", r.ID.Name())}, nil)
+		}
+	}
+	for t := range v.Tables() {
+		if max(t.MaxSeq, t.Seq) > v.Flushed {
+			c.accuse(&kv.CorruptError{Object: name, Err: fmt.Errorf("%s holds writes that it does not count as flushed", t.ID.Name())}, nil)
+		}
+	}
+}
+
+func (c *check) modules(ctx context.Context, views []view) error {
+	seen := map[layout.ID]bool{{}: true}
+	for _, v := range views {
+		if hash := v.Settings.OperatorHash; !seen[hash] {
+			seen[hash] = true
+			c.count(nil)
+			if _, err := c.site.Module(ctx, v.State); c.note(err, nil) != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// ancestor checks that a database whose tables the clone uses is keeping them.
+func (c *check) ancestor(ctx context.Context, clone layout.ID, a manifest.Ancestor) error {
+	state, err := manifest.Open(c.site.StoreOf(a.ID), nil, kv.NewClock(nil)).Read(ctx)
+	if err == nil && !slices.ContainsFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return c.Holder == clone }) {
+		err = fmt.Errorf("the checkpoint that keeps this clone's tables is gone: %w", objstore.ErrNotExist)
+	}
+	if !errors.Is(err, objstore.ErrNotExist) && !errors.Is(err, kv.ErrCorrupt) {
+		return err
+	}
+	return c.note(kv.Corrupt(layout.Manifest+" of "+a.URL, err), func(fresh *manifest.State) bool {
+		for t := range fresh.Tables() {
+			if t.ID.Owner == a.ID {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// pins checks the pins, any of which stops GC if it cannot be read.
+func (c *check) pins(ctx context.Context, database layout.ID) error {
+	group, reading := errgroup.WithContext(ctx)
+	group.SetLimit(parallel)
+	for attrs, err := range c.site.Store.ListAll(ctx, database.Pins()) {
+		if err != nil {
+			return errors.Join(err, group.Wait())
+		}
+		if object, ours := layout.Parse(attrs.Name); ours {
+			group.Go(func() error {
+				c.count(nil)
+				_, err := pin.Read(reading, c.site.Store, database, object.ID)
+				return c.note(err, nil)
+			})
+		}
+	}
+	return group.Wait()
+}

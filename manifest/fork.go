@@ -1,0 +1,120 @@
+package manifest
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+)
+
+// Last returns the last batch of a state that has no open stream.
+func (s *State) Last() kv.Seq {
+	last := s.Ceiling
+	for skip := s.Skip(last); skip != nil && skip.Lost && last > s.Flushed; skip = s.Skip(last) {
+		last = skip.First - 1
+	}
+	return max(last, s.Flushed)
+}
+
+// Unflushed returns the streams that may hold batches which the tables do not,
+// from [State.StreamStart] on.
+func (s *State) Unflushed() []Stream {
+	return slices.DeleteFunc(slices.Clone(s.Streams), func(each Stream) bool { return each.Epoch < s.Replay.Epoch })
+}
+
+// Clip drops from the runs all that lies outside keys.
+func (s *State) Clip(keys kv.Range) {
+	var runs []Run
+	var beneath int64
+	for _, run := range slices.Backward(s.Runs) {
+		var kept []Table
+		for _, t := range run.Within(keys) {
+			kept = t.AppendClipped(kept, keys)
+		}
+		if run.Tables, run.Shadow = kept, min(run.Shadow, beneath); len(kept) > 0 {
+			runs, beneath = append(runs, run), beneath+run.Bytes(kv.Range{})
+		}
+	}
+	slices.Reverse(runs)
+	s.Runs, s.Merges = runs, nil
+}
+
+// Zip adds the rows of other, none of whose tables overlaps one of s. Neither may
+// have unflushed WAL. The runs are paired from the oldest on, so that the result
+// has no more than the deeper of the two.
+func (s *State) Zip(other *State) {
+	if extra := len(other.Runs) - len(s.Runs); extra > 0 {
+		s.Runs = append(make([]Run, extra), s.Runs...)
+	}
+	for i, run := range other.Runs {
+		into := &s.Runs[len(s.Runs)-len(other.Runs)+i]
+		into.insert(run.Tables)
+		into.rejoin()
+		into.Shadow += run.Shadow
+	}
+	s.Flushed, s.Ceiling, s.Time = max(s.Flushed, other.Flushed), max(s.Ceiling, other.Ceiling), max(s.Time, other.Time)
+	// Each of the two has used the same numbers for writes of its own.
+	s.Skips, s.Horizon = nil, max(s.Flushed, 1)-1
+	if s.Ceiling > s.Flushed {
+		s.skip(Skip{First: s.Flushed + 1, Last: s.Ceiling, Lost: true})
+	}
+}
+
+// rejoin makes one table of neighbouring parts that a split had cut it into.
+func (run *Run) rejoin() {
+	joined := run.Tables[:0]
+	for _, t := range run.Tables {
+		if n := len(joined) - 1; n >= 0 && joined[n].ID == t.ID && bytes.Equal(joined[n].Range().End, t.Range().Start) {
+			joined[n].Clip.End = t.Clip.End
+		} else {
+			joined = append(joined, t)
+		}
+	}
+	run.Tables = joined
+}
+
+// Become makes s a live database with the rows and settings of image, whose tables
+// hold all its batches. Tables that s no longer uses are retired. No writer may
+// ever have opened s.
+func (s *State) Become(image *State) {
+	var old []Table
+	added := map[layout.TableID]layout.Version{}
+	for t := range s.Tables() {
+		old, added[t.ID] = append(old, *t), t.Added
+	}
+	s.Runs, s.Merges = image.Clone().Runs, nil
+	for i := range s.Runs {
+		s.LastRun++
+		s.Runs[i].ID = s.LastRun
+	}
+	for t := range s.Tables() {
+		if t.Added = added[t.ID]; t.Added == 0 {
+			t.Added = s.Version
+		}
+	}
+	s.Retire(old)
+	s.change(kv.Range{})
+	s.Flushed, s.Ceiling, s.Time = image.Flushed, image.Ceiling, max(s.Time, image.Time)
+	s.Skips, s.Horizon = slices.Clone(image.Skips), image.Horizon
+	s.Status, s.Settings = Live, image.Settings
+}
+
+// Condemn turns s into the marker of a destroyed database, which anybody can read
+// without a key. It still says where the remains lie.
+func (s *State) Condemn() {
+	*s = State{
+		ID: s.ID, Format: s.Format, Version: s.Version, Commit: s.Commit, Status: Destroyed, Epoch: s.Epoch,
+		Writer: s.Writer, Streams: s.Streams, Ancestors: s.Ancestors, Settings: Settings{WALStore: s.Settings.WALStore},
+	}
+}
+
+// Bury makes a marker forget the remains, once they are gone. It is an edit for
+// [Object.Commit].
+func (s *State) Bury() error {
+	if len(s.Streams)+len(s.Ancestors) == 0 && s.Settings.WALStore == "" {
+		return ErrUnchanged
+	}
+	s.Writer, s.Streams, s.Skips, s.Segments, s.Ancestors, s.Settings = Role{}, nil, nil, nil, nil, Settings{}
+	return nil
+}
