@@ -83,7 +83,7 @@ func (m *meter) function() {
 			prices = append(prices, free)
 		case opEnd:
 			if at := prices[len(prices)-1]; at != free {
-				putPrice(m.out[at:], len(m.out)-at)
+				putWide(m.out[at:], len(m.out)-at)
 			}
 			prices = prices[:len(prices)-1]
 		}
@@ -108,11 +108,7 @@ func (m *meter) instruction() byte {
 	switch op {
 	case opUnreachable, opNop, opElse, opEnd, opReturn, opDrop, opSelect, opRefIsNull:
 	case opBlock, opLoop, opIf:
-		if len(m.in) > 0 && typeEmpty < m.in[0] && m.in[0] <= typeI32 {
-			m.valueType()
-		} else {
-			m.int()
-		}
+		m.blockType()
 	case opBr, opBrIf, opLocalGet, opLocalSet, opLocalTee, opTableGet, opTableSet, opMemorySize, opMemoryGrow:
 		m.uint()
 	case opBrTable:
@@ -149,6 +145,21 @@ func (m *meter) instruction() byte {
 	return op
 }
 
+func (m *meter) blockType() {
+	switch {
+	case len(m.in) > 0 && m.in[0] == typeEmpty:
+		m.byte()
+	case len(m.in) > 0 && m.in[0]&0xc0 == 0x40: // a negative number of one byte
+		m.valueType()
+	default:
+		index := m.readUint()
+		if index >= m.types {
+			m.fail("it has no type %d", index)
+		}
+		putWide(m.reserve(), int(index))
+	}
+}
+
 func (m *meter) prefixed() {
 	op, indexes := m.readUint(), 0
 	switch op {
@@ -171,12 +182,12 @@ func (m *meter) prefixed() {
 	}
 }
 
-// charge emits a payment, and returns the place where putPrice must complete it.
+// charge emits a payment, and returns the place where putWide must complete it.
 func (m *meter) charge() (at int) {
 	m.fuel(opGlobalGet)
 	m.emit(opI32Const)
 	at = len(m.out)
-	m.emit(make([]byte, priceSize)...)
+	m.reserve()
 	m.pay()
 	return at
 }
@@ -203,13 +214,3 @@ func (m *meter) pay() {
 
 func (m *meter) fuel(op byte)   { m.out = binary.AppendUvarint(append(m.out, op), m.globals) }
 func (m *meter) length(op byte) { m.out = binary.AppendUvarint(append(m.out, op), m.globals+1) }
-
-const priceSize = 5
-
-// putPrice writes a number in exactly priceSize bytes.
-func putPrice(b []byte, price int) {
-	for i := range priceSize {
-		b[i] = byte(price>>(7*i)) | 0x80
-	}
-	b[priceSize-1] &^= 0x80
-}

@@ -96,3 +96,19 @@ func (c *copier) sized(body []byte, rewrite func()) {
 		c.in = rest
 	}
 }
+
+const wideSize = 5
+
+// reserve emits room for putWide.
+func (c *copier) reserve() []byte {
+	c.emit(make([]byte, wideSize)...)
+	return c.out[len(c.out)-wideSize:]
+}
+
+// putWide writes a signed number that is not negative, in a size that does not depend on it.
+func putWide(b []byte, n int) {
+	for i := range wideSize {
+		b[i] = byte(n>>(7*i)) | 0x80
+	}
+	b[wideSize-1] &^= 0x80
+}

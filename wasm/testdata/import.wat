@@ -1,0 +1,1 @@
+(module (import "slatekv" "refuel" (func (result i32))))

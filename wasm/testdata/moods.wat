@@ -1,0 +1,56 @@
+;; An operator whose behaviour is chosen by the first byte of the key: "a", "b", ...
+;; It reaches them through a table, and uses every kind of section.
+(module
+  (type $mood (func (param i32 i32) (result i64)))
+  (memory (export "memory") 1)
+  (table 16 funcref)
+  (global $calls (export "calls") (mut i32) (i32.const 0))
+  (global $spare funcref (ref.func $greet))
+  (elem (i32.const 0) $count $trap $spin $fork $sink $hog $wipe $stray $refuse $concatenate)
+  (elem $late funcref (ref.func $greet) (ref.null func))
+  (data (i32.const 16) "hel")
+  (data $rest "lo")
+
+  (start $prepare)
+  (func $prepare (table.init $late (i32.const 10) (i32.const 0) (i32.const 2)) (elem.drop $late))
+  (func (export "_initialize") (memory.init $rest (i32.const 19) (i32.const 0) (i32.const 2)) (data.drop $rest))
+
+  (func (export "buffer") (param i32) (result i32) (i32.const 32768))
+  (func (export "merge") (param $key i32) (param i32) (param $parts i32) (param $count i32) (result i64)
+    (global.set $calls (i32.add (global.get $calls) (i32.const 1)))
+    (call_indirect (type $mood) (local.get $parts) (local.get $count)
+      (i32.sub (i32.load8_u (local.get $key)) (i32.const 97))))
+
+  (func $count (type $mood) (i32.store8 (i32.const 0) (global.get $calls)) (i64.const 1))
+  (func $trap (type $mood) (unreachable))
+  (func $spin (type $mood) (loop (br_table 0 0 (local.get 0))) (i64.const 0))
+  ;; 2^60 calls, with no loop and a shallow stack.
+  (func $fork (type $mood) (call $split (i32.const 60)) (i64.const 0))
+  (func $split (param $depth i32)
+    (if (local.get $depth) (then
+      (call $split (i32.sub (local.get $depth) (i32.const 1)))
+      (call $split (i32.sub (local.get $depth) (i32.const 1))))))
+  (func $sink (type $mood) (i64.add (call $sink (local.get 0) (local.get 1)) (i64.const 1)))
+  ;; Takes all the memory that it can get, and returns the number of pages.
+  (func $hog (type $mood)
+    (loop (br_if 0 (i32.ne (memory.grow (i32.const 1)) (i32.const -1))))
+    (i32.store8 (i32.const 0) (memory.size))
+    (i64.const 1))
+  (func $wipe (type $mood)
+    (drop (memory.grow (i32.const 255)))
+    (loop (memory.fill (i32.const 0) (i32.const 0) (i32.const 0x1000000)) (br 0))
+    (i64.const 0))
+  (func $stray (type $mood) (i64.const 0x7fffffff00000008))
+  (func $refuse (type $mood) (i64.const -7))
+  (func $concatenate (type $mood) (local $size i32)
+    (i32.const 64)
+    (loop (param i32) (result i32)
+      (local.tee $size)
+      (memory.copy (i32.load (local.get 0)) (i32.load offset=4 (local.get 0)))
+      (i32.add (local.get $size) (i32.load offset=4 (local.get 0)))
+      (local.set 0 (i32.add (local.get 0) (i32.const 8)))
+      (br_if 0 (local.tee 1 (i32.sub (local.get 1) (i32.const 1)))))
+    (i64.add (i64.extend_i32_u) (i64.const 0x3fffffffc0))) ;; address 64, size less 64
+  (func $greet (type $mood)
+    (select (result i64) (i64.const 0x1000000005) (i64.const -1)
+      (i32.trunc_sat_f64_s (f64.add (f64.const 0.5) (f64.promote_f32 (f32.const 0.5)))))))
