@@ -102,7 +102,7 @@ func (l *Ledger) load(ctx context.Context, p *harness.Phase, rate float64) error
 		if rate > 0 {
 			t, s := l.newTeller(p, c), newSchedule(p, rate, p.Length())
 			err := s.run(ctx, depositBatch, func(first, end int64) error {
-				if first > 0 && !p.Running(p.Now()) {
+				if first > 0 && end < s.count && !p.Running(p.Now()) {
 					return errOver
 				}
 				return t.deposit(ctx, end-first, s.due(first))

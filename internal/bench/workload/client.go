@@ -31,6 +31,8 @@ type client struct {
 	session    Session
 	transactor Transactor // the session, if it is one
 	random     rand.PCG
+	drawn      [8]dataset.Row
+	unused     int // of drawn
 	codec      *dataset.Codec
 	buffer     []byte
 	writes     uint64
@@ -62,11 +64,21 @@ func (c *client) done(o op, bytes int) {
 
 func (c *client) uniform() dataset.Row { return dataset.Uniform(&c.random, c.job.config.Shape.Records) }
 
+// skewed draws rows a few at a time, which lets the CPU overlap their hashing.
+func (c *client) skewed() dataset.Row {
+	if c.unused == 0 {
+		for i := range c.drawn {
+			c.drawn[i] = c.job.zipfian.Row(&c.random)
+		}
+		c.unused = len(c.drawn)
+	}
+	c.unused--
+	return c.drawn[c.unused]
+}
+
 func (c *client) getUniform(ctx context.Context) error { return c.get(ctx, c.uniform()) }
 
-func (c *client) getSkewed(ctx context.Context) error {
-	return c.get(ctx, c.job.zipfian.Row(&c.random))
-}
+func (c *client) getSkewed(ctx context.Context) error { return c.get(ctx, c.skewed()) }
 
 func (c *client) putDurably(ctx context.Context) error { return c.put(ctx, c.uniform(), true) }
 
@@ -75,7 +87,7 @@ func (c *client) ingest(ctx context.Context) error {
 }
 
 func (c *client) mix(ctx context.Context) error {
-	row := c.job.zipfian.Row(&c.random)
+	row := c.skewed()
 	if c.random.Uint64()>>11 < c.job.reads {
 		return c.get(ctx, row)
 	}
