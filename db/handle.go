@@ -14,6 +14,22 @@ import (
 	"github.com/slatekv/slatekv/internal/view"
 )
 
+// A Handle is a [DB] or a [Reader], for code that serves from either.
+type Handle interface {
+	Readable
+	Snapshot(o *SnapshotOptions) (*Snapshot, error)
+	Feed(ctx context.Context, after Seq) (*Feed, error)
+	WaitDurable(ctx context.Context, seq Seq) error
+	Sync(ctx context.Context) error
+	Preload(ctx context.Context, keys Range) error
+	Stats() Stats
+	Done() <-chan struct{}
+	Err() error
+	Close(ctx context.Context) error
+}
+
+var _, _ Handle = (*DB)(nil), (*Reader)(nil)
+
 // A handle is what a DB and a Reader have in common, and what a promotion carries
 // from the one to the other.
 type handle struct {

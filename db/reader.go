@@ -23,6 +23,7 @@ type Reader struct {
 	poller *follow.Poller // nil at a checkpoint
 	turn   chan struct{}  // held by Promote and Close; guards closed
 	closed bool
+	heir   *DB // set by Promote; also guarded by turn
 }
 
 // OpenReader returns a reader that follows the writer, starting with every write
@@ -77,10 +78,27 @@ func (r *Reader) Pinned() bool { return r.pins != nil || r.poller == nil }
 // Sync returns once the reader shows every write that was durable before the call.
 // At a checkpoint it does nothing.
 func (r *Reader) Sync(ctx context.Context) error {
-	if r.poller != nil {
-		return r.poller.Sync(ctx)
+	if r.poller == nil {
+		return r.Err()
 	}
-	return r.Err()
+	return r.orHeir(ctx, r.poller.Sync(ctx), func(d *DB) error { return d.Sync(ctx) })
+}
+
+// orHeir returns the poller's answer, unless a promotion has stopped the poller.
+func (r *Reader) orHeir(ctx context.Context, answer error, ask func(*DB) error) error {
+	if !errors.Is(answer, ErrClosed) {
+		return answer
+	}
+	select {
+	case r.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	heir := r.heir
+	if <-r.turn; heir == nil {
+		return cmp.Or(r.Err(), answer)
+	}
+	return ask(heir)
 }
 
 // WaitDurable returns nil once the write numbered seq is durable and this reader
@@ -88,7 +106,7 @@ func (r *Reader) Sync(ctx context.Context) error {
 // process to another thus gives read-your-writes.
 func (r *Reader) WaitDurable(ctx context.Context, seq Seq) error {
 	if r.poller != nil {
-		return r.poller.Wait(ctx, seq)
+		return r.orHeir(ctx, r.poller.Wait(ctx, seq), func(d *DB) error { return d.WaitDurable(ctx, seq) })
 	} else if seq > r.tree.Durable.Load() {
 		return fmt.Errorf("%w: write %d is not in the checkpoint", ErrInvalid, seq)
 	}
@@ -128,7 +146,7 @@ func (r *Reader) promote(ctx context.Context) (*DB, error) {
 	r.poller.Stop()
 	r.pins.Become(pin.Writer)
 	d, err := r.startWriter(ctx, state)
-	r.closed = err == nil
+	r.closed, r.heir = err == nil, d
 	return d, err
 }
 
