@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/manifest"
 )
 
@@ -19,12 +20,13 @@ const maxRounds = 4
 // must not be running.
 func (e *Engine) Once(ctx context.Context, workers int, interval time.Duration, full bool) error {
 	e.once = true
+	before := e.site.Manifest.Latest().Version
 	for range maxRounds {
 		state, err := e.site.Manifest.Commit(ctx, 0, func(s *manifest.State) error {
 			if err := e.admissible(s); err != nil {
 				return err
 			}
-			if full && e.addFull(s) || !full && e.addMerges(s) {
+			if full && e.addFull(s, before) || !full && e.addMerges(s) {
 				return nil
 			}
 			return manifest.ErrUnchanged
@@ -46,8 +48,9 @@ func (e *Engine) Once(ctx context.Context, workers int, interval time.Duration, 
 
 // addFull replaces all merges with one that rewrites everything. Dropping a merge
 // is safe: its finished parts stand, and its claims are void.
-func (e *Engine) addFull(s *manifest.State) bool {
-	if len(s.Runs) == 0 {
+// One that began after version before will do, whoever asked for it.
+func (e *Engine) addFull(s *manifest.State, before layout.Version) bool {
+	if len(s.Runs) == 0 || slices.ContainsFunc(s.Merges, func(m manifest.Merge) bool { return m.Rewrite && m.Begun > before }) {
 		return false
 	}
 	m := newMerge(s, span{0, len(s.Runs) - 1})

@@ -20,10 +20,12 @@ const readerPoll = 2 * time.Second
 type Reader struct {
 	reads
 	*handle
-	poller *follow.Poller // nil at a checkpoint
-	turn   chan struct{}  // held by Promote and Close; guards closed
-	closed bool
-	heir   *DB // set by Promote; also guarded by turn
+	poller  *follow.Poller  // nil at a checkpoint
+	leaving context.Context // ends when Close is called, which cuts a promotion short
+	leave   context.CancelFunc
+	turn    chan struct{} // held by Promote and Close; guards closed
+	closed  bool
+	heir    *DB // set by Promote; also guarded by turn
 }
 
 // OpenReader returns a reader that follows the writer, starting with every write
@@ -64,6 +66,7 @@ func (h *handle) follow(ctx context.Context) error {
 func (h *handle) reader() *Reader {
 	r := &Reader{handle: h, turn: make(chan struct{}, 1)}
 	r.reads = reads{r}
+	r.leaving, r.leave = context.WithCancel(context.Background())
 	return r
 }
 
@@ -126,7 +129,13 @@ func (r *Reader) Promote(ctx context.Context) (*DB, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.leaving, cancel)()
 	d, err := r.promote(ctx)
+	if err != nil && r.leaving.Err() != nil {
+		err = ErrClosed
+	}
 	return d, r.site.Name("promote the reader of", err)
 }
 
@@ -152,6 +161,7 @@ func (r *Reader) promote(ctx context.Context) (*DB, error) {
 
 // Close releases the reader. Open snapshots, cursors and feeds fail from then on.
 func (r *Reader) Close(ctx context.Context) error {
+	r.leave()
 	r.turn <- struct{}{}
 	defer func() { <-r.turn }()
 	if r.closed {
