@@ -15,10 +15,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
 	"github.com/slatekv/slatekv/internal/bench/workload"
+	"github.com/slatekv/slatekv/internal/settings"
 )
 
 const usage = `Usage:
@@ -37,18 +37,6 @@ type flags struct {
 	Warmup, Duration  time.Duration
 	Cache, Disk, Size int64
 	Profiles          string
-}
-
-// A byteSize is a flag such as 640MiB.
-type byteSize int64
-
-func (s *byteSize) String() string { return size(int64(*s)) }
-func (s *byteSize) Type() string   { return "size" }
-
-func (s *byteSize) Set(text string) error {
-	n, err := humanize.ParseBytes(text)
-	*s = byteSize(n)
-	return err
 }
 
 func main() {
@@ -102,14 +90,14 @@ func (b *bench) parse(args []string, ofShapes bool) ([]string, error) {
 	var known []string
 	if ofShapes {
 		f.Records, f.Warmup, f.Duration = 1_000_000, 500*time.Millisecond, 1500*time.Millisecond
-		set.Var((*byteSize)(&f.Size), "size", "the most keys and values of a shape")
+		set.Var((*settings.Size)(&f.Size), "size", "the most keys and values of a shape")
 		for _, s := range shapes {
 			known = append(known, s.name)
 		}
 	} else {
 		f.Records, f.Warmup, f.Duration = 10_000_000, 15*time.Second, 30*time.Second
 		set.StringVar(&b.store, "store", "", "an s3:// `URL` for slatekv, in place of a folder")
-		set.Var((*byteSize)(&f.Disk), "cache-disk", "the size of slatekv's disk tier, with --store")
+		set.Var((*settings.Size)(&f.Disk), "cache-disk", "the size of slatekv's disk tier, with --store")
 		for _, c := range contests {
 			known = append(known, c.name)
 		}
@@ -118,7 +106,7 @@ func (b *bench) parse(args []string, ofShapes bool) ([]string, error) {
 	set.IntVar(&f.Clients, "clients", 64, "the number of closed-loop clients")
 	set.DurationVar(&f.Warmup, "warmup", f.Warmup, "how long each side runs before it is timed")
 	set.DurationVar(&f.Duration, "duration", f.Duration, "how long each side is timed")
-	set.Var((*byteSize)(&f.Cache), "cache-ram", "the size of each side's cache")
+	set.Var((*settings.Size)(&f.Cache), "cache-ram", "the size of each side's cache")
 	set.StringVar(&b.dir, "dir", os.TempDir(), "the `folder` below which both sides keep their files")
 	set.StringVar(&f.Profiles, "cpuprofile", "", "write a profile of each of slatekv's timed steps into this `folder`")
 	set.Usage = func() { fmt.Fprintf(b.out, usage, strings.Join(known, ", "), set.FlagUsages()) }

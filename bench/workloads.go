@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/bench/dataset"
 	"github.com/slatekv/slatekv/internal/bench/harness"
+	"github.com/slatekv/slatekv/internal/bench/suite"
 	"github.com/slatekv/slatekv/internal/bench/workload"
 	"github.com/slatekv/slatekv/objstore"
 )
@@ -66,11 +68,11 @@ func (b *bench) compareWorkloads(ctx context.Context, names []string) (err error
 	theirs, folder := b.folderHome(peer), b.folderHome(ours)
 	usual, where := folder, "a folder"
 	if b.store != "" {
-		url, erase, failure := claim(ctx, b.store, filepath.Base(b.dir))
+		url, failure := objstore.Join(b.store, "slatekv-bench-"+rand.Text())
 		if failure != nil {
 			return failure
 		}
-		defer func() { err = errors.Join(err, erase()) }()
+		defer func() { err = errors.Join(err, suite.Erase(ctx, url)) }()
 		cacheDir := filepath.Join(b.dir, "cache")
 		usual, where = &home{side: ours, url: url, local: cacheDir, cacheDir: cacheDir}, "the store, with its disk tier preloaded"
 	}
