@@ -45,7 +45,7 @@ func fork(ctx context.Context, verb, dst string, sources []Source, o *Options) e
 			if opened[i], err = src.open(ctx, o); err != nil {
 				return err
 			}
-			defer opened[i].Site.Close() //nolint:errcheck // its commits have been answered
+			defer opened[i].Site.Close()
 		}
 		return clone.Make(ctx, s, opened, clone.Options{WALStore: o.WALStore, MemtableSize: o.MemtableSize})
 	})
@@ -88,7 +88,7 @@ func Backup(ctx context.Context, dst string, src Source, o *AdminOptions) (repor
 		if err != nil {
 			return err
 		}
-		defer opened.Site.Close() //nolint:errcheck // its commits have been answered
+		defer opened.Site.Close()
 		// A table is held twice while it is checked.
 		report, err = backup.Run(ctx, s, opened, backup.Options{Options: o.bulk(with.pool().Memory() / 2), MemtableSize: with.MemtableSize})
 		return err

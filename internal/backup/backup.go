@@ -74,7 +74,7 @@ func Run(ctx context.Context, dst *site.Site, src clone.Source, o Options) (Repo
 	if err != nil {
 		return Report{}, err
 	}
-	if _, err := gc.RunOnce(ctx, dst.URL(), &gc.Options{Stores: dst.Stores, Logger: dst.Config.Logger}); err != nil {
+	if _, err := gc.RunOnce(ctx, dst.URL(), &gc.Options{Stores: dst.Stores, Logger: dst.Logger}); err != nil {
 		dst.Report("delete the tables of the previous backup", err)
 	}
 	return j.report, nil
@@ -159,11 +159,13 @@ func (j *job) enlist(ctx context.Context, source *manifest.State, entry *manifes
 
 // sendPresent sends a checkpoint of its own, which it keeps alive meanwhile.
 func (j *job) sendPresent(ctx context.Context, source *manifest.State) error {
-	s, name := j.src.Site, "backup "+j.base.ID.String()
-	if err := checkpoint.Delete(ctx, s, source, name); err != nil && !errors.Is(err, kv.ErrInvalid) { // an earlier attempt's
-		return s.Name("checkpoint", err)
+	s, prefix := j.src.Site, fmt.Sprintf("backup %s-", j.base.ID)
+	for _, earlier := range source.Checkpoints {
+		if strings.HasPrefix(earlier.Name, prefix) { // of an attempt that this one has fenced
+			checkpoint.Drop(ctx, s, earlier.ID)
+		}
 	}
-	entry, err := checkpoint.Create(ctx, s, name, checkpoint.Provisional)
+	entry, err := checkpoint.Create(ctx, s, fmt.Sprint(prefix, j.attempt), checkpoint.Provisional)
 	if err != nil {
 		return s.Name("checkpoint", err)
 	}

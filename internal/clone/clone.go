@@ -28,8 +28,8 @@ import (
 const (
 	// MaxSources is the most that one union may have.
 	MaxSources = 256
-	// parallel is how many sources' rows are read at once.
-	parallel = 8
+	// parallel is how many sources' rows are read at once, each into a memtable.
+	parallel = 4
 	// ownEpoch is the epoch of the tables that a clone starts with.
 	ownEpoch layout.Epoch = 1
 )

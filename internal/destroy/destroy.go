@@ -57,7 +57,7 @@ func condemn(ctx context.Context, s *site.Site, state *manifest.State, terms Ter
 	t := commit.Takeover{Pin: layout.NewID(), Generation: cmp.Or(terms.Generation, state.Generation), RefuseLive: terms.RefuseLive, Amend: edit}
 	_, err := t.Run(ctx, s)
 	if damage, ok := errors.AsType[*kv.CorruptError](err); ok {
-		// A damaged stream cannot be sealed, but nobody can take it over either.
+		// A damaged stream may not be sealed. Its writer then stops at its next poll.
 		if object, _ := layout.Parse(damage.Object); object.Kind == layout.SlotObject {
 			_, err = s.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
 				if err := edit(state); err != nil || state.OpenStream() == nil {

@@ -103,7 +103,8 @@ func (d *Database) listProcesses(state *manifest.State, pins []*pin.Stored) {
 	}
 	seen := map[layout.ID]bool{state.Writer.Pin: true}
 	for _, role := range state.Compactors {
-		if !slices.ContainsFunc(d.Compactors, func(p Process) bool { return p.Pin == role.Pin }) {
+		backup := role.Pin == state.ID || role.Pin == state.Origin.Source // roles that only keep its copies from GC
+		if !backup && !slices.ContainsFunc(d.Compactors, func(p Process) bool { return p.Pin == role.Pin }) {
 			d.Compactors, seen[role.Pin] = append(d.Compactors, process(role)), true
 		}
 	}
