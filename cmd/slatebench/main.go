@@ -31,7 +31,8 @@ const (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	context.AfterFunc(ctx, stop) // a second signal does not wait for the cleanup
+	context.AfterFunc(ctx, stop)   // a second signal skips the cleanup
+	signal.Ignore(syscall.SIGPIPE) // a closed pipe does not
 	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 

@@ -2,6 +2,7 @@ package suite
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -117,6 +118,9 @@ func (o *observation) report(run *result.Run, w Workload) {
 	requests, months := last.Requests.Sub(first.Requests), float64(o.elapsed)/float64(month)
 	for name, m := range byMethod(requests) {
 		run.Store[name] = result.Method{Flow: harness.Flow(m.Requests, m.Bytes, o.elapsed), Dollars: m.dollars, DollarsPerMonth: m.dollars / months}
+	}
+	if requests.Retries+requests.Hedges > 0 {
+		run.Notes = append(run.Notes, fmt.Sprintf("The requests include %d retries and %d hedges.", requests.Retries, requests.Hedges))
 	}
 	operations := float64(o.phase.Count(w.headline...))
 	run.PerSecond = operations / run.Seconds
