@@ -22,6 +22,7 @@ type chart struct {
 	Unit   string
 	Lines  []line
 	Warmup float64 // the seconds to shade
+	log    bool    // the vertical scale is logarithmic
 }
 
 type line struct {
@@ -42,7 +43,7 @@ func gauge(r *result.Run, title, unit string, of func(result.Second) float64) ch
 
 // percentiles charts latency. A second in which nothing was timed has no point.
 func percentiles(r *result.Run, title string, tick func(result.Second) result.Tick) chart {
-	c := chart{Title: title, Unit: "ms", Lines: []line{{Name: "p50"}, {Name: "p99"}, {Name: "p99.9"}}, Warmup: warmupEnd(r)}
+	c := chart{Title: title, Unit: "ms", log: true, Lines: []line{{Name: "p50"}, {Name: "p99"}, {Name: "p99.9"}}, Warmup: warmupEnd(r)}
 	for _, s := range r.Series.All() {
 		if t := tick(s); t.P99Ms > 0 {
 			for i, y := range []float64{t.P50Ms, t.P99Ms, t.P999Ms} {
@@ -64,7 +65,7 @@ func warmupEnd(r *result.Run) float64 {
 // and it takes its colours from the page's style sheet.
 func (c chart) SVG() (template.HTML, error) {
 	var series []chartdraw.Series
-	var end, top float64
+	end, bottom, top := 0.0, math.Inf(1), math.Inf(-1)
 	for i, l := range c.Lines {
 		s := chartdraw.ContinuousSeries{YAxis: chartdraw.YAxisSecondary, Style: class(fmt.Sprint("line", i))}
 		if len(l.points) < 10 {
@@ -72,10 +73,17 @@ func (c chart) SVG() (template.HTML, error) {
 		}
 		for _, p := range thin(l.points) {
 			p = point{bounded(p.x), bounded(p.y)}
+			if c.log {
+				p.y = math.Log10(max(p.y, 1e-6))
+			}
 			s.XValues, s.YValues = append(s.XValues, p.x), append(s.YValues, p.y)
-			end, top = max(end, p.x), max(top, p.y)
+			end, bottom, top = max(end, p.x), min(bottom, p.y), max(top, p.y)
 		}
 		series = append(series, s)
+	}
+	ticks := linearTicks(top)
+	if c.log && bottom <= top {
+		ticks = decadeTicks(bottom, top)
 	}
 	drawing := chartdraw.Chart{
 		Width: chartWidth, Height: chartHeight, Series: series,
@@ -86,7 +94,7 @@ func (c chart) SVG() (template.HTML, error) {
 		},
 		// The secondary axis is the one on the left.
 		YAxis:          chartdraw.YAxis{Style: chartdraw.Hidden(), Range: &chartdraw.ContinuousRange{Max: 1}},
-		YAxisSecondary: chartdraw.YAxis{Style: class("axis"), Ticks: valueTicks(top), GridMajorStyle: class("axis"), GridMinorStyle: class("axis")},
+		YAxisSecondary: chartdraw.YAxis{Style: class("axis"), Ticks: ticks, GridMajorStyle: class("grid"), GridMinorStyle: class("grid")},
 		Elements: []chartdraw.Renderable{func(r chartdraw.Renderer, plot chartdraw.Box, _ chartdraw.Style) {
 			plot.Right = plot.Left + int(float64(plot.Width())*min(c.Warmup/max(end, 1), 1))
 			chartdraw.Draw.Box(r, plot, class("warmup"))
@@ -96,7 +104,7 @@ func (c chart) SVG() (template.HTML, error) {
 	if err := drawing.Render(chartdraw.SVG, &svg); err != nil {
 		return "", fmt.Errorf("draw the chart %q: %w", c.Title, err)
 	}
-	return template.HTML(svg.String()), nil //nolint:gosec // see above
+	return template.HTML(svg.String()), nil
 }
 
 // bounded keeps the figures of a damaged file within what an axis can span.
@@ -140,8 +148,8 @@ func secondTicks(end float64) []chartdraw.Tick {
 	return append(ticks, chartdraw.Tick{Value: end})
 }
 
-// valueTicks runs from zero to the first round number at or above top.
-func valueTicks(top float64) []chartdraw.Tick {
+// linearTicks runs from zero to the first round number at or above top.
+func linearTicks(top float64) []chartdraw.Tick {
 	if top < 1e-9 {
 		top = 1
 	}
@@ -149,13 +157,25 @@ func valueTicks(top float64) []chartdraw.Tick {
 	var ticks []chartdraw.Tick
 	for i := range int(math.Ceil(top/step)) + 1 {
 		v := float64(i) * step
-		label := humanize.FtoaWithDigits(v, 6)
-		if v >= 1000 {
-			label = strings.ReplaceAll(humanize.SI(v, ""), " ", "")
-		}
-		ticks = append(ticks, chartdraw.Tick{Value: v, Label: label})
+		ticks = append(ticks, chartdraw.Tick{Value: v, Label: tickLabel(v)})
 	}
 	return ticks
+}
+
+// decadeTicks spans two logarithms with powers of ten.
+func decadeTicks(bottom, top float64) []chartdraw.Tick {
+	var ticks []chartdraw.Tick
+	for power := math.Floor(bottom); power <= top+1; power++ {
+		ticks = append(ticks, chartdraw.Tick{Value: power, Label: tickLabel(math.Pow(10, power))})
+	}
+	return ticks
+}
+
+func tickLabel(v float64) string {
+	if v >= 1000 {
+		return strings.ReplaceAll(humanize.SI(v, ""), " ", "")
+	}
+	return humanize.Ftoa(v)
 }
 
 // roundStep returns the least of ..., 0.5, 1, 2, 5, 10, ... that is not below x.

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/slatekv/slatekv/internal/bench/result"
@@ -83,7 +85,7 @@ func match(before, after []*result.Run) (pairs []pair, remarks []string) {
 			remarks = append(remarks, a.Workload+" is only in A.")
 		}
 	}
-	for name := range sorted(unmatched) {
+	for _, name := range slices.Sorted(maps.Keys(unmatched)) {
 		remarks = append(remarks, name+" is only in B.")
 	}
 	return pairs, remarks
@@ -135,7 +137,7 @@ func (p pair) changes() []change {
 		}
 	}
 	add("operations a second", p.a.PerSecond, p.b.PerSecond, high)
-	for name, a := range sorted(p.a.Ops) {
+	for name, a := range busiestFirst(p.a.Ops) {
 		if b, ok := p.b.Ops[name]; ok {
 			add(name+" p50 ms", a.P50Ms, b.P50Ms, none)
 			add(name+" p99 ms", a.P99Ms, b.P99Ms, low)

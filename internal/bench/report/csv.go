@@ -25,7 +25,10 @@ func writeCSV(w io.Writer, suites []suite) error {
 func cells(r *result.Run, emit func(table, row, column, value string)) {
 	exact := func(v float64) string { return strconv.FormatFloat(v, 'f', -1, 64) }
 	emit("Summary", "verdict", "value", string(judge(r)))
-	for _, f := range append(headlines(r), figure{"seconds", r.Seconds}, figure{"wrong answers", float64(r.Wrong)}, figure{"audit checks", float64(r.Audit.Checked)}) {
+	emit("Summary", "seconds", "value", exact(r.Seconds))
+	emit("Summary", "wrong answers", "value", exact(float64(r.Wrong)))
+	emit("Summary", "audit checks", "value", exact(float64(r.Audit.Checked)))
+	for _, f := range headlines(r) {
 		emit("Summary", f.Name, "value", exact(f.Value))
 	}
 	for _, s := range sheets(r) {

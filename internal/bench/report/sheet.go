@@ -3,6 +3,7 @@
 package report
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 	"slices"
@@ -89,11 +90,11 @@ type tickOf func(s result.Second, name string) result.Tick
 
 func counts(r *result.Run, title, heading string, flows map[string]result.Flow, tick tickOf) sheet {
 	s := newSheet(title, heading, spreadColumns("total")...)
-	for name, f := range sorted(flows) {
+	for name, f := range busiestFirst(flows) {
 		if f.Total > 0 {
 			f.Rate.Avg = f.PerSecond
 			s.add(name, spread(1, f.Rate, float64(f.Total))...)
-			s.charts = append(s.charts, gauge(r, name, "a second", func(s result.Second) float64 { return s.Rate(tick(s, name).Count) }))
+			s.charts = append(s.charts, gauge(r, name, "per second", func(s result.Second) float64 { return s.Rate(tick(s, name).Count) }))
 		}
 	}
 	return s
@@ -101,7 +102,7 @@ func counts(r *result.Run, title, heading string, flows map[string]result.Flow, 
 
 func volumes(r *result.Run, title, heading string, flows map[string]result.Flow, tick tickOf) sheet {
 	s := newSheet(title, heading, spreadColumns("total MiB")...)
-	for name, f := range sorted(flows) {
+	for name, f := range busiestFirst(flows) {
 		if f.Bytes > 0 {
 			f.ByteRate.Avg = f.BytesPerSecond
 			s.add(name, spread(mib, f.ByteRate, float64(f.Bytes))...)
@@ -119,7 +120,7 @@ func latencies(r *result.Run) sheet {
 			s.charts = append(s.charts, percentiles(r, name, tick))
 		}
 	}
-	for name, op := range sorted(r.Ops) {
+	for name, op := range busiestFirst(r.Ops) {
 		add(name, op.Latency, func(s result.Second) result.Tick { return s.Ops[name] })
 	}
 	if r.DurableLag != nil {
@@ -131,7 +132,7 @@ func latencies(r *result.Run) sheet {
 
 func conflicts(r *result.Run) sheet {
 	s := newSheet("Conflicts", "call", "total")
-	for name, op := range sorted(r.Ops) {
+	for name, op := range busiestFirst(r.Ops) {
 		if op.Conflicts > 0 {
 			s.add(name, float64(op.Conflicts))
 		}
@@ -142,7 +143,7 @@ func conflicts(r *result.Run) sheet {
 func costs(r *result.Run) sheet {
 	s := newSheet("Cost of requests", "method", "requests", "dollars", "dollars a month")
 	s.Note = "Retries and hedges are included; storage and transfer are not."
-	for name, m := range sorted(r.Store) {
+	for name, m := range busiestFirst(r.Store) {
 		if m.Total > 0 {
 			s.add(name, float64(m.Total), m.Dollars, m.DollarsPerMonth)
 			price := m.Dollars / float64(m.Total)
@@ -191,9 +192,13 @@ func engine(r *result.Run) sheet {
 	return s
 }
 
-func sorted[V any](m map[string]V) iter.Seq2[string, V] {
+// busiestFirst yields calls or methods by their number, and then by name.
+func busiestFirst[V interface{ Count() int64 }](m map[string]V) iter.Seq2[string, V] {
+	names := slices.SortedFunc(maps.Keys(m), func(a, b string) int {
+		return cmp.Or(cmp.Compare(m[b].Count(), m[a].Count()), cmp.Compare(a, b))
+	})
 	return func(yield func(string, V) bool) {
-		for _, name := range slices.Sorted(maps.Keys(m)) {
+		for _, name := range names {
 			if !yield(name, m[name]) {
 				return
 			}

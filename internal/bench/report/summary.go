@@ -16,23 +16,24 @@ import (
 type figure struct {
 	Name  string
 	Value float64
+	Call  string // that it describes, if only one
 }
 
-// headlines returns the figures that sum a run up. All runs have the same ones.
+// headlines returns the figures that sum a run up. All runs have the same ones. The
+// latency is that of the most frequent call.
 func headlines(r *result.Run) []figure {
 	var busiest result.Op
-	for _, op := range sorted(r.Ops) {
-		if op.Total > busiest.Total {
-			busiest = op
-		}
+	var call string
+	for call, busiest = range busiestFirst(r.Ops) {
+		break
 	}
 	return []figure{
-		{"operations a second", r.PerSecond},
-		{"p50 ms", busiest.P50Ms},
-		{"p99 ms", busiest.P99Ms},
-		{"dollars a month", r.DollarsPerMonth},
-		{"dollars a million", r.DollarsPerMillion},
-		{"peak RSS, MiB", float64(r.PeakRSSBytes) / mib},
+		{Name: "operations a second", Value: r.PerSecond},
+		{Name: "p50 ms", Value: busiest.P50Ms, Call: call},
+		{Name: "p99 ms", Value: busiest.P99Ms, Call: call},
+		{Name: "dollars a month", Value: r.DollarsPerMonth},
+		{Name: "dollars a million", Value: r.DollarsPerMillion},
+		{Name: "peak RSS, MiB", Value: float64(r.PeakRSSBytes) / mib},
 	}
 }
 

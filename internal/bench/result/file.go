@@ -27,7 +27,7 @@ func (r *Run) Save(dir string) error {
 		err = os.MkdirAll(dir, 0o750)
 	}
 	if err == nil {
-		err = os.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o644) //nolint:gosec // a result is for sharing
+		err = os.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o644)
 	}
 	if err != nil {
 		return fmt.Errorf("save the result of %s: %w", r.Workload, err)

@@ -87,6 +87,9 @@ type Flow struct {
 	ByteRate Summary `json:"byte_rate"`
 }
 
+// Count returns Total, for code that takes an [Op] and a [Method] alike.
+func (f Flow) Count() int64 { return f.Total }
+
 // A Latency is a distribution of durations, in milliseconds.
 type Latency struct {
 	Samples int64   `json:"samples"` // the calls that were timed
