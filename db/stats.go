@@ -6,6 +6,7 @@ import (
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/internal/feed"
+	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -42,6 +43,9 @@ type Stats struct {
 // Stats returns the present figures. It makes no request.
 func (h *handle) Stats() Stats {
 	state, c := h.site.Manifest.Latest(), &h.site.Counters
+	if h.tree.Checkpoint != (layout.ID{}) {
+		state = h.tree.State()
+	}
 	s := Stats{
 		Last: h.tree.Durable.Load(), Durable: h.tree.Durable.Load(), Oldest: feed.Oldest(state),
 		Requests: h.site.Meter.Usage(), Cache: h.site.Cache.Stats(), Runs: len(state.Runs),

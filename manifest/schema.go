@@ -166,7 +166,6 @@ func checkpointFields(c *record.Codec, cp *Checkpoint) {
 func ancestorFields(c *record.Codec, a *Ancestor) {
 	record.ID(c, 1, &a.ID)
 	record.Bytes(c, 2, &a.URL)
-	record.ID(c, 3, &a.Checkpoint)
 	record.Rest(c, &a.unknown)
 }
 

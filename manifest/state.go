@@ -215,12 +215,12 @@ type Checkpoint struct {
 	unknown record.Unknown
 }
 
-// An Ancestor is a database some of whose tables this one uses.
+// An Ancestor is a database some of whose tables this one uses. Checkpoints there,
+// with this one as their holder, keep them.
 type Ancestor struct {
-	ID         layout.ID
-	URL        string
-	Checkpoint layout.ID // in the ancestor, which keeps those tables
-	unknown    record.Unknown
+	ID      layout.ID
+	URL     string
+	unknown record.Unknown
 }
 
 // An Origin says what a clone or a backup was made from.
