@@ -125,7 +125,7 @@ func standalone(ctx context.Context, url string, o *Options, work func(context.C
 		return stats, err
 	}
 	defer s.Finish("compact", &err)
-	e := &Engine{site: s, budget: pool}
+	e := &Engine{site: s, budget: pool.Lane(o.Jobs)}
 	state, err := s.Load(ctx)
 	if err != nil {
 		return stats, err

@@ -37,7 +37,7 @@ const (
 type Engine struct {
 	site   *site.Site
 	pins   *pin.Keeper
-	budget *budget.Pool
+	budget budget.Lane
 
 	writer   layout.Epoch   // if embedded, the writer that it serves
 	deferent bool           // it works only when writes are about to slow
@@ -59,7 +59,7 @@ type sighting struct {
 // Embed returns the engine of the writer with this epoch. It leaves the work to
 // any standalone compactor, and if deferent to one that may not be running, until
 // writes are about to slow.
-func Embed(s *site.Site, pins *pin.Keeper, b *budget.Pool, writer layout.Epoch, deferent bool) *Engine {
+func Embed(s *site.Site, pins *pin.Keeper, b budget.Lane, writer layout.Epoch, deferent bool) *Engine {
 	return &Engine{site: s, pins: pins, budget: b, writer: writer, deferent: deferent}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/gc"
+	"github.com/slatekv/slatekv/internal/budget"
 	"github.com/slatekv/slatekv/internal/commit"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/pin"
@@ -33,6 +34,7 @@ type DB struct {
 	writer    *commit.Writer
 	updater   txn.Updater
 	collector *gc.Collector
+	lane      budget.Lane
 
 	stopUpkeep context.CancelFunc
 	upkeep     sync.WaitGroup
@@ -124,7 +126,7 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State) (*DB, e
 	if err != nil {
 		return nil, err
 	}
-	d := &DB{handle: h, writer: w, collector: gc.Embed(h.site, h.pins)}
+	d := &DB{handle: h, writer: w, collector: gc.Embed(h.site, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
 	d.reads = reads{d}
 	engine := d.engine()
 	if !o.NoUpkeep {
@@ -141,7 +143,7 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State) (*DB, e
 }
 
 func (d *DB) engine() *compactor.Engine {
-	return compactor.Embed(d.site, d.pins, d.options.pool(), d.writer.Epoch(), d.options.NoUpkeep)
+	return compactor.Embed(d.site, d.pins, d.lane, d.writer.Epoch(), d.options.NoUpkeep)
 }
 
 // tidy does upkeep in the foreground. The database works without it.

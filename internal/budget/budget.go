@@ -75,12 +75,25 @@ func (b *Pool) Jobs() int {
 	return min(max(b.compactions-1, 1), defaultCompactions)
 }
 
+// A Lane is one database's way to the pool's compactions.
+type Lane struct{ own, shared *semaphore.Weighted }
+
+// Lane returns a lane that may run this many compactions at once.
+func (b *Pool) Lane(jobs int) Lane { return Lane{semaphore.NewWeighted(int64(jobs)), b.slots} }
+
 // Compact waits, first come first served, until one more compaction may run.
-func (b *Pool) Compact(ctx context.Context) (done func(), err error) {
-	if err := b.slots.Acquire(ctx, 1); err != nil {
+func (l Lane) Compact(ctx context.Context) (done func(), err error) {
+	if err := l.own.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	return func() { b.slots.Release(1) }, nil
+	if err := l.shared.Acquire(ctx, 1); err != nil {
+		l.own.Release(1)
+		return nil, err
+	}
+	return func() {
+		l.shared.Release(1)
+		l.own.Release(1)
+	}, nil
 }
 
 // An Account is the memory that one writer holds in memtables and WAL buffers.
