@@ -50,6 +50,7 @@ type Report struct {
 	Objects     []string
 
 	edited bool
+	again  bool // another pass would find more
 }
 
 // RunOnce deletes all that the database at url does not need at present.
@@ -62,7 +63,7 @@ func RunOnce(ctx context.Context, url string, o *Options) (total Report, err err
 				Tables: total.Tables + r.Tables, Bytes: total.Bytes + r.Bytes, Slots: total.Slots + r.Slots, Pins: total.Pins + r.Pins,
 				Checkpoints: total.Checkpoints + r.Checkpoints, Objects: append(total.Objects, r.Objects...),
 			}
-			if err != nil || o.DryRun || r.Checkpoints == 0 { // else what they kept is free now
+			if err != nil || o.DryRun || !r.again {
 				return err
 			}
 		}

@@ -49,11 +49,15 @@ func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (Report, err
 	}
 	var report Report
 	now := c.site.Manifest.StoreTime()
-	claims, err := c.claims(ctx, state, dryRun, &report)
+	claims, held, err := c.claims(ctx, state, dryRun, &report)
 	if err != nil {
 		return report, err
 	}
 	g := unneeded(state, claims, now)
+	if !state.Origin.Backup { // whose roles have no pins
+		g.compactors = slices.DeleteFunc(slices.Clone(state.Compactors), func(r manifest.Role) bool { return r.Embedded || slices.Contains(held, r.Pin) })
+	}
+	report.again = len(g.checkpoints)+len(g.compactors) > 0
 	var sealed []string
 	for _, stream := range g.streams {
 		if stream.Sealed {
@@ -119,17 +123,20 @@ func list(ctx context.Context, store *objstore.Client, prefixes ...string) (list
 }
 
 // claims reads the pins, and revokes those that have lapsed.
-func (c *Collector) claims(ctx context.Context, state *manifest.State, dryRun bool, report *Report) (claims []pin.Claim, err error) {
+func (c *Collector) claims(ctx context.Context, state *manifest.State, dryRun bool, report *Report) (claims []pin.Claim, held []layout.ID, err error) {
 	pins, err := pin.List(ctx, c.site.Store, state.ID)
 	if err != nil {
-		return nil, fmt.Errorf("read the pins: %w", err)
+		return nil, nil, fmt.Errorf("read the pins: %w", err)
 	}
 	for _, p := range pins {
 		gone := p.Lapsed
 		if gone && !dryRun {
 			if gone, err = pin.Revoke(ctx, c.site.Store, p); err != nil {
-				return nil, err
+				return nil, nil, err
 			}
+		}
+		if !gone {
+			held = append(held, p.ID)
 		}
 		switch {
 		case gone:
@@ -141,7 +148,7 @@ func (c *Collector) claims(ctx context.Context, state *manifest.State, dryRun bo
 			claims = append(claims, p.Claim)
 		}
 	}
-	return claims, nil
+	return claims, held, nil
 }
 
 // doomed names the objects to delete from the database's store and from the WAL's.

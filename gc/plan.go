@@ -18,10 +18,11 @@ type garbage struct {
 	streams     []manifest.Stream     // that will have no segment left
 	ancestors   []manifest.Ancestor   // none of whose tables will be left
 	checkpoints []manifest.Checkpoint // that have expired; what they keep goes in a later pass
+	compactors  []manifest.Role       // that have no pin; what they left goes in a later pass
 }
 
 func (g *garbage) empty() bool {
-	return len(g.tables)+len(g.segments)+len(g.streams)+len(g.ancestors)+len(g.checkpoints) == 0
+	return len(g.tables)+len(g.segments)+len(g.streams)+len(g.ancestors)+len(g.checkpoints)+len(g.compactors) == 0
 }
 
 // unneeded finds the garbage in s, given the claims of pins that were read after
@@ -88,6 +89,9 @@ func (g *garbage) forget(s *manifest.State, now kv.Time) {
 	s.Segments = slices.DeleteFunc(s.Segments, func(each manifest.Segment) bool { return each.From >= each.To })
 	for _, stream := range g.streams {
 		s.Streams = slices.DeleteFunc(s.Streams, func(each manifest.Stream) bool { return each.Epoch == stream.Epoch })
+	}
+	for _, role := range g.compactors {
+		s.RemoveCompactor(role.Epoch)
 	}
 	for _, a := range g.ancestors {
 		s.Ancestors = slices.DeleteFunc(s.Ancestors, func(each manifest.Ancestor) bool { return each.ID == a.ID })
