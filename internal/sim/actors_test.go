@@ -105,6 +105,11 @@ func (c *client) act() {
 		c.transfer()
 	case n < 94:
 		c.ingest()
+	case n < 95 && c.tools > 0 && c.dice.oneIn(3):
+		c.checkpoint(c.timeout(c.dice), func(ctx context.Context, name string) (db.Checkpoint, error) {
+			made, err := c.db.Checkpoint(ctx, name, 0)
+			return made, c.excuse(err)
+		}, errExcused)
 	case n < 99:
 		c.try("flush", c.db.Flush)
 	default:

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/internal/checkpoint"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/wal"
@@ -28,7 +29,7 @@ func (w *world) converge() {
 	c.write(false)
 	c.try("flush", c.db.Flush)
 	for start := time.Now(); !w.failed(); time.Sleep(longestPoll) {
-		if s := c.db.Stats(); s.CompactionDebt == 0 && s.GarbageBytes == 0 {
+		if s := c.db.Stats(); s.CompactionDebt == 0 && (s.GarbageBytes == 0 || len(w.relics) > 0) {
 			break
 		} else if time.Since(start) > 10*time.Minute {
 			w.failf("upkeep does not catch up: %+v", s)
@@ -37,8 +38,12 @@ func (w *world) converge() {
 	c.readAll()
 	c.close(c.db.Close)
 
-	time.Sleep(longestLease + w.retention + 2*time.Second)
-	if p.collect(w.url) {
+	time.Sleep(checkpoint.Provisional + longestLease) // for all that the dead have held
+	if len(w.relics) > 0 {
+		p.collect(w.url)
+		p.clearRelics()
+	}
+	if p.verify(w.url); p.collect(w.url) {
 		p.checkNoGarbage()
 	}
 	if c, r := p.openReader(p.options()); c != nil {

@@ -5,6 +5,8 @@
 //     tools against one faulty store, in simulated time, and then checks all that
 //     they saw.
 //   - TestCrashAtEveryRequest stops one scripted life at each request in turn.
+//   - TestFreezeAtEveryRequest freezes each kind of process likewise, while the
+//     database moves on.
 //   - TestRealKills kills and freezes real processes, on a folder and on MinIO.
 //
 // By default they run a quick share. This runs them at full size:

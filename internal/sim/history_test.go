@@ -25,6 +25,7 @@ type history struct {
 	sights       []*sight
 	feeds        []*delivery
 	accesses     []access
+	relics       []*relic
 	tenures      []*handle
 	lost         map[db.Seq]bool // the last writer's verdict on every number
 }

@@ -116,6 +116,8 @@ func (a *arena) fight(kills int) (audited int) {
 	must(a.T, err)
 	audited = a.audit(d, a.promised())
 	must(a.T, d.Close(a.Context()))
+	_, err = db.Verify(a.Context(), a.url, nil)
+	must(a.T, err)
 	return audited
 }
 

@@ -48,15 +48,15 @@ func (h *handle) excuse(err error) error {
 	return err
 }
 
-func (c *client) someKeys() db.Range {
-	from := c.dice.IntN(c.keys)
-	switch c.dice.IntN(4) {
+func (s *scenario) someKeys(d dice) db.Range {
+	from := d.IntN(s.keys)
+	switch d.IntN(4) {
 	case 0:
 		return modelled
 	case 1:
 		return db.Prefix([]byte(keyName(from)[:2]))
 	}
-	return db.Range{Start: []byte(keyName(from)), End: []byte(keyName(from + 1 + c.dice.IntN(c.keys-from)))}
+	return db.Range{Start: []byte(keyName(from)), End: []byte(keyName(from + 1 + d.IntN(s.keys-from)))}
 }
 
 // query makes a random read.
@@ -78,7 +78,7 @@ func (c *client) query(ctx context.Context, r db.Readable, durable bool) ([]cell
 		}
 		return cells, err
 	}
-	return c.scan(ctx, r, c.someKeys(), &db.ScanOptions{Reverse: c.dice.oneIn(2), Borrow: c.dice.oneIn(2), Durable: durable, NoCache: o.NoCache})
+	return c.scan(ctx, r, c.someKeys(c.dice), &db.ScanOptions{Reverse: c.dice.oneIn(2), Borrow: c.dice.oneIn(2), Durable: durable, NoCache: o.NoCache})
 }
 
 func get(ctx context.Context, r db.Readable, key string, o *db.ReadOptions) (cell, error) {

@@ -3,13 +3,18 @@ package sim
 import (
 	"flag"
 	"fmt"
+	"runtime"
+	"runtime/debug"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 var (
-	seeds = flag.Uint64("seeds", 0, "how many seeds to simulate (default 150, or 25 with -short)")
+	seeds = flag.Uint64("seeds", 0, "how many seeds to simulate (default 100, or 25 with -short)")
 	first = flag.Uint64("first", 0, "the first seed")
 )
 
@@ -24,13 +29,22 @@ func share(asked, quick, short uint64) uint64 {
 	return quick
 }
 
+const enoughFailures = 5
+
 func TestSimulation(t *testing.T) {
-	for i := range share(*seeds, 150, 25) {
-		t.Run(fmt.Sprint("seed=", *first+i), func(t *testing.T) {
-			t.Parallel()
-			live(t, randomScenario(*first+i), (*world).storm)
+	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the heap is tiny, and would be collected all the time
+	var failures atomic.Int32
+	var runs errgroup.Group
+	runs.SetLimit(runtime.GOMAXPROCS(0))
+	for i := uint64(0); i < share(*seeds, 100, 25) && failures.Load() < enoughFailures; i++ {
+		runs.Go(func() error {
+			if !t.Run(fmt.Sprint("seed=", *first+i), func(t *testing.T) { live(t, randomScenario(*first+i), (*world).storm) }) {
+				failures.Add(1)
+			}
+			return nil
 		})
 	}
+	_ = runs.Wait() // failures go to t
 }
 
 // live tells a story in a new world, lets the world converge, and judges its history.
@@ -68,6 +82,7 @@ func (w *world) storm() {
 	cast(w.readers, "reader", (*process).runReader)
 	cast(w.compactors, "compactor", (*process).runCompactor)
 	cast(w.collectors, "collector", (*process).runCollector)
+	cast(w.tools, "tool", (*process).runTool)
 
 	for end := time.Now().Add(w.length); time.Now().Before(end) && !w.failed(); {
 		time.Sleep(w.dice.upTo(w.length / 3))

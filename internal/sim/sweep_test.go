@@ -21,35 +21,49 @@ func TestCrashAtEveryRequest(t *testing.T) {
 		"encrypted, WAL placed": {encrypted: true, separateWAL: true},
 	}
 	for name, s := range lives {
-		s.keys, s.faults.Latency = 12, 10*time.Millisecond
 		for _, after := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s/applied=%v", name, after), func(t *testing.T) {
 				t.Parallel()
-				n := int64(1)
-				for ; crashAt(t, s, n, after) && !t.Failed(); n += int64(share(0, 1, 11)) {
-				}
-				t.Logf("the last stop was at request %d", n)
+				sweep(t, func(w *world, n int64) bool { return w.crashAt(n, after) }, s)
 			})
 		}
 	}
 }
 
+// sweep tells a story for n = 1, 2 and so on, until it reports that it has no
+// request n. With -short it takes longer strides.
+func sweep(t *testing.T, story func(w *world, n int64) bool, s scenario) {
+	s.keys, s.faults.Latency = 12, 10*time.Millisecond
+	for n, more := int64(1), true; more && !t.Failed(); n += int64(share(0, 1, 7)) {
+		live(t, s, func(w *world) { more = story(w, n) })
+		if !more || t.Failed() {
+			t.Logf("stopped at request %d", n)
+		}
+	}
+}
+
 // crashAt reports whether the life was long enough to be stopped at request n.
-func crashAt(t *testing.T, s scenario, n int64, after bool) (stopped bool) {
+func (w *world) crashAt(n int64, after bool) (stopped bool) {
 	var requests atomic.Int64
-	live(t, s, func(w *world) {
-		w.trap = func(e storetest.Event) bool {
-			if e.After == after {
-				return requests.Add(1) >= n
-			}
-			return requests.Load() >= n
+	w.trap = func(e storetest.Event) bool {
+		if e.After == after {
+			return requests.Add(1) >= n
 		}
-		whole := w.scriptedLife()
-		if stopped = requests.Load() >= n; !stopped && !whole {
-			w.failf("the life failed with no crash")
-		}
-	})
+		return requests.Load() >= n
+	}
+	whole := w.scriptedLife()
+	if stopped = requests.Load() >= n; !stopped && !whole {
+		w.failf("the life failed with no crash")
+	}
 	return stopped
+}
+
+func (c *client) writeAndFlush() bool {
+	return c.write(false) && c.write(c.noWait) && c.try("flush", c.db.Flush)
+}
+
+func (c *client) compactAll(ctx context.Context) error {
+	return c.db.Compact(ctx, &db.CompactOptions{Full: true})
 }
 
 // scriptedLife creates, writes, flushes, compacts, collects, takes over and closes.
@@ -65,9 +79,7 @@ func (w *world) scriptedLife() bool {
 		return false
 	}
 	defer old.close(old.db.Close) // by then it has been replaced
-	flush := func(c *client) bool { return c.write(false) && c.write(c.noWait) && c.try("flush", c.db.Flush) }
-	compact := func(ctx context.Context) error { return old.db.Compact(ctx, &db.CompactOptions{Full: true}) }
-	if !flush(old) || !old.transfer() || !old.ingest() || !old.try("compact", compact) || !flush(old) ||
+	if !old.writeAndFlush() || !old.transfer() || !old.ingest() || !old.try("compact", old.compactAll) || !old.writeAndFlush() ||
 		!keeper.compactOnce(true) || !old.sync() || !keeper.pause(keeper.alive, 15*time.Second) || !keeper.collect(w.url) ||
 		!old.write(false) || !old.write(old.noWait) {
 		return false
@@ -79,6 +91,6 @@ func (w *world) scriptedLife() bool {
 	if old.write(false) {
 		w.failf("a replaced writer acknowledged a write")
 	}
-	whole := c.readAll() && flush(c) && keeper.collect(w.url) && c.write(c.noWait)
+	whole := c.readAll() && c.writeAndFlush() && keeper.collect(w.url) && c.write(c.noWait)
 	return c.close(c.db.Close) && whole
 }
