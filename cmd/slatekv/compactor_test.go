@@ -13,13 +13,14 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/internal/testserver"
+	"github.com/slatekv/slatekv/objstore"
 )
 
 // fetch asks a compactor that was started with --listen for a page.
 func (p *process) fetch(path string) (status int, body string) {
 	p.t.Helper()
-	p.awaitLog("address=")
-	address := regexp.MustCompile(`address=(127\.0\.0\.1:\d+)`).FindStringSubmatch(p.stderr.String())
+	p.awaitLog("serving")
+	address := regexp.MustCompile(`address\W+(127\.0\.0\.1:\d+)`).FindStringSubmatch(p.stderr.String())
 	if address == nil {
 		p.t.Fatalf("it is not on loopback:\n%s", &p.stderr)
 	}
@@ -59,7 +60,7 @@ func TestOneCompactorServesManyDatabasesAndStopsCleanly(t *testing.T) {
 	}
 	p.signal(syscall.SIGTERM).expect(0)
 	for _, dir := range dirs {
-		expectPins(t, dir, 0)
+		expectNoPin(t, dir)
 		expectRows(t, dir, numberedRows(0, 8000, 1))
 	}
 }
@@ -80,7 +81,11 @@ func TestADatabaseThatFailsIsReportedAndTheOthersGoOn(t *testing.T) {
 
 func TestCompactorsThatAreKilledAtRandomShareTheWorkOnMinIO(t *testing.T) {
 	const stripes, total = 20, 20_000
-	url, config := testserver.MinIO(t)+"/app", configFile(t, smallTables)
+	url, err := objstore.Join(testserver.MinIO(t), "app")
+	if err != nil {
+		t.Fatal(err)
+	}
+	config := configFile(t, smallTables)
 	writer := importing(t, url, config)
 	var compactors [3]*process
 	for i := range compactors {

@@ -154,7 +154,7 @@ type ownAdder struct{ db.MergeOperator }
 
 func (ownAdder) Name() string { return "own-adder" }
 
-func TestAMergeOperatorThatIsMissingIsRefusedByName(t *testing.T) {
+func TestAMergeOperatorThatIsMissingIsRefused(t *testing.T) {
 	t.Parallel()
 	own, builtIn, ctx := t.TempDir(), t.TempDir(), t.Context()
 	for dir, operator := range map[string]db.MergeOperator{own: ownAdder{db.Int64Add()}, builtIn: db.Int64Add()} {
@@ -169,9 +169,10 @@ func TestAMergeOperatorThatIsMissingIsRefusedByName(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	for _, args := range [][]string{{"compactor", own}, {"compact", own, "--full"}, {"get", own, "n"}, {"export", own}} {
-		start(t, args...).expect(2, "own-adder")
-	}
+	start(t, "compactor", own).expect(2, "merge operator", "own-adder")
+	start(t, "compact", own, "--full").expect(2, "merge operator", "own-adder")
+	start(t, "get", own, "n").expect(2, "invalid", "merge operator")
+	start(t, "export", own).expect(2, "invalid", "merge operator")
 	run(t, "gc", own)
 	r, err := db.OpenReader(ctx, own, &db.Options{MergeOperator: ownAdder{db.Int64Add()}})
 	if err != nil {

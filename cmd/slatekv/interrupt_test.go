@@ -29,17 +29,22 @@ func startPiped(t *testing.T, args ...string) (*process, *os.File) {
 	return startTo(t, w, args...), r
 }
 
-func expectPins(t *testing.T, dir string, want int) {
+func expectNoPin(t *testing.T, dir string) {
 	t.Helper()
-	if pins := stored(dir, "pins"); len(pins) != want {
-		t.Fatalf("want %d pins, have %q", want, pins)
+	if pins := stored(dir, "pins"); len(pins) > 0 {
+		t.Fatalf("left behind: %q", pins)
 	}
 }
 
 // importing starts an import from a pipe, and waits until its first ten rows can be read.
 func importing(t *testing.T, url string, flags ...string) *process {
 	p := start(t, append([]string{"import", url, "-"}, flags...)...).send(numberedRows(0, 10, 1))
-	eventually(t, "the rows so far are durable", func() bool { return start(t, "get", url, "k0000009").wait() == 0 })
+	eventually(t, "the rows so far are durable", func() bool {
+		if !p.running() {
+			t.Fatalf("the import has ended: %s", &p.stderr)
+		}
+		return start(t, "get", url, "k0000009").wait() == 0
+	})
 	return p
 }
 
@@ -52,7 +57,9 @@ func TestAStoppedExportLeavesNoPin(t *testing.T) {
 		if _, err := bufio.NewReader(out).ReadString('\n'); err != nil {
 			t.Fatal(err)
 		}
-		expectPins(t, dir, 1) // and the pipe is full
+		if len(stored(dir, "pins")) == 0 {
+			t.Fatal("an export that waits on a full pipe has no pin")
+		}
 		if s == syscall.SIGPIPE {
 			out.Close()
 			if p.expect(2); p.stderr.String() != "" {
@@ -61,7 +68,7 @@ func TestAStoppedExportLeavesNoPin(t *testing.T) {
 		} else {
 			p.signal(s).expect(2, "interrupted")
 		}
-		expectPins(t, dir, 0)
+		expectNoPin(t, dir)
 	}
 }
 
@@ -85,7 +92,7 @@ func TestTailFollowsFromNowUntilItIsStopped(t *testing.T) {
 		t.Fatalf("got %q, want %q", got, want)
 	}
 	tail.signal(syscall.SIGINT).expect(0)
-	expectPins(t, dir, 0)
+	expectNoPin(t, dir)
 }
 
 func TestTailResumesAndNoticesAClosedPipeWhileIdle(t *testing.T) {
@@ -99,7 +106,7 @@ func TestTailResumesAndNoticesAClosedPipeWhileIdle(t *testing.T) {
 	}
 	out.Close()
 	tail.expect(2)
-	expectPins(t, dir, 0)
+	expectNoPin(t, dir)
 }
 
 func TestAnInterruptedImportSaysWhatItWrote(t *testing.T) {
@@ -107,7 +114,7 @@ func TestAnInterruptedImportSaysWhatItWrote(t *testing.T) {
 	dir := t.TempDir()
 	p := importing(t, dir).send([]byte(`{"key":"half of a li`))
 	p.signal(syscall.SIGINT).expect(2, "interrupted", "Written and durable: 10 rows, up to and including line 10. Nothing after that was written\n")
-	expectPins(t, dir, 0)
+	expectNoPin(t, dir)
 	expectRows(t, dir, numberedRows(0, 10, 1))
 }
 

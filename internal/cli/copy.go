@@ -58,7 +58,7 @@ func (t *tool) detach() *cobra.Command {
 		Example: "  slatekv detach ./staging",
 		Args:    arguments(cobra.ExactArgs(1)),
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
-			return db.Detach(ctx, args[0], o)
+			return t.stderr.busy("detaching", func() error { return db.Detach(ctx, args[0], o) })
 		}),
 	}
 }

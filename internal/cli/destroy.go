@@ -27,7 +27,7 @@ depends on the database. If it is interrupted, run it again.`,
 					return err
 				}
 			}
-			return db.Destroy(ctx, args[0], o)
+			return t.stderr.busy("destroying", func() error { return db.Destroy(ctx, args[0], o) })
 		}),
 	}
 	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")

@@ -119,7 +119,7 @@ func (im *importer) load(ctx context.Context, o rowio.ReadOptions) error {
 		row, err := im.rows.Read()
 		if errors.Is(err, io.EOF) {
 			return cmp.Or(im.open(ctx), im.flush(ctx))
-		} else if errors.As(err, new(*rowio.LineError)) {
+		} else if _, bad := errors.AsType[*rowio.LineError](err); bad {
 			return cmp.Or(im.flush(ctx), err)
 		} else if err != nil {
 			return err

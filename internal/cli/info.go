@@ -52,7 +52,7 @@ func overview(info *db.Info) (s sheet) {
 		s.add("Encrypted", "pass --key-file to see key ranges, space overhead and compaction debt")
 	} else {
 		s.add("Space overhead", fmt.Sprintf("%.0f%%", 100*info.SpaceOverhead))
-		s.add("Compaction debt", fmt.Sprintf("%s, with %s under way", size(info.Debt), count(info.Merges, "merge")))
+		s.add("Compaction debt", fmt.Sprintf("%s, with %s begun", size(info.Debt), count(info.Merges, "merge")))
 	}
 	s.add("Garbage", size(info.GarbageBytes))
 	for _, a := range info.Ancestors {
@@ -101,12 +101,13 @@ func lease(live bool, ends time.Time) string {
 
 func settingsLine(info *db.Info) string {
 	s := info.Settings
-	parts := []string{"blocks of " + size(int64(s.BlockSize)), "tables of " + size(int64(s.TableSize))}
+	parts := []string{"tables of " + size(int64(s.TableSize))}
 	add := func(set bool, text string) {
 		if set {
 			parts = append(parts, printable(text))
 		}
 	}
+	add(s.BlockSize > 0, "blocks of "+size(int64(s.BlockSize)))
 	add(!s.Compression, "no compression")
 	add(s.KeyID != "", "encryption key "+string(s.KeyID))
 	add(s.MergeOperator != "", "merge operator "+s.MergeOperator)
@@ -121,7 +122,11 @@ func settingsLine(info *db.Info) string {
 func runSheet(info *db.Info) sheet {
 	s := sheet{{"RUN", "TABLES", "ROWS", "SIZE", "KEYS"}}
 	for _, r := range info.Runs {
-		keys := fmt.Sprintf("%.32s .. %.32s", r.Keys.Start, cmp.Or(r.Keys.End.String(), "the end"))
+		last := r.Keys.End
+		if n := len(last); n > 1 && last[n-1] == 0 { // a range ends just past its last key
+			last = last[:n-1]
+		}
+		keys := fmt.Sprintf("%.32s .. %.32s", r.Keys.Start, cmp.Or(last.String(), "the end"))
 		if info.Locked {
 			keys = "encrypted"
 		}

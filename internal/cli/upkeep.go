@@ -54,7 +54,11 @@ func (t *tool) gc() *cobra.Command {
 		Example: "  slatekv gc ./data --dry-run\n  slatekv gc ./data",
 		Args:    arguments(cobra.ExactArgs(1)),
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
-			r, err := gc.RunOnce(ctx, args[0], &gc.Options{DryRun: dryRun, Logger: o.Logger})
+			var r gc.Report
+			err := t.stderr.busy("collecting", func() (err error) {
+				r, err = gc.RunOnce(ctx, args[0], &gc.Options{DryRun: dryRun, Logger: o.Logger})
+				return err
+			})
 			if err != nil {
 				return err
 			}

@@ -54,3 +54,17 @@ func TestEachChangeOfACommitHasALine(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryByteIsJudgedAlikeWhereverItStands(t *testing.T) {
+	for c := range 256 {
+		for at := range 17 {
+			text, want := []byte("the quick fox ~ !"), at
+			if text[at] = byte(c); plainPrefix(text[at:at+1]) == 1 {
+				want = len(text)
+			}
+			if got := plainPrefix(text); got != want {
+				t.Fatalf("%q has %d plain bytes, not %d", text, want, got)
+			}
+		}
+	}
+}
