@@ -20,43 +20,47 @@ import (
 // A hold keeps the tables of one owner, for the sake of one source.
 type hold struct {
 	checkpoint.Hold
-	source   *source
-	owner    layout.ID
-	indirect bool // the owner is an ancestor of the source, and the site is the hold's own
-	taken    bool
+	source *source
+	// If the owner is not the source itself but its ancestor, the site is the hold's own.
+	sourceID, owner layout.ID
+	taken           bool
+}
+
+func (j *job) addHold(src *source, owner layout.ID, s *site.Site) *checkpoint.Hold {
+	h := &hold{Hold: checkpoint.Hold{Site: s, Clone: j.draft.ID, URL: j.dst.URL()}, source: src, sourceID: src.state.ID, owner: owner}
+	j.holds = append(j.holds, h)
+	return &h.Hold
 }
 
 // hold takes provisional holds in the sources, and in their own ancestors.
 func (j *job) hold(ctx context.Context) error {
 	for _, src := range j.sources {
-		direct := &hold{Hold: checkpoint.Hold{Site: src.Site, Clone: j.draft.ID, URL: j.dst.URL()}, source: src, owner: src.state.ID}
-		j.holds, src.hold = append(j.holds, direct), &direct.Hold
+		src.hold = j.addHold(src, src.state.ID, src.Site)
+		config := src.Site.Config
+		config.Keyring = nil // an ancestor may have gone on to keys of its own
 		for _, a := range src.state.Ancestors {
-			config := src.Site.Config
-			config.Keyring = nil // an ancestor may have gone on to keys of its own
 			s, err := site.Open(ctx, a.URL, config)
 			if err != nil {
 				return err
 			}
-			j.holds = append(j.holds, &hold{Hold: checkpoint.Hold{Site: s, Clone: j.draft.ID, URL: j.dst.URL()}, source: src, owner: a.ID, indirect: true})
+			j.addHold(src, a.ID, s)
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, h := range j.holds {
-		holder := h.source.state.ID
-		group.Go(func() error { return h.Site.Name("hold", h.take(ctx, holder)) })
+		group.Go(func() error { return h.Site.Name("hold", h.take(ctx)) })
 	}
 	return group.Wait()
 }
 
 // take freezes the source, or shares all that the source holds in an ancestor. The
 // source may have let go of that ancestor already, and then needs none of it.
-func (h *hold) take(ctx context.Context, source layout.ID) (err error) {
-	if !h.indirect {
+func (h *hold) take(ctx context.Context) (err error) {
+	if h.owner == h.sourceID {
 		h.taken = true
 		return h.source.freeze(ctx)
 	}
-	h.taken, err = h.Share(ctx, func(c *manifest.Checkpoint) bool { return c.Holder == source })
+	h.taken, err = h.Share(ctx, func(c *manifest.Checkpoint) bool { return c.Holder == h.sourceID })
 	if errors.Is(err, objstore.ErrNotExist) {
 		return nil
 	}
@@ -93,7 +97,7 @@ func (j *job) settle(ctx context.Context, image *manifest.State) (used []manifes
 
 func (j *job) closeAncestors() {
 	for _, h := range j.holds {
-		if h.indirect {
+		if h.owner != h.sourceID {
 			_ = h.Site.Close() // its commits have been answered
 		}
 	}
