@@ -117,7 +117,7 @@ func (m *meter) instruction() byte {
 	case opCall, opRefFunc:
 		m.functionIndex()
 	case opCallIndirect:
-		m.uint()
+		m.typeIndex()
 		m.uint()
 	case opSelectTyped:
 		if m.uint() != 1 {
@@ -152,11 +152,7 @@ func (m *meter) blockType() {
 	case len(m.in) > 0 && m.in[0]&0xc0 == 0x40: // a negative number of one byte
 		m.valueType()
 	default:
-		index := m.readUint()
-		if index >= m.types {
-			m.fail("it has no type %d", index)
-		}
-		putWide(m.reserve(), int(index))
+		putWide(m.reserve(), int(m.readTypeIndex()))
 	}
 }
 

@@ -100,7 +100,7 @@ func (m *meter) section(id byte) {
 		}
 		m.out = binary.AppendUvarint(append(m.out, 0), m.types)
 	case functionSection:
-		m.vector(func() { m.uint() })
+		m.vector(m.typeIndex)
 	case tableSection:
 		m.vector(m.table)
 	case memorySection:
@@ -201,6 +201,17 @@ func (m *meter) data() {
 
 // functionIndex makes way for the import, which no index can then name.
 func (m *meter) functionIndex() { m.out = binary.AppendUvarint(m.out, m.readUint()+1) }
+
+func (m *meter) typeIndex() { m.out = binary.AppendUvarint(m.out, m.readTypeIndex()) }
+
+// readTypeIndex makes a check for want of which wazero panics.
+func (m *meter) readTypeIndex() uint64 {
+	index := m.readUint()
+	if index >= m.types {
+		m.fail("it has no type %d", index)
+	}
+	return index
+}
 
 // globalIndex keeps the module from naming the fuel.
 func (m *meter) globalIndex() {

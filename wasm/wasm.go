@@ -104,7 +104,12 @@ func New(ctx context.Context, name string, module []byte, o *Options) (*Operator
 	return nil, fmt.Errorf("%w WebAssembly operator %q: %w", kv.ErrInvalid, name, err)
 }
 
-func (op *Operator) load(ctx context.Context, module []byte) error {
+func (op *Operator) load(ctx context.Context, module []byte) (err error) {
+	defer func() {
+		if r := recover(); r != nil { // wazero's validator does not survive every malformed module
+			err = fmt.Errorf("it is malformed: %v", r)
+		}
+	}()
 	switch {
 	case op.name == "" || builtin.Operator(op.name) != nil:
 		return errors.New("it needs a name of its own")

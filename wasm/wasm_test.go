@@ -165,6 +165,7 @@ func TestNewRefusesWhatItCannotConfine(t *testing.T) {
 		"must export its memory":   []byte(header),
 		"ran for more than 20ms":   module(t, "endless-start"),
 		"malformed number":         []byte(header + "\x03\x05\xff\xff\xff\xff\x0f"), // four billion functions
+		"no type 9":                []byte(header + "\x03\x02\x01\x09"),
 		"locals":                   []byte(oneFunction + "\x0a\x0a\x01\x08\x01\xff\xff\xff\xff\x0f\x7f\x0b"),
 		"no global 0":              []byte(oneFunction + "\x0a\x08\x01\x06\x00\x41\x01\x24\x00\x0b"), // sets the fuel
 	} {
