@@ -21,11 +21,7 @@ import (
 	"github.com/slatekv/slatekv/objstore"
 )
 
-const (
-	writerPoll = 5 * time.Second
-	// firstSweep is when a new writer looks for what its predecessor left behind.
-	firstSweep = 30 * time.Second
-)
+const writerPoll = 5 * time.Second
 
 // A DB is the writer of a database.
 type DB struct {
@@ -137,7 +133,7 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State) (*DB, e
 	d.stopUpkeep = stop
 	d.upkeep.Go(func() { _ = engine.Run(upkeep, d.options.pool().Jobs(), poll) }) // an embedded engine only logs
 	if !o.NoUpkeep {
-		d.upkeep.Go(func() { d.collector.Run(upkeep, firstSweep) })
+		d.upkeep.Go(func() { d.collector.Run(upkeep, gc.FirstSweep(state)) })
 	}
 	return d, nil
 }

@@ -12,11 +12,13 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/pin"
 	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -104,6 +106,15 @@ type Collector struct {
 // Embed returns a collector for a site that has read its manifest. It narrows
 // the process's own pin, if there is one, before each pass.
 func Embed(s *site.Site, pins *pin.Keeper) *Collector { return &Collector{site: s, pins: pins} }
+
+// FirstSweep returns when a writer that has taken over with state should first list
+// the store: soon if its predecessor was cut short, and may have left tables.
+func FirstSweep(state *manifest.State) time.Duration {
+	if slices.ContainsFunc(state.Streams, func(s manifest.Stream) bool { return s.Sealed || !s.Open && s.Epoch >= state.Replay.Epoch }) {
+		return 3 * minPause
+	}
+	return sweepEvery
+}
 
 // Run collects until ctx ends, and first lists the store after firstSweep. While
 // the manifest shows nothing that could go, it makes no other request.
