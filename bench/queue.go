@@ -31,7 +31,7 @@ func (r *runner) queues(ctx context.Context, c crowd) error {
 		if err := c.each(ctx, harness.NewPhase(0), backlog, (*user).put); err != nil {
 			return err
 		}
-		turn := func(u *user, ctx context.Context) error { return queues[u.id].turn(ctx, u, i == 1) }
+		turn := func(ctx context.Context, u *user) error { return queues[u.id].turn(ctx, u, i == 1) }
 		if err := r.measureWarm(ctx, step, c.repeat(ctx, turn)); err != nil {
 			return err
 		}

@@ -93,7 +93,7 @@ func (r *runner) shape(ctx context.Context) error {
 	})
 }
 
-func (r read) once(u *user, ctx context.Context) error {
+func (r read) once(ctx context.Context, u *user) error {
 	row := dataset.Uniform(&u.random, u.rows)
 	switch {
 	case r.rows == 0:
@@ -146,13 +146,13 @@ func (c crowd) each(ctx context.Context, p *harness.Phase, rows []dataset.Row, d
 }
 
 // repeat returns the task in which every client does one thing over and over.
-func (c crowd) repeat(ctx context.Context, do func(*user, context.Context) error) task {
+func (c crowd) repeat(ctx context.Context, do func(context.Context, *user) error) task {
 	return func(p *harness.Phase) (int64, error) {
 		var total atomic.Int64
 		err := p.Run(ctx, len(c), func(ctx context.Context, id int) (err error) {
 			var n int64
 			for ; err == nil && p.Running(p.Now()); n++ {
-				err = do(c[id], ctx)
+				err = do(ctx, c[id])
 			}
 			total.Add(n)
 			return err
