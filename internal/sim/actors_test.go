@@ -220,7 +220,7 @@ func (p *process) runCompactor() {
 	}
 	ctx, stop := p.lifetime(p.dice.upTo(p.length))
 	defer stop()
-	p.call(0, "compact", func(context.Context) error { return compactor.Run(ctx, p.url, p.compactorOptions(false)) }, p.unborn()...)
+	p.call(patient, "compact", func(context.Context) error { return compactor.Run(ctx, p.url, p.compactorOptions(false)) }, p.unborn()...)
 }
 
 func (p *process) collect(url string) bool {

@@ -41,17 +41,26 @@ func TestFreezeAtEveryRequest(t *testing.T) {
 		},
 	}
 	for role, act := range roles {
-		for _, takeover := range []bool{false, true} {
-			t.Run(fmt.Sprintf("%s/takeover=%v", role, takeover), func(t *testing.T) {
+		for _, writer := range []interlude{busy, idle, superseded} {
+			t.Run(fmt.Sprintf("%s/the writer is %s", role, writer), func(t *testing.T) {
 				t.Parallel()
-				sweep(t, func(w *world, n int64) bool { return w.oversleep(role, act, n, takeover) }, scenario{})
+				sweep(t, func(w *world, n int64) bool { return w.oversleep(role, act, n, writer) }, scenario{})
 			})
 		}
 	}
 }
 
+// An interlude is what becomes of the writer while a process is frozen.
+type interlude string
+
+const (
+	busy       interlude = "busy"
+	idle       interlude = "idle" // it leaves no WAL, so a slot that GC took looks unwritten
+	superseded interlude = "replaced"
+)
+
 // oversleep reports whether act was long enough to be frozen at request n.
-func (w *world) oversleep(role string, act func(*process), n int64, takeover bool) (frozen bool) {
+func (w *world) oversleep(role string, act func(*process), n int64, writer interlude) (frozen bool) {
 	others, sleeper := w.spawn(w.dice.fork(), "others"), w.spawn(w.dice.fork(), role)
 	defer others.exit()
 	defer sleeper.exit()
@@ -62,7 +71,9 @@ func (w *world) oversleep(role string, act func(*process), n int64, takeover boo
 	defer c.close(c.db.Close)
 	c.writeAndFlush()
 	c.writeAndFlush()
-	c.write(false)
+	if writer != idle {
+		c.write(false)
+	}
 
 	var requests atomic.Int64
 	asleep, done := make(chan struct{}), make(chan struct{})
@@ -85,7 +96,7 @@ func (w *world) oversleep(role string, act func(*process), n int64, takeover boo
 		return false
 	case <-asleep:
 	}
-	if takeover {
+	if writer == superseded {
 		successor := w.spawn(w.dice.fork(), "successor")
 		defer successor.exit()
 		if c = successor.open(successor.writerOptions()); c == nil {
@@ -98,7 +109,9 @@ func (w *world) oversleep(role string, act func(*process), n int64, takeover boo
 	time.Sleep(2 * longestPoll)
 	others.collect(w.url)
 	others.collect(w.url) // what the first pass took off the manifest is a stray now
-	c.write(false)
+	if writer != idle {
+		c.write(false)
+	}
 	sleeper.link.Thaw()
 	<-done
 	c.write(false)
