@@ -16,11 +16,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/slatekv/slatekv/gc"
 	"github.com/slatekv/slatekv/internal/budget"
+	"github.com/slatekv/slatekv/internal/collect"
+	"github.com/slatekv/slatekv/internal/compact"
 	"github.com/slatekv/slatekv/internal/crypt"
 	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/pin"
 	"github.com/slatekv/slatekv/internal/site"
 	"github.com/slatekv/slatekv/objstore"
 )
@@ -79,11 +79,11 @@ type Stats struct {
 // then gives up its work in good order and returns nil. It outlasts outages, and
 // returns an error only if it cannot start or can never go on.
 func Run(ctx context.Context, url string, o *Options) error {
-	_, err := standalone(ctx, url, o, func(ctx context.Context, e *Engine, o *Options) error {
+	_, err := standalone(ctx, url, o, func(ctx context.Context, p *process) error {
 		group, ctx := errgroup.WithContext(ctx)
-		group.Go(func() error { return e.Run(ctx, o.Jobs, o.PollInterval) })
+		group.Go(func() error { return p.engine.Run(ctx, p.Jobs, p.PollInterval) })
 		group.Go(func() error {
-			gc.Embed(e.site, nil).Run(ctx, 0)
+			collect.New(p.site, nil).Run(ctx, 0)
 			return nil
 		})
 		return group.Wait()
@@ -97,8 +97,8 @@ func Run(ctx context.Context, url string, o *Options) error {
 // RunOnce compacts the database at url until it is in shape, and returns. Rows
 // that are still only in the WAL are left there, and garbage is left to package gc.
 func RunOnce(ctx context.Context, url string, o *Options) (Stats, error) {
-	return standalone(ctx, url, o, func(ctx context.Context, e *Engine, o *Options) error {
-		return e.Once(ctx, o.Jobs, o.PollInterval/8, o.Full)
+	return standalone(ctx, url, o, func(ctx context.Context, p *process) error {
+		return p.engine.Once(ctx, p.Jobs, p.PollInterval/8, p.Full)
 	})
 }
 
@@ -111,8 +111,15 @@ func (o *Options) withDefaults() (*Options, error) {
 	return &c, nil
 }
 
+// A process is one call of Run or RunOnce.
+type process struct {
+	site   *site.Site
+	engine *compact.Engine
+	*Options
+}
+
 // standalone sets up an engine with its own site and pin, and runs work on it.
-func standalone(ctx context.Context, url string, o *Options, work func(context.Context, *Engine, *Options) error) (stats Stats, err error) {
+func standalone(ctx context.Context, url string, o *Options, work func(context.Context, *process) error) (stats Stats, err error) {
 	if o, err = o.withDefaults(); err != nil {
 		return stats, err
 	}
@@ -125,64 +132,58 @@ func standalone(ctx context.Context, url string, o *Options, work func(context.C
 		return stats, err
 	}
 	defer s.Finish("compact", &err)
-	e := &Engine{site: s, budget: pool.Lane(o.Jobs)}
-	state, err := s.Load(ctx)
+	e, err := compact.Standalone(ctx, s, pool.Lane(o.Jobs), o.Lease)
 	if err != nil {
 		return stats, err
 	}
-	if err := e.equip(ctx, state); err != nil {
-		return stats, err
-	}
-	if e.pins, err = pin.Keep(ctx, s.Store, state, pin.Compactor, o.Lease, s.Logger); err != nil {
-		return stats, err
-	}
-	defer e.pins.Drop(ctx)
+	defer e.Drop(ctx)
+	p := &process{s, e, o}
 
 	watching, stop := context.WithCancel(ctx)
 	group, watching := errgroup.WithContext(watching)
-	group.Go(func() error { return e.watch(watching, o) })
+	group.Go(func() error { return p.watch(watching) })
 	group.Go(func() error {
 		defer stop()
-		return work(watching, e, o)
+		return work(watching, p)
 	})
 	err = group.Wait()
-	return e.stats(), err
+	return p.stats(), err
 }
 
 // watch polls the manifest, which wakes the workers when it has changed.
-func (e *Engine) watch(ctx context.Context, o *Options) error {
+func (p *process) watch(ctx context.Context) error {
 	for contact := time.Now(); ; {
-		if o.Progress != nil {
-			stats := e.stats()
+		if p.Progress != nil {
+			stats := p.stats()
 			stats.LastContact = contact
-			o.Progress(stats)
+			p.Progress(stats)
 		}
-		if kv.Sleep(ctx, o.PollInterval, nil) != nil {
+		if kv.Sleep(ctx, p.PollInterval, nil) != nil {
 			return nil
 		}
-		state, err := e.site.Manifest.Read(ctx)
+		state, err := p.site.Manifest.Read(ctx)
 		if err == nil {
-			contact, err = time.Now(), e.equip(ctx, state)
+			contact, err = time.Now(), p.engine.Equip(ctx, state)
 		}
 		if ctx.Err() != nil {
 			return nil
 		} else if errors.Is(err, kv.ErrUnavailable) {
-			e.site.Report("watch the manifest", err)
+			p.site.Report("watch the manifest", err)
 		} else if err != nil {
 			return err
 		}
 	}
 }
 
-func (e *Engine) stats() Stats {
-	state, c := e.site.Manifest.Latest(), &e.site.Counters
+func (p *process) stats() Stats {
+	state, c := p.site.Manifest.Latest(), &p.site.Counters
 	stats := Stats{
 		Runs: len(state.Runs), Jobs: c.Compactions.Load(), WrittenBytes: c.CompactedBytes.Load(),
 		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),
-		Failures: c.Failures.Load(), LastFailure: c.Failure(), Requests: e.site.Meter.Usage(),
+		Failures: c.Failures.Load(), LastFailure: c.Failure(), Requests: p.site.Meter.Usage(),
 	}
 	if !state.Locked() {
-		stats.Debt = Debt(state)
+		stats.Debt = compact.Debt(state)
 	}
 	return stats
 }

@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/slatekv/slatekv/compactor"
-	"github.com/slatekv/slatekv/gc"
 	"github.com/slatekv/slatekv/internal/budget"
+	"github.com/slatekv/slatekv/internal/collect"
 	"github.com/slatekv/slatekv/internal/commit"
+	"github.com/slatekv/slatekv/internal/compact"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/pin"
 	"github.com/slatekv/slatekv/internal/txn"
@@ -29,7 +29,7 @@ type DB struct {
 	*handle
 	writer    *commit.Writer
 	updater   txn.Updater
-	collector *gc.Collector
+	collector *collect.Collector
 	lane      budget.Lane
 
 	stopUpkeep context.CancelFunc
@@ -122,7 +122,7 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State) (*DB, e
 	if err != nil {
 		return nil, err
 	}
-	d := &DB{handle: h, writer: w, collector: gc.Embed(h.site, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
+	d := &DB{handle: h, writer: w, collector: collect.New(h.site, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
 	d.reads = reads{d}
 	engine := d.engine()
 	if !o.NoUpkeep {
@@ -133,13 +133,13 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State) (*DB, e
 	d.stopUpkeep = stop
 	d.upkeep.Go(func() { _ = engine.Run(upkeep, d.options.pool().Jobs(), poll) }) // an embedded engine only logs
 	if !o.NoUpkeep {
-		d.upkeep.Go(func() { d.collector.Run(upkeep, gc.FirstSweep(state)) })
+		d.upkeep.Go(func() { d.collector.Run(upkeep, collect.FirstSweep(state)) })
 	}
 	return d, nil
 }
 
-func (d *DB) engine() *compactor.Engine {
-	return compactor.Embed(d.site, d.pins, d.lane, d.writer.Epoch(), d.options.NoUpkeep)
+func (d *DB) engine() *compact.Engine {
+	return compact.Embed(d.site, d.pins, d.lane, d.writer.Epoch(), d.options.NoUpkeep)
 }
 
 // tidy does upkeep in the foreground. The database works without it.

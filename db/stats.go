@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/cache"
-	"github.com/slatekv/slatekv/compactor"
+	"github.com/slatekv/slatekv/internal/compact"
 	"github.com/slatekv/slatekv/internal/feed"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/objstore"
@@ -64,7 +64,7 @@ func (h *handle) Stats() Stats {
 		}
 	}
 	if !state.Locked() {
-		s.CompactionDebt = compactor.Debt(state)
+		s.CompactionDebt = compact.Debt(state)
 	}
 	for _, snapshot := range h.snapshots.list() {
 		s.Snapshots++

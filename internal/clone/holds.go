@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/slatekv/slatekv/gc"
 	"github.com/slatekv/slatekv/internal/checkpoint"
+	"github.com/slatekv/slatekv/internal/collect"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/site"
@@ -89,7 +89,7 @@ func (j *job) settle(ctx context.Context, image *manifest.State) (used []manifes
 	}
 	for _, a := range j.draft.Ancestors {
 		if !owners[a.ID] {
-			group.Go(func() error { return gc.Disown(ctx, j.dst, j.draft.ID, a) })
+			group.Go(func() error { return collect.Disown(ctx, j.dst, j.draft.ID, a) })
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(j.draft.Ancestors), func(a manifest.Ancestor) bool { return !owners[a.ID] }), group.Wait()

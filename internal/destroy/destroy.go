@@ -12,8 +12,8 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/slatekv/slatekv/gc"
 	"github.com/slatekv/slatekv/internal/checkpoint"
+	"github.com/slatekv/slatekv/internal/collect"
 	"github.com/slatekv/slatekv/internal/commit"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
@@ -106,7 +106,7 @@ func sweep(ctx context.Context, s *site.Site, dead *manifest.State) error {
 	for i, a := range dead.Ancestors {
 		tasks.Go(func() {
 			if errs[2+i] = s.Attach(ctx, &manifest.State{ID: dead.ID, Ancestors: []manifest.Ancestor{a}}); errs[2+i] == nil {
-				errs[2+i] = gc.Disown(ctx, s, dead.ID, a)
+				errs[2+i] = collect.Disown(ctx, s, dead.ID, a)
 			}
 		})
 	}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/internal/checkpoint"
+	"github.com/slatekv/slatekv/internal/compact"
 	"github.com/slatekv/slatekv/internal/feed"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
@@ -85,7 +85,7 @@ func (d *Database) measure(state *manifest.State) {
 		d.Ancestors = append(d.Ancestors, Ancestor{URL: a.URL, ID: a.ID, Tables: owned[a.ID]})
 	}
 	if largest > 0 && !state.Locked() {
-		d.SpaceOverhead, d.Debt = float64(d.Bytes-largest)/float64(largest), compactor.Debt(state)
+		d.SpaceOverhead, d.Debt = float64(d.Bytes-largest)/float64(largest), compact.Debt(state)
 	}
 }
 

@@ -1,4 +1,4 @@
-package gc
+package collect
 
 import (
 	"testing"

@@ -1,4 +1,4 @@
-package gc
+package collect
 
 import (
 	"context"
@@ -29,25 +29,25 @@ const (
 
 // pass collects once. The order of its reads is what makes it safe: the listing,
 // then the manifest, then the pins.
-func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (Report, error) {
+func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (result, error) {
 	if err := c.pins.Sync(ctx); err != nil {
-		return Report{}, err
+		return result{}, err
 	}
 	listed, err := c.survey(ctx, c.site.Manifest.Latest(), d)
 	if err != nil {
-		return Report{}, err
+		return result{}, err
 	}
 	state, err := c.site.Manifest.Read(ctx)
 	if err != nil {
-		return Report{}, err
+		return result{}, err
 	}
 	if err := site.CheckLive(state); err != nil {
-		return Report{}, err
+		return result{}, err
 	}
 	if err := c.site.Attach(ctx, state); err != nil {
-		return Report{}, err
+		return result{}, err
 	}
-	var report Report
+	var report result
 	now := c.site.Manifest.StoreTime()
 	claims, held, err := c.claims(ctx, state, dryRun, &report)
 	if err != nil {
@@ -123,7 +123,7 @@ func list(ctx context.Context, store *objstore.Client, prefixes ...string) (list
 }
 
 // claims reads the pins, and revokes those that have lapsed.
-func (c *Collector) claims(ctx context.Context, state *manifest.State, dryRun bool, report *Report) (claims []pin.Claim, held []layout.ID, err error) {
+func (c *Collector) claims(ctx context.Context, state *manifest.State, dryRun bool, report *result) (claims []pin.Claim, held []layout.ID, err error) {
 	pins, err := pin.List(ctx, c.site.Store, state.ID)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the pins: %w", err)
@@ -152,7 +152,7 @@ func (c *Collector) claims(ctx context.Context, state *manifest.State, dryRun bo
 }
 
 // doomed names the objects to delete from the database's store and from the WAL's.
-func doomed(state *manifest.State, g *garbage, stray []objstore.Attrs, report *Report) (own, log []string) {
+func doomed(state *manifest.State, g *garbage, stray []objstore.Attrs, report *result) (own, log []string) {
 	for _, r := range g.tables {
 		if r.ID.Owner == state.ID {
 			stray = append(stray, objstore.Attrs{Name: r.ID.Name(), Size: r.Size})
@@ -195,8 +195,7 @@ func (c *Collector) remove(ctx context.Context, state *manifest.State, g *garbag
 	return group.Wait()
 }
 
-// Disown drops the checkpoints that clone holds in an attached ancestor. It is
-// for the engine's own use.
+// Disown drops the checkpoints that clone holds in an attached ancestor.
 func Disown(ctx context.Context, s *site.Site, clone layout.ID, a manifest.Ancestor) error {
 	object := manifest.Open(s.StoreOf(a.ID), nil, kv.NewClock(nil))
 	_, err := object.Commit(ctx, 0, func(parent *manifest.State) error {

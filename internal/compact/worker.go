@@ -1,4 +1,4 @@
-package compactor
+package compact
 
 import (
 	"context"
@@ -103,7 +103,7 @@ func (w *worker) step(ctx context.Context) (worked bool, err error) {
 	if !claimed {
 		return false, nil
 	}
-	if err := w.equip(ctx, state); err != nil {
+	if err := w.Equip(ctx, state); err != nil {
 		return false, err
 	}
 	done, err := w.budget.Compact(ctx)

@@ -1,4 +1,6 @@
-package compactor
+// Package compact merges runs: a pure planner, an executor, and the workers that
+// claim jobs through the manifest. The same code runs embedded and standalone.
+package compact
 
 import (
 	"context"
@@ -32,8 +34,7 @@ const (
 	maxBackoff = time.Minute
 )
 
-// An Engine is one process's compaction of one database. Package db embeds one;
-// programs call [Run] or [RunOnce].
+// An Engine is one process's compaction of one database.
 type Engine struct {
 	site   *site.Site
 	pins   *pin.Keeper
@@ -41,7 +42,7 @@ type Engine struct {
 
 	writer   layout.Epoch   // if embedded, the writer that it serves
 	deferent bool           // it works only when writes are about to slow
-	once     bool           // it serves RunOnce
+	once     bool           // it serves Once
 	round    layout.Version // if so, it is done when the merges begun by this version are
 
 	mu         sync.Mutex
@@ -63,6 +64,24 @@ func Embed(s *site.Site, pins *pin.Keeper, b budget.Lane, writer layout.Epoch, d
 	return &Engine{site: s, pins: pins, budget: b, writer: writer, deferent: deferent}
 }
 
+// Standalone returns an engine with a pin of its own, or refuses if the process
+// lacks a hook or a key. The caller drops it.
+func Standalone(ctx context.Context, s *site.Site, lane budget.Lane, lease time.Duration) (*Engine, error) {
+	e := &Engine{site: s, budget: lane}
+	state, err := s.Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := e.Equip(ctx, state); err != nil {
+		return nil, err
+	}
+	e.pins, err = pin.Keep(ctx, s.Store, state, pin.Compactor, lease, s.Logger)
+	return e, err
+}
+
+// Drop deletes a standalone engine's pin.
+func (e *Engine) Drop(ctx context.Context) { e.pins.Drop(ctx) }
+
 func (e *Engine) newWorker(resident bool) *worker {
 	return &worker{Engine: e, resident: resident, token: layout.NewID()}
 }
@@ -78,9 +97,9 @@ func (e *Engine) admissible(s *manifest.State) error {
 	return site.CheckLive(s)
 }
 
-// equip makes ready to merge. A writer is allowed to lack the merge operator: it
+// Equip makes ready to merge. A writer is allowed to lack the merge operator: it
 // must compact to keep going, and then carries the operands along unmerged.
-func (e *Engine) equip(ctx context.Context, s *manifest.State) error {
+func (e *Engine) Equip(ctx context.Context, s *manifest.State) error {
 	if e.writer != 0 {
 		return nil
 	}
@@ -124,7 +143,7 @@ func (e *Engine) now(s *manifest.State) kv.Time {
 // schedule adds to s the merges that it needs, and reports whether it changed s.
 func (e *Engine) schedule(s *manifest.State) bool {
 	if e.once {
-		return false // it only does the merges that RunOnce has listed
+		return false // it only does the merges that Once has listed
 	}
 	return e.addMerges(s)
 }

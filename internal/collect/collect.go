@@ -1,0 +1,120 @@
+// Package collect deletes garbage: a pure planner, and the passes that carry out its
+// plans. The same code runs embedded and standalone.
+package collect
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/pin"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+const (
+	// A pass follows garbage after minPause, or later while pins keep all of it.
+	minPause, maxPause = 10 * time.Second, 2 * time.Minute
+	// sweepEvery is how often the whole store is listed for what crashes left.
+	sweepEvery = time.Hour
+	// tidyEntries is the number of manifest entries from which a short-lived
+	// writer collects before it goes on.
+	tidyEntries = 32
+)
+
+// Deleted counts and names what has been deleted, as gc.Report does.
+type Deleted struct {
+	Tables      int
+	Bytes       int64
+	Slots       int
+	Pins        int
+	Checkpoints int
+	Objects     []string
+}
+
+// A result is what came of one pass.
+type result struct {
+	Deleted
+	edited bool
+	again  bool // another pass would find more
+}
+
+// A Collector is one process's collection of one database.
+type Collector struct {
+	site *site.Site
+	pins *pin.Keeper
+	// Polls is set if nothing else in the process reads the manifest.
+	Polls bool
+}
+
+// New returns a collector for a site that has read its manifest. It narrows
+// the process's own pin, if there is one, before each pass.
+func New(s *site.Site, pins *pin.Keeper) *Collector { return &Collector{site: s, pins: pins} }
+
+// FirstSweep returns when a writer that has taken over with state should first list
+// the store: soon if its predecessor was cut short, and may have left tables.
+func FirstSweep(state *manifest.State) time.Duration {
+	if slices.ContainsFunc(state.Streams, func(s manifest.Stream) bool { return s.Sealed || !s.Open && s.Epoch >= state.Replay.Epoch }) {
+		return 3 * minPause
+	}
+	return sweepEvery
+}
+
+// Run collects until ctx ends, and first lists the store after firstSweep. While
+// the manifest shows nothing that could go, it makes no other request.
+func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
+	nextSweep, nextPass, pause := time.Now().Add(firstSweep), time.Time{}, minPause
+	for seen := c.site.Manifest.Latest(); kv.Sleep(ctx, min(minPause, time.Until(nextSweep)), nil) == nil; {
+		if c.Polls {
+			_, _ = c.site.Manifest.Read(ctx) // the next pass reports a lasting failure
+		}
+		state, d := c.site.Manifest.Latest(), shallow
+		if !time.Now().Before(nextSweep) {
+			d, nextSweep = all, time.Now().Add(sweepEvery)
+		} else if g := unneeded(state, nil, c.site.Manifest.StoreTime()); g.empty() || state == seen && time.Now().Before(nextPass) {
+			continue
+		}
+		report, err := c.pass(ctx, d, false)
+		if err != nil && ctx.Err() == nil {
+			c.site.Report("collect garbage", err)
+			if d == all {
+				nextSweep = time.Now().Add(maxPause)
+			}
+		}
+		if pause = min(2*pause, maxPause); report.edited {
+			pause = minPause
+		}
+		seen, nextPass = c.site.Manifest.Latest(), time.Now().Add(pause)
+	}
+}
+
+// Tidy collects once if garbage has piled up. That keeps a database in shape
+// whose writers never live long enough to collect.
+func (c *Collector) Tidy(ctx context.Context) error {
+	state := c.site.Manifest.Latest()
+	g := unneeded(state, nil, c.site.Manifest.StoreTime())
+	entries := len(g.tables) + len(g.streams)
+	for _, segment := range g.segments {
+		entries += int(segment.To - segment.From)
+	}
+	if entries < tidyEntries {
+		return nil
+	}
+	_, err := c.pass(ctx, tables, false)
+	return err
+}
+
+// Once deletes all that the database does not need at present.
+func (c *Collector) Once(ctx context.Context, dryRun bool) (total Deleted, err error) {
+	for {
+		r, err := c.pass(ctx, all, dryRun)
+		total = Deleted{
+			Tables: total.Tables + r.Tables, Bytes: total.Bytes + r.Bytes, Slots: total.Slots + r.Slots, Pins: total.Pins + r.Pins,
+			Checkpoints: total.Checkpoints + r.Checkpoints, Objects: append(total.Objects, r.Objects...),
+		}
+		if err != nil || dryRun || !r.again {
+			return total, err
+		}
+	}
+}
