@@ -21,7 +21,6 @@ import (
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
-
 // scratch returns a world in real time, below a new prefix of url that is emptied
 // when the test ends.
 func scratch(t *testing.T, url string) *world {
@@ -88,6 +87,7 @@ func testBucket(t *testing.T, url string) {
 }
 
 func TestBucketTestLeavesTheBucketAsItWas(t *testing.T) {
+	lengthy(t)
 	url := testserver.FakeS3(t)
 	store, err := objstore.Open(t.Context(), url)
 	if err != nil {

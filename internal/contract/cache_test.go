@@ -23,6 +23,7 @@ func (w *world) newCache(o cache.Options) *cache.Cache {
 }
 
 func TestDamagedDiskCacheIsRefetchedOnce(t *testing.T) {
+	lengthy(t)
 	const page = 64 << 10
 	edit := func(file string, change func(b []byte) []byte) func(*world, string) {
 		return func(w *world, dir string) {

@@ -37,6 +37,7 @@ func (p *process) runCompactor() (stop func() error) {
 }
 
 func TestMergeOperandsCountExactlyOnce(t *testing.T) {
+	lengthy(t)
 	variants(t, map[string]request{
 		"killed after its first table": puts(tables).replies(),
 		"killed after its first part":  puts(tables).nth(25),
@@ -131,6 +132,7 @@ func TestCompactionFilterReachesEveryCache(t *testing.T) {
 }
 
 func TestStandaloneCompactorTakesTheWorkAndTheWriterTakesItBack(t *testing.T) {
+	lengthy(t)
 	variants(t, map[string]func(p *process, stop func() error){
 		"when it stops":   func(p *process, stop func() error) { p.w.ok(stop()) },
 		"when it dies":    func(p *process, _ func() error) { p.dieAt(puts(tables)) },

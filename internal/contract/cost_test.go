@@ -18,6 +18,7 @@ func monthly(usage objstore.Usage, span time.Duration) float64 {
 }
 
 func TestIdleDatabaseCostsNextToNothing(t *testing.T) {
+	lengthy(t)
 	t.Parallel()
 	story(t, func(w *world) {
 		d := w.open(defaults)
@@ -48,7 +49,7 @@ func TestIdleDatabaseCostsNextToNothing(t *testing.T) {
 			return each
 		}
 		second := hour()
-		pass(time.Duration(scaled(21)) * time.Hour)
+		pass(21 * time.Hour)
 		for i, last := range hour() {
 			bill := monthly(last, time.Hour)
 			w.Logf("handle %d, in an hour: %d GETs, %d PUTs, %d LISTs; $%.2f a month", i, last.Get.Requests, last.Put.Requests, last.List.Requests, bill)
@@ -63,18 +64,21 @@ func TestIdleDatabaseCostsNextToNothing(t *testing.T) {
 type life struct{ openTrips, readGets, requests, lists, objects float64 }
 
 func TestShortLivesStayCheap(t *testing.T) {
+	lengthy(t)
 	variants(t, map[string]func(i int) (freezes bool){
 		"closing":  func(int) bool { return false },
 		"freezing": func(int) bool { return true },
 		"both":     func(i int) bool { return i%3 == 0 },
 	}, func(w *world, freezes func(int) bool) {
 		n := max(*rounds/4, 25)
+		// However many lives there are, the database outgrows its first table early on.
+		memtable := int64(n) * 400
 		var quarters [4]life
 		var peak int64
 		before := memoryInUse()
 		for i := range 4 * n {
 			// The process is not registered with the test, so that its memory can go.
-			p, began := w.process(db.Options{Memory: 8 << 20, CacheRAM: 8 << 20}).slowed(roundTrip), time.Now()
+			p, began := w.process(db.Options{Memory: 8 << 20, MemtableSize: memtable, CacheRAM: 8 << 20}).slowed(roundTrip), time.Now()
 			opened, err := db.Open(w.ctx, w.url, &p.Options)
 			w.ok(err)
 			d, q := &writer{opened, p}, &quarters[i/n]

@@ -190,6 +190,7 @@ func TestOpenersThatRaceLeaveOneWriter(t *testing.T) {
 }
 
 func TestSlowNewcomerOutrunsAFastWriter(t *testing.T) {
+	lengthy(t)
 	const slow, rounds = 250 * time.Millisecond, 120
 	variants(t, map[string]db.Options{
 		"with a WAL":    {MemtableSize: 4 << 10, MaxPutsPerSecond: 200},

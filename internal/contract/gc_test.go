@@ -85,6 +85,7 @@ func TestCheckpointsLifetimeRunsByTheStoresClock(t *testing.T) {
 }
 
 func TestSlowScanOutlivesCompactionAndGC(t *testing.T) {
+	lengthy(t)
 	variants(t, map[string]func(d *writer) (db.Readable, func()){
 		"on the writer": func(d *writer) (db.Readable, func()) { return d, func() {} },
 		"on a snapshot": func(d *writer) (db.Readable, func()) { s := d.snapshot(); return s, s.Close },
@@ -202,6 +203,7 @@ func TestGCTouchesOnlyItsOwnNames(t *testing.T) {
 }
 
 func TestSpaceComesBackByItself(t *testing.T) {
+	lengthy(t)
 	const n, small = 5000, 256 << 10
 	everyTenth := func(i int) bool { return i%10 == 0 }
 	type removal struct {

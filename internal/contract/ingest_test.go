@@ -49,6 +49,7 @@ func TestIngestAppearsAtOnceAndPastTheWAL(t *testing.T) {
 }
 
 func TestFailedIngestLeavesNothing(t *testing.T) {
+	lengthy(t)
 	broken := errors.New("the input broke")
 	type ending struct {
 		key       string

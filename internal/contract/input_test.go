@@ -104,6 +104,7 @@ func TestContradictoryOptionsAreRefusedByName(t *testing.T) {
 }
 
 func TestExtremeOptionsStillWork(t *testing.T) {
+	lengthy(t)
 	variants(t, map[string]db.Options{
 		"one byte of memory":        {Memory: 1},
 		"a memtable as large as it": {Memory: 8 << 10, MemtableSize: 8 << 10},

@@ -70,6 +70,7 @@ func TestManySmallDatabasesShareOneBudget(t *testing.T) {
 }
 
 func TestOneDatabaseCannotStarveTheOthers(t *testing.T) {
+	lengthy(t)
 	flood := func(d *writer) (stop func()) {
 		ctx, cancel := context.WithCancel(d.w.ctx)
 		wait := start(func() error {
@@ -105,7 +106,7 @@ func TestOneDatabaseCannotStarveTheOthers(t *testing.T) {
 		pass(time.Second)
 
 		want := rows{}
-		for i := range max(scaled(60), 10) {
+		for i := range 60 {
 			want[key(i%7)] = noise(key(i), 8<<10)
 			w.takesAtMost(4*roundTrip, func() { victim.put(key(i%7), want[key(i%7)]) })
 			w.takesAtMost(time.Second, victim.flush)

@@ -88,6 +88,7 @@ func TestStalledWritersAlwaysWake(t *testing.T) {
 }
 
 func TestFiveMinuteOutageUnderLoad(t *testing.T) {
+	lengthy(t)
 	const memory = 1 << 20
 	variants(t, map[string]storetest.Faults{"requests are refused": {Outage: true}, "requests hang": {Hang: 1}}, func(w *world, outage storetest.Faults) {
 		d := w.process(db.Options{Memory: memory, CacheRAM: 1}).slowed(roundTrip).open()
@@ -144,12 +145,13 @@ func TestBounded(t *testing.T) {
 			w.ok(err)
 			p := w.process(db.Options{Budget: budget, CacheRAM: 1})
 			inFlight, d := p.peak(asks(anything, storetest.Get, storetest.ReadAt, storetest.Put, storetest.List, storetest.Delete)), p.open()
-			for i := range 2000 {
-				d.write(rows{key(i * 7919 % 2000): noise("v", 2000)}, noWait)
+			n := max(scaled(2000), 500)
+			for i := range n {
+				d.write(rows{key(i * 7919 % n): noise("v", 2000)}, noWait)
 				w.expect(d.Stats().Memory <= limits.Memory*5/4, "writes hold %d bytes", d.Stats().Memory)
 			}
 			d.flush()
-			w.ok(together(500, func(i int) error { return failure(d.Get(w.ctx, []byte(key(4*i)))) }))
+			w.ok(together(500, func(i int) error { return failure(d.Get(w.ctx, []byte(key(i*n/500)))) }))
 			w.expect(inFlight() > 4 && inFlight() <= limits.Requests, "%d requests were in flight", inFlight())
 		})
 	})

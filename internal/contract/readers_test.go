@@ -134,6 +134,7 @@ func TestReaderSeesAWriteWithinAPollAndTwoGets(t *testing.T) {
 }
 
 func TestReadersCostTheWriterNothing(t *testing.T) {
+	lengthy(t)
 	// GC reads every pin, so that is counted apart; it can run in another process.
 	cost := func(readers int) (requests, pinReads int) {
 		story(t, func(w *world) {

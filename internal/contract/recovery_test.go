@@ -67,7 +67,7 @@ func TestPrefix(t *testing.T) {
 		}
 		return r
 	}
-	for crash := 1; crash <= 60; crash++ {
+	for crash := 1; crash <= 60; crash += 60 / scaled(60) {
 		story(t, func(w *world) {
 			w.seed = uint64(crash)
 			p := w.process(db.Options{MemtableSize: 4 << 10, FlushInterval: 5 * time.Millisecond, MaxPutsPerSecond: 1000, NoWAL: crash%5 == 0})
@@ -227,9 +227,10 @@ func TestCleanCloseLeavesNothingToReplay(t *testing.T) {
 }
 
 func TestReplayIsBoundedAndParallel(t *testing.T) {
+	lengthy(t)
 	const replayBound = 512 // slots
 	story(t, func(w *world) {
-		d, want := w.open(defaults), numbered(scaled(10_000), "v", 1)
+		d, want := w.open(defaults), numbered(10_000, "v", 1)
 		for k, v := range want {
 			d.put(k, v)
 		}
@@ -243,6 +244,7 @@ func TestReplayIsBoundedAndParallel(t *testing.T) {
 }
 
 func TestWaitDurableTellsAWritesFateOnAnyHandle(t *testing.T) {
+	lengthy(t)
 	story(t, func(w *world) {
 		first := w.open(tiny)
 		early := w.follow(tiny)

@@ -99,6 +99,13 @@ func scaled(n int) int {
 	return n
 }
 
+// lengthy skips a test in a short run.
+func lengthy(t *testing.T) {
+	if testing.Short() {
+		t.Skip("too long for a short run")
+	}
+}
+
 // A process is a program's options and its own link to the bucket. What it opens
 // is closed when the test ends.
 type process struct {
