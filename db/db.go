@@ -83,7 +83,7 @@ func (h *handle) openWriter(ctx context.Context) (*DB, error) {
 	if state, err = h.takeOver(ctx); err != nil {
 		return nil, err
 	}
-	return h.startWriter(ctx, state)
+	return h.startWriter(ctx, state, !h.options.NoUpkeep)
 }
 
 func (h *handle) create(ctx context.Context) (*manifest.State, error) {
@@ -111,7 +111,9 @@ func (h *handle) takeOver(ctx context.Context) (*manifest.State, error) {
 	return t.Run(ctx, h.site)
 }
 
-func (h *handle) startWriter(ctx context.Context, state *manifest.State) (*DB, error) {
+// startWriter serves the state of a takeover. With tidy it first does overdue upkeep,
+// in case the process is one of many that live too briefly to do any later.
+func (h *handle) startWriter(ctx context.Context, state *manifest.State, tidy bool) (*DB, error) {
 	o := h.options
 	poll := cmp.Or(o.PollInterval, writerPoll)
 	w, err := commit.Start(ctx, commit.Config{
@@ -125,7 +127,7 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State) (*DB, e
 	d := &DB{handle: h, writer: w, collector: collect.New(h.site, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
 	d.reads = reads{d}
 	engine := d.engine()
-	if !o.NoUpkeep {
+	if tidy {
 		d.tidy(ctx, "compact", engine.Tidy)
 		d.tidy(ctx, "collect garbage", d.collector.Tidy)
 	}

@@ -154,7 +154,7 @@ func (r *Reader) promote(ctx context.Context) (*DB, error) {
 	}
 	r.poller.Stop()
 	r.pins.Become(pin.Writer)
-	d, err := r.startWriter(ctx, state)
+	d, err := r.startWriter(ctx, state, false)
 	r.closed, r.heir = err == nil, d
 	return d, err
 }

@@ -278,7 +278,14 @@ func (e *Engine) Tidy(ctx context.Context) error {
 	}
 	w := e.newWorker(false)
 	defer w.dropJob()
-	for Debt(e.site.Manifest.Latest()) <= int64(state.Settings.TableSize) || w.job != nil {
+	// Small runs may be caught in a large merge. Then each life must do a part of it.
+	small := 0
+	for _, run := range state.Runs {
+		if len(run.Tables) == 1 && state.Small(&run.Tables[0]) {
+			small++
+		}
+	}
+	for due := small >= tidyRuns+2; due || w.job != nil || Debt(e.site.Manifest.Latest()) <= int64(state.Settings.TableSize); due = false {
 		if worked, err := w.step(ctx); err != nil {
 			return errors.Join(err, w.leave(ctx))
 		} else if !worked {
