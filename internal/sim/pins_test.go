@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/slatekv/slatekv/internal/pin"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -24,27 +25,33 @@ type watched struct {
 
 func (s watched) Put(ctx context.Context, name string, data []byte, cond objstore.Condition) (objstore.Version, error) {
 	version, err := s.Store.Put(ctx, name, data, cond)
-	if err == nil {
-		s.touch(name, false)
+	if err == nil && isPin(name) {
+		_, within, _ := strings.Cut(name, "/")
+		p, err := pin.Decode(within, data)
+		if err != nil {
+			return "", err
+		}
+		s.touch(name, false, p.Revoked)
 	}
 	return version, err
 }
 
 func (s watched) Delete(ctx context.Context, names []string) error {
 	for _, name := range names {
-		s.touch(name, true)
+		if isPin(name) {
+			s.touch(name, true, false)
+		}
 	}
 	return s.Store.Delete(ctx, names)
 }
 
-func (s watched) touch(name string, deleting bool) {
-	if !strings.Contains(name, "/pins/") {
-		return
-	}
+func isPin(name string) bool { return strings.Contains(name, "/pins/") }
+
+func (s watched) touch(name string, deleting, revoking bool) {
 	w := s.by.world
 	w.mu.Lock()
 	l, known := w.pins[name]
-	own := !known || l.holder == s.by
+	own := !known || l.holder == s.by && !revoking // a process's own GC may revoke its pin
 	if own && !deleting {
 		w.pins[name] = lease{s.by, time.Now()}
 	} else if own && known {
