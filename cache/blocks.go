@@ -81,10 +81,20 @@ func (o *Object) WantsBlock(off int64) bool {
 	}
 	t := &o.cache.blocks
 	s, limit := t.store.Load(), t.limit.Load()
-	if o.file == nil || s == nil || t.bytes.Load()+4*typicalBlock <= limit {
+	if o.file == nil || s == nil || o.HasRoom(0) {
 		return true
 	}
 	return s.askedAbout[:recallFor(limit)].note(blockKey{o.id.Key, off}) || rand.N(luckyBlock) == 0
+}
+
+// HasRoom reports whether the RAM tier could keep a block of this size and evict
+// nothing.
+func (o *Object) HasRoom(size int) bool {
+	if o.cache == nil {
+		return false
+	}
+	t := &o.cache.blocks
+	return t.store.Load() == nil || t.bytes.Load()+4*max(typicalBlock, heapFactor*int64(size)) <= t.limit.Load()
 }
 
 // KeepBlock offers a decoded block, which nobody may change afterwards. It is

@@ -224,7 +224,7 @@ func TestReaderAtACheckpointStaysThereAndWritesNothing(t *testing.T) {
 		e.fails(r.WaitDurable(e.ctx, c.Seq+1), db.ErrInvalid, "not in the checkpoint")
 		_, err = r.Feed(e.ctx, c.Seq)
 		e.fails(err, db.ErrInvalid, "no feed")
-		_, err = r.Promote(e.ctx)
+		_, err = r.Promote(e.ctx, nil)
 		e.fails(err, db.ErrInvalid, "promoted")
 		if e.ok(r.Close(e.ctx)); faulty.Requests(storetest.Put, storetest.Delete) > 0 {
 			e.Fatal(faulty.Trace())

@@ -80,7 +80,7 @@ func (h *handle) openWriter(ctx context.Context) (*DB, error) {
 		return nil, err
 	}
 	h.plant()
-	if state, err = h.takeOver(ctx); err != nil {
+	if state, err = h.takeOver(ctx, PromoteOptions{}); err != nil {
 		return nil, err
 	}
 	return h.startWriter(ctx, state, !h.options.NoUpkeep)
@@ -95,7 +95,7 @@ func (h *handle) create(ctx context.Context) (*manifest.State, error) {
 }
 
 // takeOver fences the writer, having first refused whatever can be refused.
-func (h *handle) takeOver(ctx context.Context) (*manifest.State, error) {
+func (h *handle) takeOver(ctx context.Context, terms PromoteOptions) (*manifest.State, error) {
 	o, state := h.options, h.site.Manifest.Latest()
 	if err := h.site.Equip(ctx, state); err != nil {
 		return nil, err
@@ -107,7 +107,10 @@ func (h *handle) takeOver(ctx context.Context) (*manifest.State, error) {
 	if err := wanted.Prepare(ctx, h.site); err != nil {
 		return nil, err
 	}
-	t := commit.Takeover{Pin: h.pins.ID(), Generation: o.Generation, RefuseLive: o.RefuseLiveWriter, Amend: wanted.Amend}
+	t := commit.Takeover{
+		Pin: h.pins.ID(), Amend: wanted.Amend,
+		Generation: max(o.Generation, terms.Generation), RefuseLive: o.RefuseLiveWriter || terms.RefuseLiveWriter,
+	}
 	return t.Run(ctx, h.site)
 }
 
@@ -189,7 +192,9 @@ func (d *DB) Compact(ctx context.Context, o *CompactOptions) error {
 	ctx, cancel := d.tree.Bind(ctx)
 	defer cancel()
 	err := d.engine().Once(ctx, d.options.pool().Jobs(), 250*time.Millisecond, o != nil && o.Full)
-	if err != nil {
+	if errors.Is(err, ErrFenced) && d.closed.Load() {
+		return ErrClosed // it is Close that has ended the writer's role
+	} else if err != nil {
 		return cmp.Or(d.Err(), err)
 	}
 	return nil

@@ -61,7 +61,7 @@ func ExampleReader_Promote() {
 	standby, err := db.OpenReader(ctx, url, nil)
 	fatalIf(err)
 
-	d, err := standby.Promote(ctx)
+	d, err := standby.Promote(ctx, nil)
 	fatalIf(err)
 	defer d.Close(ctx)
 

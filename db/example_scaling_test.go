@@ -39,7 +39,7 @@ func Example_failover() {
 
 	standby, err := db.OpenReader(ctx, url, nil) // serves reads, which warms its cache
 	fatalIf(err)
-	writer, err := standby.Promote(ctx) // when the old writer is thought dead
+	writer, err := standby.Promote(ctx, nil) // when the old writer is thought dead
 	fatalIf(err)
 	defer writer.Close(ctx)
 

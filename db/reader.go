@@ -116,13 +116,20 @@ func (r *Reader) WaitDurable(ctx context.Context, seq Seq) error {
 	return r.tree.State().Fate(seq)
 }
 
+// PromoteOptions add to the terms in the reader's [Options], for a standby that learns
+// them only when it is told to take over.
+type PromoteOptions struct {
+	Generation       uint64
+	RefuseLiveWriter bool
+}
+
 // Promote makes this process the writer, as [Open] would with the reader's options,
 // but keeps the warm cache and replays only what it has not yet seen.
 //
 // On success the DB takes the reader's place: the reader's reads, snapshots and feeds
 // go on until the DB is closed, and its own Close does nothing. After a refusal, such
 // as a [LiveWriterError], it is still a reader.
-func (r *Reader) Promote(ctx context.Context) (*DB, error) {
+func (r *Reader) Promote(ctx context.Context, o *PromoteOptions) (*DB, error) {
 	select {
 	case r.turn <- struct{}{}:
 		defer func() { <-r.turn }()
@@ -132,14 +139,14 @@ func (r *Reader) Promote(ctx context.Context) (*DB, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.leaving, cancel)()
-	d, err := r.promote(ctx)
+	d, err := r.promote(ctx, value(o))
 	if err != nil && r.leaving.Err() != nil {
 		err = ErrClosed
 	}
 	return d, r.site.Name("promote the reader of", err)
 }
 
-func (r *Reader) promote(ctx context.Context) (*DB, error) {
+func (r *Reader) promote(ctx context.Context, o PromoteOptions) (*DB, error) {
 	if r.closed {
 		return nil, ErrClosed
 	} else if r.poller == nil || r.pins == nil {
@@ -148,7 +155,7 @@ func (r *Reader) promote(ctx context.Context) (*DB, error) {
 	if err := r.poller.Sync(ctx); err != nil { // the less is left to replay, the shorter the pause
 		return nil, err
 	}
-	state, err := r.takeOver(ctx)
+	state, err := r.takeOver(ctx, o)
 	if err != nil {
 		return nil, err
 	}

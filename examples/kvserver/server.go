@@ -120,7 +120,7 @@ func (s *server) promote(_ http.ResponseWriter, r *http.Request) error {
 	if d := s.writer.Load(); d != nil {
 		return d.Sync(r.Context()) // succeeds if this is still the primary
 	}
-	d, err := s.replica.Promote(r.Context())
+	d, err := s.replica.Promote(r.Context(), nil)
 	s.writer.Store(d)
 	return err
 }

@@ -212,7 +212,7 @@ func TestUseAfterClose(t *testing.T) {
 			d.Flush(w.ctx), d.Sync(w.ctx), d.Compact(w.ctx, nil), d.Preload(w.ctx, all), failure(d.Snapshot(nil)),
 			failure(d.Begin(w.ctx, nil)), failure(d.PutIfAbsent(w.ctx, k, nil)), failure(d.Feed(w.ctx, 0)),
 			failure(d.Ingest(w.ctx, rows{"a": ""}.sorted())), failure(d.Checkpoint(w.ctx, "late", 0)),
-			r.Err(), r.Sync(w.ctx), failure(r.Promote(w.ctx)), r.WaitDurable(w.ctx, 100),
+			r.Err(), r.Sync(w.ctx), failure(r.Promote(w.ctx, nil)), r.WaitDurable(w.ctx, 100),
 			failure(tx.Commit(w.ctx)), failure(feed.Next(w.ctx)), failure(finish()),
 		} {
 			if !errors.Is(err, db.ErrClosed) {

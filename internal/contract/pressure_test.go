@@ -189,10 +189,10 @@ func TestBounded(t *testing.T) {
 			"Close":       func(ctx context.Context, d *writer, _ *reader) error { return d.Close(ctx) },
 			"Release":     func(ctx context.Context, d *writer, _ *reader) error { return d.Release(ctx) },
 			"Reader.Sync": func(ctx context.Context, _ *writer, r *reader) error { return r.Sync(ctx) },
-			"Promote":     func(ctx context.Context, _ *writer, r *reader) error { return failure(r.Promote(ctx)) },
+			"Promote":     func(ctx context.Context, _ *writer, r *reader) error { return failure(r.Promote(ctx, nil)) },
 			"WaitDurable": func(ctx context.Context, d *writer, r *reader) error { return r.WaitDurable(ctx, d.Stats().Last) },
 			"Reader.Close during Promote": func(ctx context.Context, _ *writer, r *reader) error {
-				start(func() error { return failure(r.Promote(r.w.ctx)) })
+				start(func() error { return failure(r.Promote(r.w.ctx, nil)) })
 				pass(0)
 				return errors.Join(r.Close(ctx), ctx.Err())
 			},

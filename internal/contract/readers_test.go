@@ -97,7 +97,7 @@ func TestReaderWithoutItsPinExpiresAndRecovers(t *testing.T) {
 		w.expect(w.get(r, key(900)) == fresh[key(900)], "a new read is stale")
 		w.holds(r, fresh)
 		if cut == nil {
-			w.fails(failure(r.Promote(w.ctx)), db.ErrInvalid)
+			w.fails(failure(r.Promote(w.ctx, nil)), db.ErrInvalid)
 			w.ok(d.Sync(w.ctx))
 			return
 		}
@@ -193,7 +193,7 @@ func TestPromotionKeepsTheCacheAndBarelyPausesWrites(t *testing.T) {
 		began := time.Now()
 		w.takesAtMost(time.Second, func() {
 			handOver(old)
-			d, err := r.Promote(w.ctx)
+			d, err := r.Promote(w.ctx, nil)
 			w.ok(err)
 			r.atExit(d.Close)
 			successor = &writer{d, r.process}
@@ -209,11 +209,11 @@ func TestPromotionKeepsTheCacheAndBarelyPausesWrites(t *testing.T) {
 
 func TestPromotionThatFailsLeavesAReader(t *testing.T) {
 	variants(t, map[string]func(r *reader) error{
-		"it is refused": func(r *reader) error { return failure(r.Promote(r.w.ctx)) },
+		"it is refused": func(r *reader) error { return failure(r.Promote(r.w.ctx, nil)) },
 		"it is cancelled": func(r *reader) error {
 			ctx, cancel := context.WithCancel(r.w.ctx)
 			r.at(gets(pins), cancel)
-			return failure(r.Promote(ctx))
+			return failure(r.Promote(ctx, nil))
 		},
 	}, func(w *world, promote func(r *reader) error) {
 		d, r := w.open(defaults), w.follow(db.Options{RefuseLiveWriter: true})

@@ -191,7 +191,7 @@ func (p *process) runReader() {
 		c.sync()
 		c.readAll()
 	} else if p.writers > 1 && r.Pinned() && p.dice.oneIn(2) {
-		if writer := p.takeOver(o, r.Promote); writer != nil {
+		if writer := p.takeOver(o, func(ctx context.Context) (*db.DB, error) { return r.Promote(ctx, nil) }); writer != nil {
 			writer.serve()
 		}
 	}

@@ -14,6 +14,9 @@ import (
 // partitionBatch is how many evicted partitions a long scan reads at once.
 const partitionBatch = 16
 
+// fewBlocks is how many blocks of a scan, however large, may take spare RAM.
+const fewBlocks = 12
+
 // IterOptions say what an iterator yields, and how it reads.
 type IterOptions struct {
 	Range   kv.Range
@@ -41,6 +44,7 @@ type iterator struct {
 	err     error
 
 	part, child, row int
+	blocks           int // opened since the last Seek
 	partition        *sst.Partition
 	block            sst.Block
 	open             sst.Span // of block
@@ -70,7 +74,7 @@ func (r *Reader) Iter(ctx context.Context, o IterOptions) kv.Iterator {
 
 func (it *iterator) Seek(key []byte) {
 	it.abandonSeek()
-	it.live, it.run = false, 0
+	it.live, it.run, it.blocks = false, 0, 0
 	rest := it.opts.Range.Intersect(kv.Range{Start: key})
 	target := rest.Start
 	if it.opts.Reverse {
@@ -265,6 +269,7 @@ func (it *iterator) enterBlock(ctx context.Context, wait bool) (bool, error) {
 
 func (it *iterator) openBlock(ctx context.Context, span sst.Span, wait bool) error {
 	short := it.short()
+	it.blocks++
 	if !it.opts.Bulk && len(it.ahead) == 0 && !it.current.Covers(span) && it.r.openKept(&it.block, span.Offset) {
 		it.run += span.Len()
 		return nil
@@ -278,7 +283,8 @@ func (it *iterator) openBlock(ctx context.Context, span sst.Span, wait bool) err
 	} else if it.block.Open(it.m.Root, frame, span.Offset) != nil {
 		err = errCold // mending it takes the store
 	}
-	if err == nil && short && !it.opts.NoFill && costly(&it.block, it.remote) {
+	// A block that is cheap to read again is worth only room that nothing else wants.
+	if err == nil && !it.opts.NoFill && (short && costly(&it.block, it.remote) || it.blocks <= fewBlocks && it.r.object.HasRoom(span.Len())) {
 		it.r.keep(&it.block, span.Offset)
 	}
 	return err

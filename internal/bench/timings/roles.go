@@ -135,7 +135,7 @@ func (l *life) handover(ctx context.Context) error {
 	defer ld.stop()
 	_ = kv.Sleep(ctx, 25*time.Second, nil)
 	before := hitRate(ctx, old)
-	d, err := standby.Promote(ctx)
+	d, err := standby.Promote(ctx, nil)
 	if err != nil {
 		return err
 	}
