@@ -143,20 +143,34 @@ func (s *State) admit(role *Role, tables []Table) ([]Table, error) {
 	return tables, nil
 }
 
-// AddRun lists sorted tables as the newest run. Large tables that fit in a gap
-// of the newest run join it instead, so an ordered load needs no compaction.
+// AddRun lists sorted tables as the newest run. A large table that overlaps nothing
+// in the newer runs joins an older one instead, so an ordered load needs no compaction.
 func (s *State) AddRun(tables []Table, shadow int64) {
-	if len(tables) == 0 {
-		return
+	var rest []Table
+	for _, t := range tables {
+		if home := s.home(&t); home != nil {
+			home.insert([]Table{t})
+		} else {
+			rest = append(rest, t)
+		}
 	}
-	hull := tables[0].Range().Hull(tables[len(tables)-1].Range())
-	if len(s.Runs) > 0 && !s.Merging(0) && !s.Small(&tables[0]) && len(s.Runs[0].Within(hull)) == 0 {
-		s.Runs[0].insert(tables)
-		s.Runs[0].Shadow += shadow
-		return
+	if len(rest) > 0 {
+		s.LastRun++
+		s.Runs = slices.Insert(s.Runs, 0, Run{ID: s.LastRun, Tables: rest, Shadow: shadow})
 	}
-	s.LastRun++
-	s.Runs = slices.Insert(s.Runs, 0, Run{ID: s.LastRun, Tables: tables, Shadow: shadow})
+}
+
+// home returns the oldest run that a new table can join, or nil.
+func (s *State) home(t *Table) (home *Run) {
+	if s.Small(t) || t.RangeDeletes > 0 {
+		return nil
+	}
+	for i := 0; i < len(s.Runs) && len(s.Runs[i].Within(t.Range())) == 0; i++ {
+		if !s.Merging(i) {
+			home = &s.Runs[i]
+		}
+	}
+	return home
 }
 
 // Small reports whether t is worth rewriting just to join it with its neighbours.

@@ -111,8 +111,9 @@ func (b *Builder) Add(e *kv.Entry) error {
 	return b.writer.Add(e)
 }
 
-// AddMemtable writes all of mem as the builder's only content.
-func (b *Builder) AddMemtable(mem *memtable.Table) error {
+// AddMemtable writes all of mem as the builder's only content. If cut is not nil, mem
+// has no range deletes, and no table will span that key.
+func (b *Builder) AddMemtable(mem *memtable.Table, cut []byte) error {
 	b.Expect = mem.Size()
 	b.DeleteRanges(mem.Deleted())
 	var it memtable.Iterator
@@ -120,6 +121,12 @@ func (b *Builder) AddMemtable(mem *memtable.Table) error {
 	defer it.Close()
 	it.Seek(nil)
 	for e := it.Next(); e != nil; e = it.Next() {
+		if cut != nil && !kv.Below(e.Key, cut) {
+			if err := b.Cut(); err != nil {
+				return err
+			}
+			cut = nil
+		}
 		if err := b.Add(e); err != nil {
 			return err
 		}

@@ -96,7 +96,7 @@ func (r *replay) flush(ctx context.Context) error {
 	defer r.discard()
 	builder := build.New(ctx, build.Options{Site: r.Site, Namer: r.Namer, Settings: r.image.Settings, Uploads: uploads, Interim: true})
 	defer builder.Release()
-	if err := builder.AddMemtable(r.mem); err != nil {
+	if err := builder.AddMemtable(r.mem, nil); err != nil {
 		return err
 	}
 	tables, err := builder.Finish()

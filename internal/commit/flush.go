@@ -61,19 +61,19 @@ func (w *Writer) freezeIfWanted() {
 	}
 }
 
-func (w *Writer) newBuilder(ctx context.Context, interim bool) *build.Builder {
-	return build.New(ctx, build.Options{
-		Site: w.site, Namer: w.names, Settings: w.settings, Uploads: flushUploads, Interim: interim, Persist: true,
-	})
+func (w *Writer) newBuilder(ctx context.Context) *build.Builder {
+	return build.New(ctx, build.Options{Site: w.site, Namer: w.names, Settings: w.settings, Uploads: flushUploads, Persist: true})
 }
 
 // enqueue takes over the hold on mem and starts to build its tables.
 func (w *Writer) enqueue(mem *memtable.Table, next layout.Position, unlogged bool) {
-	f := &flush{mem: mem, builder: w.newBuilder(w.ctx, w.debt.Load() > 1)}
+	f := &flush{mem: mem, builder: w.newBuilder(w.ctx)}
 	f.First, f.Last, f.Replay, f.Unlogged = mem.First(), mem.Last(), next, unlogged
 	w.push(f)
 	w.spawn("flush a memtable", func(ctx context.Context) (err error) {
-		if err := f.builder.AddMemtable(mem); err != nil {
+		frontier := w.Tree.Frontier(mem)
+		f.builder.Interim = frontier == nil && w.debt.Load() > 1
+		if err := f.builder.AddMemtable(mem, frontier); err != nil {
 			return err
 		}
 		if f.Tables, err = f.builder.Finish(); err != nil {

@@ -13,7 +13,7 @@ import (
 func (w *Writer) Ingest(ctx context.Context, fill func(add func(*kv.Entry) error) error) (kv.Seq, error) {
 	building, cancel := w.Tree.Bind(ctx)
 	defer cancel()
-	f := &flush{builder: w.newBuilder(building, false), built: true}
+	f := &flush{builder: w.newBuilder(building), built: true}
 	err := fill(f.builder.Add)
 	if err == nil {
 		f.Tables, err = f.builder.Finish()

@@ -2,6 +2,7 @@ package commit
 
 import (
 	"context"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -18,11 +19,14 @@ const (
 	fastRate, slowRate = 1 << 30, 1 << 20
 	// perBatch is what a batch costs beyond its bytes.
 	perBatch = 64
+	// yieldBytes is how much is written between two yields of the processor.
+	yieldBytes = 32 << 10
 )
 
 // A throttle spaces writes out in time.
 type throttle struct {
 	next    atomic.Int64 // when the next batch may pass, in Unix nanoseconds
+	bytes   atomic.Int64 // admitted so far
 	stalls  atomic.Int64
 	stalled atomic.Int64
 }
@@ -55,6 +59,11 @@ func (w *Writer) pressure() float64 {
 func (w *Writer) admit(ctx context.Context, bytes int) error {
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	// Writers that never block would each keep a processor for Go's 10 ms, and a few
+	// dozen of them would hold up every step of every upload.
+	if cost := int64(bytes + perBatch); w.throttle.bytes.Add(cost)%yieldBytes < cost {
+		runtime.Gosched()
 	}
 	pressure := w.pressure()
 	if pressure <= 0 {

@@ -169,3 +169,17 @@ func (t *Table) Count(r kv.Range) (n int) {
 	}
 	return n
 }
+
+// End returns the first key after all that were written, or nil if none was.
+func (t *Table) End() []byte {
+	var last []byte
+	for _, run := range t.sorted() {
+		if key := t.arena.key(run[len(run)-1]); bytes.Compare(key, last) > 0 {
+			last = key
+		}
+	}
+	if last == nil {
+		return nil
+	}
+	return kv.After(last)
+}

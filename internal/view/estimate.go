@@ -1,6 +1,7 @@
 package view
 
 import (
+	"bytes"
 	"context"
 	"sync/atomic"
 
@@ -92,4 +93,32 @@ func (t *Tree) Hidden(ctx context.Context, by *memtable.Table) (bytes int64) {
 func estimateMemtable(mem *memtable.Table, keys kv.Range) Estimate {
 	n := int64(mem.Count(keys))
 	return Estimate{n, n * mem.Size() / int64(max(mem.Keys(), 1))}
+}
+
+// Frontier returns the key from which mem extends the database, if that is most of
+// what it does. Writers that append side by side leave a few stragglers below it;
+// kept apart from those, the rest overlaps nothing and is never compacted.
+func (t *Tree) Frontier(mem *memtable.Table) (frontier []byte) {
+	v := t.acquire()
+	if v == nil {
+		return nil
+	}
+	defer t.release(v)
+	raise := func(end []byte) {
+		if bytes.Compare(end, frontier) > 0 {
+			frontier = end
+		}
+	}
+	for table := range v.state.Tables() {
+		raise(table.Range().End)
+	}
+	for _, older := range v.mems {
+		if older.Last() < mem.First() {
+			raise(older.End())
+		}
+	}
+	if mem.HasRangeDeletes() || 2*mem.Count(kv.Range{Start: frontier}) <= mem.Keys() {
+		return nil
+	}
+	return frontier
 }
