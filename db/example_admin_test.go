@@ -181,3 +181,33 @@ func ExampleDescribe() {
 	fmt.Println("runs:", len(info.Runs), "rows:", info.Rows, "live writer:", info.Writer.Live)
 	// Output: runs: 1 rows: 2 live writer: true
 }
+
+func Example_copies() {
+	ctx := context.Background()
+	const url, fork, vault = "mem://copies/app", "mem://copies/fork", "mem://copies/vault"
+	const low, high, joined = "mem://copies/low", "mem://copies/high", "mem://copies/joined"
+	err := openWithRows(ctx, url, "ann", "zoe").Close(ctx)
+	fatalIf(err)
+	defer destroyAll(ctx, joined, low, high, fork, vault, url)
+
+	_, err = db.CreateCheckpoint(ctx, url, "before-upgrade", 24*time.Hour, nil) // 0: until it is deleted
+	fatalIf(err)
+	r, err := db.OpenCheckpoint(ctx, url, "before-upgrade", nil) // a Reader that stays there
+	fatalIf(err)
+	printAll(ctx, r)
+	fatalIf(r.Close(ctx))
+
+	fatalIf(db.Clone(ctx, fork, db.Source{URL: url}, nil))
+	fatalIf(db.Clone(ctx, low, db.Source{URL: url, Keys: db.Range{End: []byte("m")}}, nil)) // a split
+	fatalIf(db.Clone(ctx, high, db.Source{URL: url, Keys: db.Range{Start: []byte("m")}}, nil))
+	fatalIf(db.Union(ctx, joined, []db.Source{{URL: low}, {URL: high}}, nil))
+	printKeys(ctx, joined)
+
+	report, err := db.Backup(ctx, vault, db.Source{URL: url}, nil) // vault may be at another provider
+	fmt.Println(report.Copied, err)
+	// Output:
+	// ann=1
+	// zoe=1
+	// [ann zoe]
+	// 1 <nil>
+}

@@ -106,7 +106,7 @@ func TestShortLivesStayCheap(t *testing.T) {
 				(i+1)*n, q.openTrips, q.readGets, q.requests, q.lists, q.objects)
 		}
 		w.Logf("%d objects in the WAL; at most %.1f MiB in use, with the store", len(w.objects(slots)), float64(peak)/(1<<20))
-		early, late := quarters[1], quarters[3]
+		early, late := quarters[0], quarters[3]
 		w.expect(late.openTrips <= 1.2*early.openTrips+1 && late.requests <= 1.2*early.requests+1 && late.lists <= 1.2*early.lists+0.2 &&
 			late.readGets <= 3 && late.objects <= 100, "the cost of a life grows")
 		w.expect(peak <= 64<<20, "a life needs too much memory")

@@ -114,7 +114,7 @@ func (s *Stack) expire(now kv.Time) {
 
 func (s *Stack) merge(key []byte, steps []step, op kv.MergeOperator) ([]byte, error) {
 	if op == nil {
-		return nil, errors.New("the database's merge operator was not supplied")
+		return nil, errors.New("this program lacks the database's merge operator; see Options.MergeOperator")
 	}
 	s.parts = s.parts[:0]
 	size := 0
