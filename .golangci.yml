@@ -2,6 +2,9 @@ version: "2"
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, misspell, nolintlint, revive, unconvert, usestdlibvars, wastedassign]
+  settings:
+    errcheck:
+      exclude-functions: ["(*github.com/slatekv/slatekv/db.Txn).Rollback"] # deferred, like Close
   exclusions:
     presets: [std-error-handling]
 issues:
