@@ -3,11 +3,14 @@ package objstore
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/slatekv/slatekv/objstore/internal/transfer"
 )
 
 // ClientOptions are the settings of a [Client]. All are optional.
@@ -138,8 +141,11 @@ func (c *Client) PutHedged(ctx context.Context, name string, data []byte, cond C
 func (c *Client) put(name string, data []byte, cond Condition) request[Version] {
 	return request[Version]{op: opPut, name: name, size: len(data),
 		send: func(ctx context.Context, _ bool) (Version, error) {
-			c.meter.put.add(len(data))
-			return c.store.Put(ctx, name, data, cond)
+			version, err := c.store.Put(ctx, name, data, cond)
+			if !errors.Is(err, transfer.ErrUnsent) {
+				c.meter.put.add(len(data))
+			}
+			return version, err
 		}}
 }
 

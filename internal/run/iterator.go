@@ -9,13 +9,19 @@ import (
 	"github.com/slatekv/slatekv/internal/table"
 )
 
-// An iterator is a kv.Iterator over a run. It keeps one table open at a time.
+// longScan is how many bytes a scan must have read, when it reaches the end of a
+// table, for the next ones to be read in bulk.
+const longScan = 1 << 20
+
+// An iterator is a kv.Iterator over a run.
 type iterator struct {
 	ctx     context.Context
 	members []member
 	options table.IterOptions
 	at      int
 	current kv.Iterator // over members[at]; nil outside them
+	next    kv.Iterator // over the member after it, if that is being fetched already
+	read    int         // bytes since the last Seek
 	err     error
 }
 
@@ -29,35 +35,54 @@ func (it *iterator) Seek(key []byte) {
 	case len(key) > 0:
 		at = sort.Search(len(members), func(i int) bool { return kv.Below(key, members[i].keys.End) })
 	}
-	if it.current == nil || at != it.at {
-		it.open(at)
+	if it.read = 0; it.current == nil || at != it.at {
+		it.Close()
+		it.at, it.current = at, it.open(at, it.options.Bulk)
 	}
 	if it.current != nil {
 		it.current.Seek(key)
 	}
 }
 
-func (it *iterator) open(at int) {
-	it.Close()
-	if it.at = at; 0 <= at && at < len(it.members) && it.err == nil {
-		options := it.options
-		options.Range = options.Range.Intersect(it.members[at].keys)
-		it.current = it.members[at].Iter(it.ctx, options)
+// open returns an iterator over members[at], or nil if there is none to read.
+func (it *iterator) open(at int, bulk bool) kv.Iterator {
+	if at < 0 || at >= len(it.members) || it.err != nil {
+		return nil
 	}
+	options := it.options
+	options.Range, options.Bulk = options.Range.Intersect(it.members[at].keys), bulk
+	return it.members[at].Iter(it.ctx, options)
+}
+
+// start is like open, but also begins to fetch the member's first rows.
+func (it *iterator) start(at int, bulk bool) kv.Iterator {
+	started := it.open(at, bulk)
+	if started != nil {
+		started.Seek(nil)
+	}
+	return started
 }
 
 func (it *iterator) Next() *kv.Entry {
 	for it.current != nil {
 		if e := it.current.Next(); e != nil {
+			it.read += len(e.Key) + len(e.Value)
 			return it.members[it.at].stamp(e)
 		}
-		if it.err = it.current.Err(); it.options.Reverse {
-			it.open(it.at - 1)
-		} else {
-			it.open(it.at + 1)
+		if it.err = it.current.Err(); it.err != nil {
+			it.Close()
+			break
 		}
-		if it.current != nil {
-			it.current.Seek(nil)
+		step, bulk := 1, it.options.Bulk || it.read >= longScan
+		if it.options.Reverse {
+			step = -1
+		}
+		it.current.Close()
+		if it.at, it.current, it.next = it.at+step, it.next, nil; it.current == nil {
+			it.current = it.start(it.at, bulk)
+		}
+		if bulk {
+			it.next = it.start(it.at+step, bulk)
 		}
 	}
 	return nil
@@ -68,6 +93,9 @@ func (it *iterator) Err() error { return it.err }
 func (it *iterator) Close() {
 	if it.current != nil {
 		it.current.Close()
-		it.current = nil
 	}
+	if it.next != nil {
+		it.next.Close()
+	}
+	it.current, it.next = nil, nil
 }

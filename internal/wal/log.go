@@ -219,7 +219,9 @@ func (l *Log) upload(ctx context.Context, p *pending) error {
 }
 
 func (l *Log) put(ctx context.Context, p *pending) error {
-	_, err := l.Store.PutHedged(ctx, l.Database.Slot(p.Position()), p.data, objstore.Condition{Absent: true}, l.hedge)
+	// Full slots mean that bandwidth is what is short, and a second copy takes more.
+	hedge := func() bool { return len(p.data) < fullSlot && l.hedge() }
+	_, err := l.Store.PutHedged(ctx, l.Database.Slot(p.Position()), p.data, objstore.Condition{Absent: true}, hedge)
 	if !errors.Is(err, objstore.ErrCondition) {
 		return err
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/internal/address"
 	"github.com/slatekv/slatekv/objstore/internal/remote"
+	"github.com/slatekv/slatekv/objstore/internal/transfer"
 )
 
 type store struct {
@@ -98,9 +99,10 @@ func (s *store) Put(ctx context.Context, name string, data []byte, cond objstore
 		}
 	}
 	sum := binary.BigEndian.AppendUint32(nil, crc32.Checksum(data, castagnoli))
+	body := bytes.NewReader(data)
 	in := &sdk.PutObjectInput{
 		Bucket: &s.bucket, Key: new(s.prefix + name), IfMatch: optional(string(cond.Match)),
-		Body: bytes.NewReader(data), ContentLength: new(int64(len(data))),
+		Body: body, ContentLength: new(int64(len(data))),
 		ChecksumCRC32C: new(base64.StdEncoding.EncodeToString(sum)),
 	}
 	if cond.Absent {
@@ -114,6 +116,8 @@ func (s *store) Put(ctx context.Context, name string, data []byte, cond objstore
 	if err != nil {
 		if err = s.failure(ctx, err); errors.Is(err, objstore.ErrNotExist) {
 			return "", objstore.ErrCondition
+		} else if ctx.Err() != nil && body.Len() > 0 {
+			return "", fmt.Errorf("%w: %w", transfer.ErrUnsent, err)
 		}
 		return "", err
 	}

@@ -66,17 +66,19 @@ func (l *life) reader(ctx context.Context) error {
 	})
 }
 
-// A load is 64 clients that read and write popular rows, about 12,000 times a second.
+// A load is 64 clients that read and write popular rows, with a pause of 2 ms.
 type load struct {
-	writer atomic.Pointer[db.DB]
-	stop   func()
+	writer   atomic.Pointer[db.DB]
+	stop     func()
+	reads    atomic.Int64 // of whichever is the writer, or has become it
+	promoted atomic.Bool
 
 	mu             sync.Mutex
 	lastAck        time.Time
 	longestSilence time.Duration
 }
 
-// startLoad also has one client write durably, and sends every read to mirror too.
+// startLoad also has one client write durably, and sends half the reads to mirror.
 func (l *life) startLoad(ctx context.Context, d *db.DB, mirror db.Readable) *load {
 	ld := &load{lastAck: time.Now()}
 	ld.writer.Store(d)
@@ -94,9 +96,12 @@ func (l *life) startLoad(ctx context.Context, d *db.DB, mirror db.Readable) *loa
 				if _, err := d.Write(ctx, b, &db.WriteOptions{NoWait: id > 0}); err == nil && id == 0 {
 					ld.acknowledge()
 				} else if key := codec.Key(rows.Row(random)); id%2 == 1 && mirror != nil {
-					_, _ = mirror.Get(ctx, key)
+					if _, _ = mirror.Get(ctx, key); ld.promoted.Load() {
+						ld.reads.Add(1)
+					}
 				} else if id > 0 {
 					_, _ = d.Get(ctx, key)
+					ld.reads.Add(1)
 				}
 			}
 		})
@@ -110,12 +115,11 @@ func (ld *load) acknowledge() {
 	ld.longestSilence, ld.lastAck = max(ld.longestSilence, time.Since(ld.lastAck)), time.Now()
 }
 
-// hitRate returns the share of the next seconds' table reads that the row cache serves.
-func hitRate(ctx context.Context, d *db.DB) float64 {
-	before := d.Stats().Cache.Rows
+// hitRate returns the share of the next seconds' reads that need no table.
+func (ld *load) hitRate(ctx context.Context, d *db.DB) float64 {
+	misses, reads := d.Stats().Cache.Rows.Misses, ld.reads.Load()
 	_ = kv.Sleep(ctx, 3*time.Second, nil)
-	after := d.Stats().Cache.Rows
-	return float64(after.Hits-before.Hits) / float64(after.Hits-before.Hits+after.Misses-before.Misses)
+	return 1 - float64(d.Stats().Cache.Rows.Misses-misses)/float64(ld.reads.Load()-reads)
 }
 
 func (l *life) handover(ctx context.Context) error {
@@ -134,15 +138,16 @@ func (l *life) handover(ctx context.Context) error {
 	ld := l.startLoad(ctx, old, standby)
 	defer ld.stop()
 	_ = kv.Sleep(ctx, 25*time.Second, nil)
-	before := hitRate(ctx, old)
+	before := ld.hitRate(ctx, old)
 	d, err := standby.Promote(ctx, nil)
 	if err != nil {
 		return err
 	}
 	ld.writer.Store(d)
-	after := hitRate(ctx, d)
+	ld.promoted.Store(true)
+	after := ld.hitRate(ctx, d)
 	ld.stop()
-	fmt.Printf("promotion under load: durable writes paused %v; the row cache's hit rate went from %.1f%% to %.1f%%\n",
+	fmt.Printf("promotion under load: durable writes paused %v; the hit rate went from %.1f%% to %.1f%%\n",
 		ld.longestSilence.Round(time.Millisecond), 100*before, 100*after)
 	return d.Close(ctx)
 }

@@ -1,8 +1,15 @@
 // Package transfer lets a store tell its caller how large a download has turned
-// out to be, so that the caller can allow it time.
+// out to be, so that the caller can allow it time, and that an upload never arrived.
 package transfer
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+// ErrUnsent marks an upload that was cancelled before all its bytes had left. The
+// store neither applies it nor charges for it.
+var ErrUnsent = errors.New("the upload was cut short")
 
 type key struct{}
 
