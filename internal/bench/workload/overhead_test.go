@@ -46,21 +46,36 @@ func startOnNothing(t testing.TB, name string) *Job {
 	return job
 }
 
+// answerCost returns the nanoseconds that the do-nothing target needs to make up a value.
+func answerCost() float64 {
+	const n = 1_000_000
+	codec, start := rig.Codec(), time.Now()
+	for row := range dataset.Row(n) {
+		codec.Value(row, dataset.Loaded)
+	}
+	return float64(time.Since(start)) / n
+}
+
 // BenchmarkHarness measures all that a client does for one operation: drawing the key,
 // making or checking the value, reading the clock and recording the call.
 func BenchmarkHarness(b *testing.B) {
 	for _, name := range []string{"point-read-uniform", "point-read-skewed", "point-read-missing", "balanced", "update-heavy"} {
 		b.Run(name, func(b *testing.B) {
 			job := startOnNothing(b, name)
-			var calls int64
+			var calls, gets int64
 			for b.Loop() {
 				p := harness.NewPhase(100 * time.Millisecond)
 				if err := job.Drive(b.Context(), p); err != nil {
 					b.Fatal(err)
 				}
-				calls += p.Count("get", "put")
+				calls, gets = calls+p.Count("get", "put"), gets+p.Count("get")
 			}
-			b.ReportMetric(float64(b.Elapsed())/float64(calls), "ns/op")
+			each := float64(b.Elapsed()) / float64(calls)
+			b.ReportMetric(each, "ns/op")
+			if name != "point-read-missing" {
+				each -= answerCost() * float64(gets) / float64(calls)
+			}
+			b.ReportMetric(each, "harness-ns/op")
 		})
 	}
 }
