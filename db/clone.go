@@ -67,7 +67,7 @@ func Detach(ctx context.Context, url string, o *Options) error {
 	return visit(ctx, "detach", url, o, func(s *site.Site, o *Options) error {
 		return clone.Detach(ctx, s, compactor.Options{
 			MergeOperator: o.MergeOperator, CompactionFilter: o.CompactionFilter, PrefixExtractor: o.PrefixExtractor,
-			Keyring: o.Keyring, Budget: o.Budget, Stores: o.Stores, Logger: o.Logger, Now: o.Now,
+			Keyring: o.Keyring, Budget: o.Budget, Lease: o.Lease, Stores: o.Stores, Logger: o.Logger, Now: o.Now,
 		})
 	})
 }

@@ -343,6 +343,8 @@ func (w *Writer) Confirm(ctx context.Context) error {
 	_, err := w.site.Manifest.Read(ctx)
 	if dead := w.Tree.Err(); dead != nil {
 		return dead
+	} else if w.ending.Load() {
+		return kv.ErrClosed // it has given up its role, and no longer watches for a successor
 	}
 	return err
 }

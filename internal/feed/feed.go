@@ -122,7 +122,7 @@ func (f *Feed) Next(ctx context.Context) (*batch.Committed, error) {
 			case <-f.tree.Life.Done():
 			}
 		} else if err := f.fill(ctx); err != nil {
-			return nil, err
+			return nil, cmp.Or(f.tree.Err(), err) // a handle that has ended holds no WAL
 		}
 	}
 }

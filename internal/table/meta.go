@@ -31,7 +31,7 @@ type load struct {
 }
 
 func (r *Reader) load(ctx context.Context) (*meta, error) {
-	for {
+	for retried := false; ; {
 		if m := r.meta.Load(); m != nil {
 			return m, nil
 		}
@@ -51,7 +51,10 @@ func (r *Reader) load(ctx context.Context) (*meta, error) {
 			return nil, r.explain(ctx.Err())
 		case <-l.done:
 		}
-		if l.err != nil {
+		// The leader's patience may have been spent before this caller arrived.
+		if !retried && errors.Is(l.err, kv.ErrUnavailable) {
+			retried = true
+		} else if l.err != nil {
 			return nil, l.err
 		}
 	}
