@@ -20,7 +20,8 @@ type ClientOptions struct {
 	// Meter counts the requests.
 	Meter *Meter
 	// Patience is how long a call keeps trying, besides the time that a large
-	// body needs. The default is 10 seconds.
+	// body needs. The default is 10 seconds. A Get, Put or Delete that gets no
+	// reply, from a store that answers for other names, tries nine times as long.
 	Patience time.Duration
 }
 
@@ -64,6 +65,10 @@ const (
 
 func (o op) String() string { return [...]string{"get", "read", "put", "delete", "list"}[o] }
 
+// contended reports whether the request may name an object that another process
+// is writing. Ranges are read only from finished objects.
+func (o op) contended() bool { return o != opRead && o != opList }
+
 // A request is one call of a Client, to be sent as often as it takes.
 type request[T any] struct {
 	op   op
@@ -79,10 +84,14 @@ type request[T any] struct {
 func (c *Client) Get(ctx context.Context, name string, unless Version) (Object, error) {
 	return call(ctx, c, request[Object]{op: opGet, name: name, hedger: &c.gets,
 		send: func(ctx context.Context, _ bool) (Object, error) {
-			o, err := c.store.Get(ctx, name, unless)
-			c.meter.get.add(len(o.Data))
-			return o, err
+			return c.getOnce(ctx, name, unless)
 		}})
+}
+
+func (c *Client) getOnce(ctx context.Context, name string, unless Version) (Object, error) {
+	o, err := c.store.Get(ctx, name, unless)
+	c.meter.get.add(len(o.Data))
+	return o, err
 }
 
 // ReadAt implements [Store].

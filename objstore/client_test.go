@@ -94,11 +94,35 @@ func TestCallsEndWithPatienceOrContext(t *testing.T) {
 			if n := g.store.Requests(); n < 2 || n > 30 {
 				t.Errorf("made %d requests", n)
 			}
+			takes(t, 9*time.Second, 11*time.Second, func() {
+				_, err := g.Get(t.Context(), "a", "")
+				wantError(t, err, objstore.ErrUnavailable, "gave up")
+			})
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
 			takes(t, time.Second, time.Second, func() { wantError(t, g.read(ctx), context.DeadlineExceeded, "") })
 			g.store.SetFaults(storetest.Faults{})
 			wantError(t, g.read(t.Context()), nil, "")
+		})
+	}
+}
+
+func TestCallsWaitForALockedNameWhileTheStoreAnswers(t *testing.T) {
+	for lock, want := range map[time.Duration]error{time.Minute: nil, time.Hour: objstore.ErrUnavailable} {
+		synctest.Test(t, func(t *testing.T) {
+			g, free := newRig(storetest.Faults{}, nil), time.Now().Add(lock)
+			g.delay(false, func(e storetest.Event) time.Duration {
+				if e.Name != "a" {
+					return 0
+				}
+				return time.Until(free)
+			})
+			takes(t, time.Minute, 95*time.Second, func() {
+				var wg sync.WaitGroup
+				wg.Go(func() { _, err := g.Get(t.Context(), "a", ""); wantError(t, err, want, "") })
+				wg.Go(func() { _, err := g.Put(t.Context(), "a", nil, objstore.Condition{}); wantError(t, err, want, "") })
+				wg.Wait()
+			})
 		})
 	}
 }

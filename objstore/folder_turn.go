@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/slatekv/slatekv/internal/kv"
 )
 
 // turnLimit is how long a turn may last before a waiter ends it.
@@ -57,7 +59,7 @@ func takeTurn(ctx context.Context, dir string) (turn, error) {
 				}
 			}
 		}
-		if err := sleep(ctx, jitter(pause)); err != nil {
+		if err := kv.Sleep(ctx, jitter(pause), nil); err != nil {
 			return "", err
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+
+	"github.com/slatekv/slatekv/internal/kv"
 )
 
 // Probe proves that s enforces both conditions of a Put, in four round trips. It
@@ -57,7 +59,7 @@ func probe(ctx context.Context, s Store, name string) error {
 	if first == "" {
 		return lacks("gives no version for", swap)
 	}
-	if err := sleep(ctx, s.Traits().RewriteGap); err != nil {
+	if err := kv.Sleep(ctx, s.Traits().RewriteGap, nil); err != nil {
 		return err
 	}
 	var wg sync.WaitGroup

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/objstore/internal/transfer"
 )
 
@@ -18,6 +19,10 @@ const (
 	firstTimeout = 3 * time.Second
 	// slowestRate, in bytes a second, is the slowest transfer that is given time to finish.
 	slowestRate = 128 << 10
+	// lockedPatience is how many times its patience a call waits for one name
+	// while the store answers for others. MinIO locks a name from the first byte of
+	// a conditional write, and takes 30 seconds to drop a sender that has frozen.
+	lockedPatience = 8
 )
 
 var (
@@ -35,6 +40,7 @@ func transferTime(size int64) time.Duration {
 func call[T any](ctx context.Context, c *Client, r request[T]) (T, error) {
 	var none T
 	left, pause, timeout := c.patience, firstPause, firstTimeout
+	var locked time.Duration
 	for tries := 1; ; tries++ {
 		began, allowed := time.Now(), min(timeout, max(left, min(c.patience, time.Second)))
 		v, err := attempt(ctx, c, r, allowed)
@@ -44,9 +50,6 @@ func call[T any](ctx context.Context, c *Client, r request[T]) (T, error) {
 		if !retryable(err) || errors.Is(err, errNoPlace) {
 			return v, c.named(r.op, r.name, err)
 		}
-		if errors.Is(err, errTimeout) {
-			timeout = min(2*timeout, c.patience)
-		}
 		// Time spent queued or frozen is not the store's fault, and a large body
 		// gets its first retries however long it takes to send.
 		body := transferTime(int64(r.size))
@@ -54,15 +57,35 @@ func call[T any](ctx context.Context, c *Client, r request[T]) (T, error) {
 		if tries <= 2 {
 			took = max(took-body, 0)
 		}
+		if errors.Is(err, errTimeout) {
+			timeout = min(2*timeout, c.patience)
+			if limit := min(left-took, firstTimeout); r.op.contended() && limit > 0 && locked < lockedPatience*c.patience {
+				asked := time.Now()
+				if c.responds(ctx, limit) {
+					locked, took, wait, timeout = locked+allowed+body, 0, 0, firstTimeout
+				} else {
+					took += min(time.Since(asked), limit)
+				}
+			}
+		}
 		if left -= took + wait; left <= 0 {
 			return none, c.named(r.op, r.name, fmt.Errorf("gave up on attempt %d: %w", tries, err))
 		}
-		if ended := sleep(ctx, wait); ended != nil {
-			return none, c.named(r.op, r.name, fmt.Errorf("%w (after: %s)", ended, err.Error()))
+		if kv.Sleep(ctx, wait, nil) != nil {
+			return none, c.named(r.op, r.name, fmt.Errorf("%w (after: %s)", ctx.Err(), err.Error()))
 		}
 		pause = min(2*pause, longestPause)
 		c.meter.retries.Add(1)
 	}
+}
+
+// responds reports whether the store answers, within limit, for a name that
+// nobody writes.
+func (c *Client) responds(ctx context.Context, limit time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	_, err := c.getOnce(ctx, "absent", "")
+	return answered(err)
 }
 
 // attempt sends r once, or twice at once, and allows it timeout plus the time
@@ -119,14 +142,3 @@ func answered(err error) bool {
 
 // jitter returns between half of d and d.
 func jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2+1) }
-
-func sleep(ctx context.Context, d time.Duration) error {
-	t := time.NewTimer(d)
-	defer t.Stop()
-	select {
-	case <-t.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

@@ -1,6 +1,9 @@
 package testserver
 
 import (
+	"bufio"
+	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -22,12 +25,39 @@ func MinIO(t testing.TB) string {
 	})
 	r, err := http.NewRequest(http.MethodPut, endpoint+"/"+Bucket, nil)
 	must(t, err)
+	createBucket(t, signed(t, r))
+	return useS3(t, endpoint)
+}
+
+// StallPut sends the test's MinIO half of a conditional write of key, as a process
+// that freezes does, and returns once the server is waiting for the rest. The
+// write replaces the version etag, or creates the object if that is empty.
+func StallPut(t testing.TB, key, etag string) {
+	t.Helper()
+	r, err := http.NewRequest(http.MethodPut, os.Getenv("AWS_ENDPOINT_URL")+"/"+Bucket+"/"+key, nil)
+	must(t, err)
+	if etag == "" {
+		r.Header.Set("If-None-Match", "*")
+	} else {
+		r.Header.Set("If-Match", etag)
+	}
+	conn, err := net.Dial("tcp", r.URL.Host)
+	must(t, err)
+	t.Cleanup(func() { conn.Close() })
+	fmt.Fprintf(conn, "PUT %s HTTP/1.1\r\nHost: %s\r\nContent-Length: 8\r\nExpect: 100-continue\r\n", r.URL.Path, r.URL.Host)
+	must(t, signed(t, r).Header.Write(conn))
+	fmt.Fprint(conn, "\r\nhalf")
+	if status, _ := bufio.NewReader(conn).ReadString('\n'); !strings.Contains(status, " 100 ") {
+		t.Fatalf("half a write of %s got %q", key, status)
+	}
+}
+
+func signed(t testing.TB, r *http.Request) *http.Request {
 	const unsigned = "UNSIGNED-PAYLOAD"
 	r.Header.Set("X-Amz-Content-Sha256", unsigned)
 	creds := aws.Credentials{AccessKeyID: s3User, SecretAccessKey: s3Secret}
 	must(t, v4.NewSigner().SignHTTP(t.Context(), creds, r, unsigned, "s3", "us-east-1", time.Now()))
-	createBucket(t, r)
-	return useS3(t, endpoint)
+	return r
 }
 
 // useS3 points the environment at endpoint alone, and returns the bucket's URL.

@@ -113,7 +113,7 @@ func isExpress(bucket string) bool { return strings.HasSuffix(bucket, "--x-s3") 
 // oneHop is an HTTP client that follows no redirect.
 type oneHop struct{ transport *http.Transport }
 
-func (c oneHop) Do(r *http.Request) (*http.Response, error) { return c.transport.RoundTrip(r) }
+func (c oneHop) Do(r *http.Request) (*http.Response, error) { return remote.Send(c.transport, r) }
 
 // credentials sorts the failures of a source: one that has never worked is set up
 // wrongly, and one that has may come back.

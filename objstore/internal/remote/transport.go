@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"net"
@@ -15,6 +16,7 @@ const (
 	// answer it, long before the deadline that a large body is allowed.
 	maxSilence = time.Minute
 	uploadStep = 256 << 10
+	smallBody  = 28 << 10
 )
 
 // Tune sets t up for many requests at once, and returns it.
@@ -29,7 +31,7 @@ func Tune(t *http.Transport) *http.Transport {
 	}
 	t.MaxIdleConns, t.MaxIdleConnsPerHost = maxIdleConns, maxIdleConns
 	t.IdleConnTimeout, t.ResponseHeaderTimeout = time.Minute, maxSilence
-	t.ReadBufferSize = 16 << 10
+	t.ReadBufferSize, t.WriteBufferSize = 16<<10, smallBody+4<<10
 	t.DisableCompression = true
 	// HTTP/2 would put a hedge on the same slow connection as its twin.
 	t.Protocols = new(http.Protocols)
@@ -38,6 +40,22 @@ func Tune(t *http.Transport) *http.Transport {
 		t.TLSClientConfig.NextProtos = nil
 	}
 	return t
+}
+
+// Send is t.RoundTrip, but a small body leaves in one write with its headers,
+// which net/http does only for a reader that it knows. That saves a system call,
+// and a process cannot freeze with such a request half sent.
+func Send(t *http.Transport, r *http.Request) (*http.Response, error) {
+	if r.ContentLength > 0 && r.ContentLength <= smallBody {
+		body := make([]byte, r.ContentLength)
+		_, err := io.ReadFull(r.Body, body)
+		if r.Body.Close(); err != nil {
+			return nil, err
+		}
+		whole := *r
+		whole.Body, r = io.NopCloser(bytes.NewReader(body)), &whole
+	}
+	return t.RoundTrip(r)
 }
 
 type conn struct{ net.Conn }
