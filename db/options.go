@@ -84,7 +84,8 @@ type Options struct {
 	Lease time.Duration
 
 	// MemtableSize is the size at which recent writes are flushed to tables, each of
-	// about a quarter of it. The default is a quarter of Memory, up to 64 MiB.
+	// about a quarter of it. Tiny or often rewritten rows may fill twice as much first.
+	// The default is a quarter of Memory, up to 64 MiB.
 	MemtableSize int64
 	// BlockSize is the unit in which tables are read. The default is 4 KiB.
 	BlockSize int

@@ -33,6 +33,16 @@ func (w *Writer) Flush(ctx context.Context) error {
 	return w.await(ctx, &w.progress, func() bool { return w.Tree.State().Flushed >= last })
 }
 
+// full reports whether the memtable, at this size, should be flushed. The caller holds mu.
+//
+// One that is mostly overwrites or bookkeeping may grow further, since each row that
+// it absorbs is a row that no flush or compaction has to write.
+func (w *Writer) full(size int64) bool {
+	large := size >= w.MemtableSize && (w.mem.Payload() >= w.MemtableSize/2 || size >= min(2*w.MemtableSize, w.Budget.Memory()/2))
+	slowToReplay := w.log != nil && layout.Slot(w.durableSlots.Load()) >= w.memSlot+w.maxSlots
+	return large || slowToReplay || w.account.Crowded(size)
+}
+
 // freeze queues the memtable, if it holds anything. The caller holds mu.
 func (w *Writer) freeze() {
 	if w.mem == nil || w.ctx.Err() != nil {

@@ -225,7 +225,7 @@ func (w *Writer) Commit(ctx context.Context, ops batch.Ops, show bool, check fun
 	if w.last = b.Seq; show {
 		w.Tree.Show(b.Seq)
 	}
-	if size >= w.MemtableSize || w.account.Crowded(size) || w.log != nil && layout.Slot(w.durableSlots.Load()) >= w.memSlot+w.maxSlots {
+	if w.full(size) {
 		w.freeze()
 	}
 	return b.Seq, nil

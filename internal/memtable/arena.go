@@ -1,6 +1,7 @@
 package memtable
 
 import (
+	"encoding/binary"
 	"sync/atomic"
 	"unsafe"
 
@@ -77,20 +78,31 @@ type node struct {
 	credit int32
 }
 
-// A version is one write to a key. Its value follows it.
-type version struct {
-	seq              kv.Seq
-	written, expires kv.Time
-	older            ref
-	size             uint32
-	kind             kv.Kind
-	exempt           bool // the write conflicts with no transaction
-	folded           bool // it sums up all older versions
+// A stamp is what the versions of one batch share.
+type stamp struct {
+	seq     kv.Seq
+	written kv.Time
 }
+
+// A version is one write to a key. Its expiry follows it, if it has one, and then
+// its value.
+type version struct {
+	older, stamp ref
+	size         uint32
+	kind         kv.Kind
+	expiring     bool
+	exempt       bool // the write conflicts with no transaction
+	folded       bool // it sums up all older versions
+}
+
+// final reports whether a read that sees v needs no older version.
+func (v *version) final() bool { return v.kind != kv.Operand || v.folded || v.older == 0 }
 
 const (
 	nodeSize    = int(unsafe.Sizeof(node{}))
+	stampSize   = int(unsafe.Sizeof(stamp{}))
 	versionSize = int(unsafe.Sizeof(version{}))
+	expirySize  = 8
 )
 
 func (a *arena) node(r ref) (n *node, key []byte) {
@@ -105,41 +117,72 @@ func (a *arena) key(r ref) []byte {
 	return key
 }
 
-func (a *arena) version(r ref) (v *version, value []byte) {
-	b := a.at(r)
-	v = (*version)(unsafe.Pointer(&b[0]))
-	end := versionSize + int(v.size)
-	return v, b[versionSize:end:end]
+func (a *arena) stamp(r ref) *stamp { return (*stamp)(unsafe.Pointer(&a.at(r)[0])) }
+
+func (a *arena) version(r ref) *version { return (*version)(unsafe.Pointer(&a.at(r)[0])) }
+
+// content returns what follows the version at r.
+func (a *arena) content(r ref, v *version) (value []byte, expires kv.Time) {
+	b := a.at(r)[versionSize:]
+	if v.expiring {
+		b, expires = b[expirySize:], kv.Time(binary.NativeEndian.Uint64(b))
+	}
+	return b[:v.size:v.size], expires
 }
 
-// addNode adds a key with its first version. No reader can see it yet.
-func (a *arena) addNode(key []byte, v *version, value []byte) (ref, *node) {
+func (a *arena) addStamp(s stamp) ref {
+	r, _ := a.alloc(stampSize)
+	*a.stamp(r) = s
+	return r
+}
+
+// addNode adds a key that has no version yet, and that no reader can see.
+func (a *arena) addNode(key []byte) (ref, *node) {
 	r, b := a.alloc(nodeSize + len(key))
 	n := (*node)(unsafe.Pointer(&b[0]))
-	n.size = uint32(len(key))
+	*n = node{size: uint32(len(key))}
 	copy(b[nodeSize:], key)
-	*(*ref)(unsafe.Pointer(&n.newest)) = a.addVersion(v, value)
 	return r, n
+}
+
+// addVersion makes v the newest version of n.
+func (a *arena) addVersion(n *node, v version, value []byte, expires kv.Time) {
+	v.older, v.size, v.expiring = ref(n.newest.Load()), uint32(len(value)), expires != 0
+	head := versionSize
+	if v.expiring {
+		head += expirySize
+	}
+	r, b := a.alloc(head + len(value))
+	*(*version)(unsafe.Pointer(&b[0])) = v
+	if v.expiring {
+		binary.NativeEndian.PutUint64(b[versionSize:], uint64(expires))
+	}
+	copy(b[head:], value)
+	n.newest.Store(uint32(r))
 }
 
 // word returns the first word of a record. Loading it, for nothing, is the only
 // way that Go offers to start fetching memory early.
 func (a *arena) word(r ref) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&a.at(r)[0])) }
 
-// warm fetches nodes, and then their newest versions, into the processor's cache.
+// warm fetches up to lookahead nodes into the processor's cache, and then, a layer
+// at a time, the versions that reading them takes.
 func (a *arena) warm(nodes []ref) {
-	for _, r := range nodes {
-		a.word(r).Load()
+	var room [lookahead]ref
+	layer := room[:len(nodes)]
+	for i, r := range nodes {
+		layer[i] = ref(a.word(r).Load())
 	}
-	for _, r := range nodes {
-		a.word(ref(a.word(r).Load())).Load()
+	for len(layer) > 0 {
+		for _, r := range layer {
+			a.word(r).Load()
+		}
+		next := layer[:0]
+		for _, r := range layer {
+			if v := a.version(r); !v.final() {
+				next = append(next, v.older)
+			}
+		}
+		layer = next
 	}
-}
-
-func (a *arena) addVersion(v *version, value []byte) ref {
-	r, b := a.alloc(versionSize + len(value))
-	v.size = uint32(len(value))
-	*(*version)(unsafe.Pointer(&b[0])) = *v
-	copy(b[versionSize:], value)
-	return r
 }

@@ -7,6 +7,9 @@ import (
 	"github.com/slatekv/slatekv/internal/kv"
 )
 
+// lookahead is how many rows an iterator asks the processor to fetch at once.
+const lookahead = 32
+
 // An Iterator is a kv.Iterator over a table as of one sequence number. The zero
 // value is ready for Init, and may be reused after Close.
 type Iterator struct {
@@ -70,15 +73,15 @@ func (it *Iterator) take() (first *node, firstKey []byte) {
 		return nil, nil
 	}
 	left := len(*from) - 1
-	ahead := min(left, 2*groupSize)
+	ahead := min(left, lookahead)
 	if it.reverse {
 		*from = (*from)[:left]
 	} else {
 		*from = (*from)[1:]
 	}
-	if left%(2*groupSize) == 0 && it.reverse {
+	if left%lookahead == 0 && it.reverse {
 		it.table.arena.warm((*from)[left-ahead:])
-	} else if left%(2*groupSize) == 0 {
+	} else if left%lookahead == 0 {
 		it.table.arena.warm((*from)[:ahead])
 	}
 	return first, firstKey

@@ -44,6 +44,7 @@ type Table struct {
 	first       kv.Seq
 	last        atomic.Uint64
 	size        atomic.Int64
+	payload     int64
 	deleteBytes int64
 	refs        atomic.Int32
 }
@@ -75,6 +76,9 @@ func (t *Table) Last() kv.Seq { return kv.Seq(t.last.Load()) }
 // Size returns the bytes of memory in use.
 func (t *Table) Size() int64 { return t.size.Load() }
 
+// Payload returns about how many bytes a flush would write. Only the writer may ask.
+func (t *Table) Payload() int64 { return t.payload + t.deleteBytes }
+
 // Keys returns the number of distinct keys written.
 func (t *Table) Keys() int { return int(t.keys.Load()) }
 
@@ -83,6 +87,7 @@ func (t *Table) Apply(b *batch.Committed) {
 	if t.first == 0 {
 		t.first = b.Seq
 	}
+	stamped := t.arena.addStamp(stamp{b.Seq, b.Time})
 	for ops, n := b.Ops, groupSize; n == groupSize; {
 		for n = 0; n < len(t.group) && ops.Next(&t.group[n].Op); n++ {
 			t.group[n].hash = kv.HashOf(t.group[n].Key)
@@ -91,7 +96,7 @@ func (t *Table) Apply(b *batch.Committed) {
 			t.index.Load().warm(&t.arena, t.group[:n])
 		}
 		for i := range n {
-			t.apply(&t.group[i], &b.Stamp)
+			t.apply(&t.group[i], b, stamped)
 		}
 		clear(t.group[:n])
 	}
@@ -99,14 +104,15 @@ func (t *Table) Apply(b *batch.Committed) {
 	t.last.Store(uint64(b.Seq))
 }
 
-func (t *Table) apply(op *hashedOp, stamp *batch.Stamp) {
+func (t *Table) apply(op *hashedOp, b *batch.Committed, stamped ref) {
 	if op.Verb == batch.DeleteRange {
-		t.deleteRange(op.Range(), stamp.Seq)
+		t.deleteRange(op.Range(), b.Seq)
 		return
 	}
-	v := version{seq: stamp.Seq, written: stamp.Time, kind: kv.Kind(op.Verb), exempt: op.Exempt}
+	v := version{stamp: stamped, kind: kv.Kind(op.Verb), exempt: op.Exempt}
+	var expires kv.Time
 	if op.Verb != batch.Delete {
-		v.expires = stamp.Expires(op.Expiry)
+		expires = b.Expires(op.Expiry)
 	}
 	x, keys := t.index.Load(), t.Keys()
 	if keys == len(x.nodes) {
@@ -115,18 +121,18 @@ func (t *Table) apply(op *hashedOp, stamp *batch.Stamp) {
 	}
 	n, cell := x.find(&t.arena, op.Key, op.hash)
 	if n == nil {
-		x.nodes[keys], n = t.arena.addNode(op.Key, &v, op.Value)
-		n.credit = creditOf(op.Value)
+		x.nodes[keys], n = t.arena.addNode(op.Key)
+		t.arena.addVersion(n, v, op.Value, expires)
+		n.credit, t.payload = creditOf(op.Value), t.payload+int64(len(op.Key)+len(op.Value))
 		cell.Store(cellOf(op.hash, x.nodes[keys]))
 		t.keys.Store(int32(keys + 1))
 		return
 	}
-	v.older = ref(n.newest.Load())
-	n.newest.Store(uint32(t.arena.addVersion(&v, op.Value)))
+	t.arena.addVersion(n, v, op.Value, expires)
 	if v.kind != kv.Operand {
 		n.credit = creditOf(op.Value)
 	} else if n.credit -= int32(versionSize + len(op.Value)); n.credit < 0 {
-		t.fold(n, op.Key)
+		t.fold(n, op.Key, stamped)
 	}
 }
 
@@ -135,13 +141,9 @@ func (t *Table) apply(op *hashedOp, stamp *batch.Stamp) {
 func creditOf(base []byte) int32 { return int32(min(max(len(base), minCredit), 1<<30)) }
 
 // fold adds a version that sums up the key's operands, so that reads stop there.
-func (t *Table) fold(n *node, key []byte) {
+func (t *Table) fold(n *node, key []byte, stamped ref) {
 	e := t.read(n, key, Latest, &t.scratch)
-	v := version{
-		seq: e.Seq, written: e.Written, expires: e.Expires, kind: e.Kind,
-		older: ref(n.newest.Load()), exempt: true, folded: true,
-	}
-	n.newest.Store(uint32(t.arena.addVersion(&v, e.Value)))
+	t.arena.addVersion(n, version{stamp: stamped, kind: e.Kind, exempt: true, folded: true}, e.Value, e.Expires)
 	n.credit = creditOf(e.Value)
 }
 
@@ -164,21 +166,28 @@ func (t *Table) Get(key []byte, h kv.Hash, seq kv.Seq, s *Scratch) *kv.Entry {
 func (t *Table) read(n *node, key []byte, seq kv.Seq, s *Scratch) *kv.Entry {
 	floor := t.deletes.Load().covering(key, seq).at
 	stacked := false
-	for r := ref(n.newest.Load()); r != 0 && r >= floor; {
-		v, value := t.arena.version(r)
-		if r = v.older; v.seq > seq {
-			continue
+	var v *version
+	for r := ref(n.newest.Load()); r != 0 && r >= floor; r = v.older {
+		v = t.arena.version(r)
+		e := &s.entry
+		if !stacked { // what lies beneath the first is visible too, and takes its stamp
+			stamp := t.arena.stamp(v.stamp)
+			if stamp.seq > seq {
+				continue
+			}
+			e.Key, e.Seq, e.Written = key, stamp.seq, stamp.written
 		}
-		s.entry = kv.Entry{Key: key, Value: value, Seq: v.seq, Written: v.written, Expires: v.expires, Kind: v.kind}
-		last := v.kind != kv.Operand || v.folded || r == 0
+		e.Kind = v.kind
+		e.Value, e.Expires = t.arena.content(r, v)
+		last := v.final()
 		if !stacked {
 			if last {
-				return &s.entry
+				return e
 			}
 			s.stack.Reset()
 			stacked = true
 		}
-		if s.stack.Push(&s.entry); last {
+		if s.stack.Push(e); last {
 			break
 		}
 	}
@@ -215,9 +224,9 @@ func (t *Table) WroteIn(r kv.Range, seq kv.Seq) bool {
 
 func (t *Table) wrote(n *node, seq kv.Seq) bool {
 	for r := ref(n.newest.Load()); r != 0; {
-		v, _ := t.arena.version(r)
-		if v.seq <= seq || !v.exempt {
-			return v.seq > seq
+		v := t.arena.version(r)
+		if later := t.arena.stamp(v.stamp).seq > seq; !later || !v.exempt {
+			return later
 		}
 		r = v.older
 	}
