@@ -157,7 +157,7 @@ func (j *job) alone(ctx context.Context, one int, keys kv.Range) (bool, error) {
 // merge writes the inputs' rows in keys to new tables.
 func (j *job) merge(ctx context.Context, keys kv.Range) error {
 	var m run.Merger
-	m.Init(ctx, table.IterOptions{Range: keys, Bulk: true})
+	m.Init(ctx, table.IterOptions{Range: keys, Pace: table.Bulk})
 	defer m.Close()
 	for _, in := range j.inputs {
 		m.AddRun(in.open)

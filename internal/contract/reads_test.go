@@ -96,6 +96,16 @@ func TestGetManyTakesAFewRoundTrips(t *testing.T) {
 	})
 }
 
+func TestLongScanFetchesManyTablesAtOnce(t *testing.T) {
+	story(t, func(w *world) {
+		d, want := w.open(db.Options{MemtableSize: 2 << 20, NoCompression: true}), numbered(20_000, "v", 1000) // 40 tables
+		w.ok(failure(d.Ingest(w.ctx, want.sorted())))
+		d.close()
+		r := w.process(defaults).slowed(roundTrip).follow()
+		w.takesAtMost(25*roundTrip, func() { w.same(w.scan(r, db.Range{}), want) })
+	})
+}
+
 func TestPrefixScanSkipsTablesWithoutThePrefix(t *testing.T) {
 	tablesRead := func(extractor db.PrefixExtractor) (n int) {
 		story(t, func(w *world) {

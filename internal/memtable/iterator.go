@@ -3,6 +3,7 @@ package memtable
 import (
 	"bytes"
 	"iter"
+	"sort"
 
 	"github.com/slatekv/slatekv/internal/kv"
 )
@@ -19,6 +20,8 @@ type Iterator struct {
 	reverse bool
 	runs    [][]ref
 	unread  [][]ref // what is left of each run
+	streak  []ref   // the next keys, taken from one of them
+	reach   int     // the longest that the next streak may be
 	scratch Scratch
 }
 
@@ -34,7 +37,7 @@ func (it *Iterator) Seek(key []byte) {
 		from = kv.Range{End: key}
 	}
 	from = from.Intersect(it.bounds)
-	it.unread = it.unread[:0]
+	it.unread, it.streak, it.reach = it.unread[:0], nil, 1
 	for _, run := range it.runs {
 		it.unread = append(it.unread, it.table.within(run, from))
 	}
@@ -42,49 +45,71 @@ func (it *Iterator) Seek(key []byte) {
 
 // Next implements kv.Iterator.
 func (it *Iterator) Next() *kv.Entry {
-	for {
-		n, key := it.take()
-		if n == nil {
-			return nil
-		}
+	for len(it.streak) > 0 || it.nextStreak() {
+		n, key := it.table.arena.node(it.front(it.streak, 0))
+		it.streak = it.skip(it.streak, 1)
 		if e := it.table.read(n, key, it.seq, &it.scratch); e != nil {
 			return e
 		}
 	}
+	return nil
 }
 
-// take removes the first of the runs' next keys.
-func (it *Iterator) take() (first *node, firstKey []byte) {
-	var from *[]ref
+// front returns the ith key of run, in the direction of travel.
+func (it *Iterator) front(run []ref, i int) ref {
+	if it.reverse {
+		i = len(run) - 1 - i
+	}
+	return run[i]
+}
+
+// skip returns run without its first n keys, and head returns those.
+func (it *Iterator) skip(run []ref, n int) []ref {
+	if it.reverse {
+		return run[:len(run)-n]
+	}
+	return run[n:]
+}
+
+func (it *Iterator) head(run []ref, n int) []ref {
+	if it.reverse {
+		return run[len(run)-n:]
+	}
+	return run[:n]
+}
+
+func (it *Iterator) before(a, b []byte) bool { return bytes.Compare(a, b) < 0 != it.reverse }
+
+// nextStreak takes from one run some keys that precede those of every other. Streaks
+// lengthen as a scan goes on, so a short one fetches little and a long one seldom compares.
+func (it *Iterator) nextStreak() bool {
+	a := &it.table.arena
+	var lead *[]ref
+	var first, rival []byte
 	for i, run := range it.unread {
 		if len(run) == 0 {
 			continue
 		}
-		next := run[0]
-		if it.reverse {
-			next = run[len(run)-1]
-		}
-		n, key := it.table.arena.node(next)
-		if first == nil || (bytes.Compare(key, firstKey) < 0) != it.reverse {
-			first, firstKey, from = n, key, &it.unread[i]
+		if key := a.key(it.front(run, 0)); lead == nil || it.before(key, first) {
+			lead, first, rival = &it.unread[i], key, first
+		} else if rival == nil || it.before(key, rival) {
+			rival = key
 		}
 	}
-	if first == nil {
-		return nil, nil
+	if lead == nil {
+		return false
 	}
-	left := len(*from) - 1
-	ahead := min(left, lookahead)
-	if it.reverse {
-		*from = (*from)[:left]
-	} else {
-		*from = (*from)[1:]
+	n := min(it.reach, len(*lead))
+	it.reach = min(2*it.reach, lookahead)
+	if n > 2 {
+		a.warm(it.head(*lead, n))
 	}
-	if left%lookahead == 0 && it.reverse {
-		it.table.arena.warm((*from)[left-ahead:])
-	} else if left%lookahead == 0 {
-		it.table.arena.warm((*from)[:ahead])
+	if rival != nil && !it.before(a.key(it.front(*lead, n-1)), rival) {
+		n = sort.Search(n-1, func(i int) bool { return !it.before(a.key(it.front(*lead, i)), rival) })
+		it.reach = min(2*n, lookahead)
 	}
-	return first, firstKey
+	it.streak, *lead = it.head(*lead, n), it.skip(*lead, n)
+	return true
 }
 
 // Err implements kv.Iterator. Reading memory cannot fail.
@@ -93,7 +118,7 @@ func (it *Iterator) Err() error { return nil }
 // Close implements kv.Iterator.
 func (it *Iterator) Close() {
 	clear(it.unread)
-	it.table, it.runs, it.unread = nil, nil, it.unread[:0]
+	it.table, it.runs, it.unread, it.streak = nil, nil, it.unread[:0], nil
 }
 
 // All yields the latest entry of every key, in no order. The table must no

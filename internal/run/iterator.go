@@ -3,7 +3,10 @@ package run
 import (
 	"bytes"
 	"context"
+	"slices"
 	"sort"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/table"
@@ -13,15 +16,23 @@ import (
 // table, for the next ones to be read in bulk.
 const longScan = 1 << 20
 
+// A cursor is an iterator over one member.
+type cursor struct {
+	kv.Iterator
+	pace table.Pace
+	lent int64 // of the read-ahead memory
+}
+
 // An iterator is a kv.Iterator over a run.
 type iterator struct {
 	ctx     context.Context
 	members []member
 	options table.IterOptions
+	memory  *semaphore.Weighted // for fetching whole tables ahead
 	at      int
-	current kv.Iterator // over members[at]; nil outside them
-	next    kv.Iterator // over the member after it, if that is being fetched already
-	read    int         // bytes since the last Seek
+	current cursor   // over members[at]; empty outside them
+	ahead   []cursor // over the members after it that are being fetched already
+	read    int64    // bytes since the last Seek
 	err     error
 }
 
@@ -35,67 +46,99 @@ func (it *iterator) Seek(key []byte) {
 	case len(key) > 0:
 		at = sort.Search(len(members), func(i int) bool { return kv.Below(key, members[i].keys.End) })
 	}
-	if it.read = 0; it.current == nil || at != it.at {
+	if it.read = 0; it.current.Iterator == nil || at != it.at || it.current.pace != it.options.Pace {
 		it.Close()
-		it.at, it.current = at, it.open(at, it.options.Bulk)
+		if it.at = at; !it.has(at) {
+			return
+		}
+		it.current = it.open(at, it.options.Pace)
 	}
-	if it.current != nil {
-		it.current.Seek(key)
-	}
+	it.current.Seek(key)
 }
 
-// open returns an iterator over members[at], or nil if there is none to read.
-func (it *iterator) open(at int, bulk bool) kv.Iterator {
-	if at < 0 || at >= len(it.members) || it.err != nil {
-		return nil
-	}
+func (it *iterator) has(at int) bool { return 0 <= at && at < len(it.members) && it.err == nil }
+
+func (it *iterator) open(at int, pace table.Pace) cursor {
 	options := it.options
-	options.Range, options.Bulk = options.Range.Intersect(it.members[at].keys), bulk
-	return it.members[at].Iter(it.ctx, options)
-}
-
-// start is like open, but also begins to fetch the member's first rows.
-func (it *iterator) start(at int, bulk bool) kv.Iterator {
-	started := it.open(at, bulk)
-	if started != nil {
-		started.Seek(nil)
-	}
-	return started
+	options.Range, options.Pace = options.Range.Intersect(it.members[at].keys), pace
+	return cursor{Iterator: it.members[at].Iter(it.ctx, options), pace: pace}
 }
 
 func (it *iterator) Next() *kv.Entry {
-	for it.current != nil {
+	for it.current.Iterator != nil {
 		if e := it.current.Next(); e != nil {
-			it.read += len(e.Key) + len(e.Value)
+			it.read += int64(len(e.Key) + len(e.Value))
 			return it.members[it.at].stamp(e)
 		}
 		if it.err = it.current.Err(); it.err != nil {
 			it.Close()
-			break
-		}
-		step, bulk := 1, it.options.Bulk || it.read >= longScan
-		if it.options.Reverse {
-			step = -1
-		}
-		it.current.Close()
-		if it.at, it.current, it.next = it.at+step, it.next, nil; it.current == nil {
-			it.current = it.start(it.at, bulk)
-		}
-		if bulk {
-			it.next = it.start(it.at+step, bulk)
+		} else {
+			it.turn()
 		}
 	}
 	return nil
 }
 
+// turn moves on to the next member.
+func (it *iterator) turn() {
+	step := 1
+	if it.options.Reverse {
+		step = -1
+	}
+	it.release(&it.current)
+	if it.at += step; !it.has(it.at) {
+		return
+	}
+	if it.options.Pace == table.Adaptive && it.read < longScan && len(it.ahead) == 0 {
+		it.current = it.open(it.at, table.Adaptive)
+		it.current.Seek(nil)
+		return
+	}
+	it.fetchAhead(step)
+	it.current = it.ahead[0]
+	it.ahead = slices.Delete(it.ahead, 0, 1)
+}
+
+// fetchAhead starts on members[at] and the one after. A scan also fetches whole tables,
+// as memory allows, up to a few times what it has read. Compaction does not: it is in
+// no hurry, and reads many runs at once.
+func (it *iterator) fetchAhead(step int) {
+	const reach = 4
+	var lent int64
+	for _, c := range it.ahead {
+		lent += c.lent
+	}
+	for at := it.at + step*len(it.ahead); it.has(at); at += step {
+		var c cursor
+		if size := it.members[at].size; it.options.Pace == table.Adaptive && lent+size <= reach*it.read && it.memory.TryAcquire(size) {
+			c = it.open(at, table.Whole)
+			c.lent, lent = size, lent+size
+		} else if len(it.ahead) < 2 {
+			c = it.open(at, table.Bulk)
+		} else {
+			return
+		}
+		c.Seek(nil)
+		it.ahead = append(it.ahead, c)
+	}
+}
+
+func (it *iterator) release(c *cursor) {
+	if c.Iterator != nil {
+		c.Close()
+	}
+	if c.lent > 0 {
+		it.memory.Release(c.lent)
+	}
+	*c = cursor{}
+}
+
 func (it *iterator) Err() error { return it.err }
 
 func (it *iterator) Close() {
-	if it.current != nil {
-		it.current.Close()
+	it.release(&it.current)
+	for i := range it.ahead {
+		it.release(&it.ahead[i])
 	}
-	if it.next != nil {
-		it.next.Close()
-	}
-	it.current, it.next = nil, nil
+	it.ahead = nil
 }

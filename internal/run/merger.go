@@ -42,6 +42,7 @@ type Merger struct {
 	heap    []*source // the sources that have an entry, by key and then age
 	sought  bool      // the sources have been sought but not yet read
 	yielded bool      // key has been yielded, and sources may still stand on it
+	fresh   bool      // the top of the heap is the entry that was yielded
 	key     []byte
 	stack   fold.Stack
 	err     error
@@ -76,7 +77,7 @@ func (m *Merger) AddMemtable(mem *memtable.Table, seq kv.Seq) {
 func (m *Merger) AddRun(r *Run) {
 	if members := r.within(m.options.Range); len(members) > 0 {
 		s := m.add(r.deletes)
-		s.runIter = iterator{ctx: m.ctx, members: members, options: m.options}
+		s.runIter = iterator{ctx: m.ctx, members: members, options: m.options, memory: r.readAhead}
 		s.Iterator, s.run = &s.runIter, r
 	}
 }
@@ -101,6 +102,11 @@ func (m *Merger) Next() *kv.Entry {
 		}
 		m.reorder()
 	}
+	if m.yielded && m.fresh {
+		top := m.heap[0]
+		m.advance()
+		m.yielded = len(m.heap) > 0 && m.heap[0] != top // if it still leads, all have passed the key
+	}
 	for m.yielded && m.onKey() {
 		m.advance()
 	}
@@ -114,7 +120,7 @@ func (m *Merger) Next() *kv.Entry {
 				break
 			}
 		}
-		m.key, m.yielded = append(m.key[:0], top.entry.Key...), true
+		m.key, m.yielded, m.fresh = append(m.key[:0], top.entry.Key...), true, true
 		return top.entry
 	}
 	return nil
@@ -124,6 +130,7 @@ func (m *Merger) Next() *kv.Entry {
 // That entry is then invalid, and the key is valid until the next call.
 func (m *Merger) Gather() ([]byte, *fold.Stack, error) {
 	m.stack.Reset()
+	m.fresh = false
 	for {
 		top := m.heap[0]
 		if m.stack.Push(top.entry); m.stack.Complete() {
@@ -200,7 +207,9 @@ func (m *Merger) advance() {
 		last := len(m.heap) - 1
 		m.heap[0], m.heap = m.heap[last], m.heap[:last]
 	}
-	m.sink(0)
+	if len(m.heap) > 1 {
+		m.sink(0)
+	}
 }
 
 func (m *Merger) reorder() {

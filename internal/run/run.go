@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/site"
@@ -20,6 +21,7 @@ import (
 type member struct {
 	*site.Table
 	keys    kv.Range
+	size    int64
 	seq     kv.Seq
 	deletes bool
 }
@@ -34,8 +36,9 @@ func (m *member) stamp(e *kv.Entry) *kv.Entry {
 
 // A Run is an open run. It is safe for concurrent use.
 type Run struct {
-	members []member
-	deletes bool
+	members   []member
+	deletes   bool
+	readAhead *semaphore.Weighted
 
 	// ends abbreviates each member's upper bound after a prefix that all share,
 	// so that a search stays in a few cache lines.
@@ -45,10 +48,10 @@ type Run struct {
 
 // Open opens sorted tables that do not overlap. The caller closes the run.
 func Open(s *site.Site, tables []manifest.Table) *Run {
-	r := &Run{members: make([]member, len(tables)), ends: make([]uint64, len(tables))}
+	r := &Run{members: make([]member, len(tables)), ends: make([]uint64, len(tables)), readAhead: s.ReadAhead}
 	for i := range tables {
 		t := &tables[i]
-		r.members[i] = member{s.Table(t), t.Range(), t.Seq, t.RangeDeletes > 0}
+		r.members[i] = member{s.Table(t), t.Range(), t.Size, t.Seq, t.RangeDeletes > 0}
 		r.deletes = r.deletes || t.RangeDeletes > 0
 	}
 	if n := len(tables); n > 0 {

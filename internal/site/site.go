@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/internal/crypt"
 	"github.com/slatekv/slatekv/internal/kv"
@@ -21,6 +23,8 @@ import (
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
 )
+
+const readAhead = 80 << 20
 
 // Config is what the program supplies. Every field may be left zero.
 type Config struct {
@@ -43,6 +47,8 @@ type Site struct {
 	Manifest *manifest.Object
 	Clock    *kv.Clock
 	Counters Counters
+	// ReadAhead bounds the bytes of the tables that long scans fetch whole.
+	ReadAhead *semaphore.Weighted
 
 	hooks atomic.Pointer[Hooks]
 
@@ -76,7 +82,7 @@ func Open(ctx context.Context, url string, c Config) (*Site, error) {
 	}
 	c.Meter = cmp.Or(c.Meter, new(objstore.Meter))
 	s := &Site{
-		Config: c, Clock: kv.NewClock(c.Now),
+		Config: c, Clock: kv.NewClock(c.Now), ReadAhead: semaphore.NewWeighted(readAhead),
 		others: map[string]*objstore.Client{}, owners: map[layout.ID]*objstore.Client{}, tables: map[layout.TableID]*Table{},
 	}
 	s.hooks.Store(&Hooks{Operator: c.Operator, Prefixes: c.Prefixes})

@@ -59,6 +59,6 @@ func BenchmarkWarm(b *testing.B) {
 		run("get", func() bool { return get('0') })
 		run("absent", func() bool { return get('1') })
 		run("scan10", func() bool { return scan(table.IterOptions{}, random('0'), 10) })
-		run("bulk", func() bool { return scan(table.IterOptions{Bulk: true}, nil, c.rows) })
+		run("bulk", func() bool { return scan(table.IterOptions{Pace: table.Bulk}, nil, c.rows) })
 	}
 }

@@ -124,7 +124,8 @@ func TestLongScanReadsAheadWithinBounds(t *testing.T) {
 			table.IterOptions
 			trips, reads, inFlight int
 		}{
-			{table.IterOptions{Bulk: true}, 4, 22, 17 << 20},
+			{table.IterOptions{Pace: table.Bulk}, 4, 22, 17 << 20},
+			{table.IterOptions{Pace: table.Whole}, 1, 18, 33 << 20},
 			{table.IterOptions{}, 9, 32, 9 << 20},
 			{table.IterOptions{Reverse: true}, 9, 32, 9 << 20},
 		} {
@@ -206,7 +207,7 @@ func TestEvictedPartitionsAreReadSingly(t *testing.T) {
 		}
 		f.must(f.get(r, key(100)))
 		f.wantReads(1, "the next Get")
-		if took := trips(func() { f.must(f.scan(r, table.IterOptions{Bulk: true}, nil, all)) }); took > 5 {
+		if took := trips(func() { f.must(f.scan(r, table.IterOptions{Pace: table.Bulk}, nil, all)) }); took > 5 {
 			t.Errorf("a bulk scan took %d round trips", took)
 		}
 		held := f.env.Cache.Stats().MetaBytes
@@ -225,7 +226,7 @@ func TestNoFillLeavesNothingBehind(t *testing.T) {
 	l.Reset(key(1))
 	_, err := r.Get(t.Context(), &l)
 	f.must(errors.Join(err, r.GetMany(t.Context(), [][]byte{key(2)}, true, func(int, *kv.Entry) {}),
-		f.scan(r, table.IterOptions{NoFill: true}, nil, all), f.scan(r, table.IterOptions{Bulk: true}, nil, all)))
+		f.scan(r, table.IterOptions{NoFill: true}, nil, all), f.scan(r, table.IterOptions{Pace: table.Bulk}, nil, all)))
 	if after := f.env.Cache.Stats(); after.Blocks.Bytes != 0 || after.Disk.Bytes != before.Disk.Bytes {
 		t.Errorf("the cache went from %+v to %+v", before, after)
 	}

@@ -33,8 +33,10 @@ var readers = map[string]func(*fixture, *table.Reader) error{
 	},
 	"Iter":    func(f *fixture, r *table.Reader) error { return f.scan(r, table.IterOptions{}, nil, all) },
 	"Reverse": func(f *fixture, r *table.Reader) error { return f.scan(r, table.IterOptions{Reverse: true}, nil, all) },
-	"Bulk":    func(f *fixture, r *table.Reader) error { return f.scan(r, table.IterOptions{Bulk: true}, nil, all) },
-	"Verify":  func(f *fixture, r *table.Reader) error { return r.Verify(f.Context()) },
+	"Bulk": func(f *fixture, r *table.Reader) error {
+		return f.scan(r, table.IterOptions{Pace: table.Bulk}, nil, all)
+	},
+	"Verify": func(f *fixture, r *table.Reader) error { return r.Verify(f.Context()) },
 }
 
 func (f *fixture) wantCorrupt(cause error) {

@@ -22,10 +22,18 @@ type IterOptions struct {
 	Range   kv.Range
 	Reverse bool
 	NoFill  bool // add no data to any cache tier
-	// Bulk is for reading all of Range, as compaction does. It reads megabytes
-	// ahead from the start, and implies NoFill.
-	Bulk bool
+	Pace    Pace // any but Adaptive implies NoFill
 }
+
+// A Pace says how far ahead of an iterator its requests reach.
+type Pace uint8
+
+// The paces.
+const (
+	Adaptive Pace = iota // nowhere at first, and further as the scan goes on
+	Bulk                 // megabytes from the start, for reading all of the range
+	Whole                // to the end of the range, which takes as much memory
+)
 
 // A seek is a Seek that has to wait for the store. It owns the iterator until done.
 type seek struct {
@@ -64,7 +72,7 @@ func (r *Reader) Iter(ctx context.Context, o IterOptions) kv.Iterator {
 	it := iterators.Get().(*iterator)
 	own := it.opts.Range
 	o.Range = kv.Range{Start: append(own.Start[:0], o.Range.Start...), End: append(own.End[:0], o.Range.End...)}
-	o.NoFill = o.NoFill || o.Bulk
+	o.NoFill = o.NoFill || o.Pace != Adaptive
 	it.r, it.ctx, it.opts, it.step = r, ctx, o, 1
 	if o.Reverse {
 		it.step = -1
@@ -270,7 +278,7 @@ func (it *iterator) enterBlock(ctx context.Context, wait bool) (bool, error) {
 func (it *iterator) openBlock(ctx context.Context, span sst.Span, wait bool) error {
 	short := it.short()
 	it.blocks++
-	if !it.opts.Bulk && len(it.ahead) == 0 && !it.current.Covers(span) && it.r.openKept(&it.block, span.Offset) {
+	if it.opts.Pace == Adaptive && len(it.ahead) == 0 && !it.current.Covers(span) && it.r.openKept(&it.block, span.Offset) {
 		it.run += span.Len()
 		return nil
 	}

@@ -81,7 +81,7 @@ func exercise(f *fixture, reader *table.Reader, r *rand.Rand) {
 		f.must(f.get(reader, someKey()))
 
 		ranges := []kv.Range{{}, {Start: someKey()}, {Start: someKey(), End: someKey()}, kv.Prefix(someKey())}
-		o := table.IterOptions{Range: ranges[r.IntN(4)], Reverse: r.IntN(2) == 0, NoFill: r.IntN(4) == 0, Bulk: r.IntN(4) == 0}
+		o := table.IterOptions{Range: ranges[r.IntN(4)], Reverse: r.IntN(2) == 0, NoFill: r.IntN(4) == 0, Pace: []table.Pace{table.Bulk, table.Whole, 5: table.Adaptive}[r.IntN(6)]}
 		it := reader.Iter(f.Context(), o)
 		for range 4 {
 			f.must(f.read(it, o, [][]byte{nil, someKey(), someKey()}[r.IntN(3)], []int{0, 3, 30, all}[r.IntN(4)]))

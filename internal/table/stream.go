@@ -19,13 +19,18 @@ const (
 	// maxLocalRead stays within a processor's own cache.
 	maxLocalRead = 128 << 10
 
-	// The window is how far ahead of the scan requests reach.
-	firstWindow, maxWindow         = 128 << 10, 8 << 20
-	firstBulkWindow, maxBulkWindow = 4 << 20, 16 << 20
-	minChunk, maxChunk             = 128 << 10, 2 << 20
+	firstBulkFetch     = 1 << 20
+	minChunk, maxChunk = 128 << 10, 2 << 20
 	// fillWindow is the widest window that still fills the disk tier.
 	fillWindow = 512 << 10
 )
+
+// A window is how far ahead of the scan requests reach.
+var windows = [...]struct{ first, growth, widest int }{
+	Adaptive: {128 << 10, 4, 8 << 20},
+	Bulk:     {4 << 20, 2, 16 << 20},
+	Whole:    {sst.MaxSize, 1, sst.MaxSize},
+}
 
 // errCold stops a seek that may not wait, when it finds that it has to.
 var errCold = errors.New("not at hand")
@@ -109,7 +114,7 @@ func (s *stream) read(ctx context.Context, span sst.Span, wait bool) ([]byte, er
 	return span.Cut(from.buf, from.Offset), nil
 }
 
-func (s *stream) short() bool { return !s.opts.Bulk && s.run <= shortScan }
+func (s *stream) short() bool { return s.opts.Pace == Adaptive && s.run <= shortScan }
 
 // reach returns the n bytes that start where span does, in the direction of
 // travel. It may return fewer, but always all of span.
@@ -147,8 +152,8 @@ func (s *stream) expects(span sst.Span) bool {
 func (s *stream) readNow(ctx context.Context, span sst.Span, wait bool) error {
 	s.stop()
 	local, remote := s.localSize(span), firstFetch
-	if s.window = firstWindow; s.opts.Bulk {
-		local, remote, s.window = maxLocalRead, firstBulkWindow/4, firstBulkWindow
+	if s.window = windows[s.opts.Pace].first; s.opts.Pace != Adaptive {
+		local, remote = maxLocalRead, firstBulkFetch
 	}
 	if wide := s.reach(span, local); s.readLocal(wide) || wide != span && s.readLocal(span) {
 		return nil
@@ -254,11 +259,8 @@ func (s *stream) advance(ctx context.Context) error {
 }
 
 func (s *stream) widen() {
-	if s.opts.Bulk {
-		s.window = min(2*s.window, maxBulkWindow)
-	} else {
-		s.window = min(4*s.window, maxWindow)
-	}
+	w := windows[s.opts.Pace]
+	s.window = min(w.growth*s.window, w.widest)
 	s.readAhead()
 }
 

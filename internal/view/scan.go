@@ -2,6 +2,7 @@ package view
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"sync"
 
@@ -64,12 +65,14 @@ func (s *Scan) Seek(key []byte) {
 
 // Next implements kv.Iterator.
 func (s *Scan) Next() *kv.Entry {
+	if s.err == nil {
+		s.err = s.moment.tree.Err()
+	}
 	for s.err == nil {
-		if s.err = s.moment.tree.Err(); s.err == nil && s.passed%checkEvery == 0 {
-			s.err = s.ctx.Err()
-		}
-		if s.passed++; s.err != nil {
-			break
+		if s.passed++; s.passed%checkEvery == 1 {
+			if s.err = cmp.Or(s.moment.tree.Err(), s.ctx.Err()); s.err != nil {
+				break
+			}
 		}
 		e, more, err := s.step()
 		if err != nil {
