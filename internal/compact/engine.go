@@ -28,8 +28,6 @@ const (
 	suspectAfter = 5 * time.Second
 	// urgentRuns is the number of runs at which a writer stops relying on others.
 	urgentRuns = manifest.SlowRuns - 4
-	// tidyRuns is the number of runs at which opening a database merges small ones.
-	tidyRuns = 8
 	// maxBackoff caps the pause after a failure.
 	maxBackoff = time.Minute
 )
@@ -167,6 +165,7 @@ func (e *Engine) addMerges(s *manifest.State) (changed bool) {
 // and at least every interval. It returns early only for a failure that retrying
 // cannot mend, and never when embedded.
 func (e *Engine) Run(ctx context.Context, workers int, interval time.Duration) error {
+	e.settle(ctx)
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range workers {
 		group.Go(func() error { return e.newWorker(i == 0 && e.writer == 0).run(ctx, i == 0, interval) })
@@ -267,30 +266,4 @@ func (e *Engine) suspects(s *manifest.State) (due []manifest.Role) {
 	}
 	e.heard = heard
 	return due
-}
-
-// Tidy merges small runs before it returns, if they have piled up. That keeps a
-// database in shape whose writers never live long enough to compact it.
-func (e *Engine) Tidy(ctx context.Context) error {
-	state := e.site.Manifest.Latest()
-	if len(state.Runs) < tidyRuns || !e.active(state) {
-		return nil
-	}
-	w := e.newWorker(false)
-	defer w.dropJob()
-	// Small runs may be caught in a large merge. Then each life must do a part of it.
-	small := 0
-	for _, run := range state.Runs {
-		if len(run.Tables) == 1 && state.Small(&run.Tables[0]) {
-			small++
-		}
-	}
-	for due := small >= tidyRuns+2; due || w.job != nil || Debt(e.site.Manifest.Latest()) <= int64(state.Settings.TableSize); due = false {
-		if worked, err := w.step(ctx); err != nil {
-			return errors.Join(err, w.leave(ctx))
-		} else if !worked {
-			break
-		}
-	}
-	return w.leave(ctx)
 }

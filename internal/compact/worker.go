@@ -16,6 +16,7 @@ import (
 type worker struct {
 	*Engine
 	resident bool // it keeps its role while idle, to show that a compactor is running
+	leaving  bool // it claims no further job
 
 	token layout.ID // the commit ID with which it joins, by which it finds its role
 	epoch layout.Epoch
@@ -52,7 +53,7 @@ func (w *worker) advance(s *manifest.State) error {
 			return manifest.ErrUnchanged
 		}
 	}
-	if changed = w.schedule(s) || changed; w.active(s) {
+	if changed = w.schedule(s) || changed; w.active(s) && !w.leaving {
 		part = neediest(s)
 	}
 	switch {

@@ -113,3 +113,33 @@ func TestShortLivesStayCheap(t *testing.T) {
 		w.expect(len(w.scan(w.open(defaults), all)) == 4*n+1, "rows are missing")
 	})
 }
+
+func TestShortLivesPayOffALargeDebtAPartAtATime(t *testing.T) {
+	story(t, func(w *world) {
+		o := db.Options{MemtableSize: 64 << 10, NoUpkeep: true}
+		d, want := w.open(o), rows{}
+		for run := range 18 {
+			some := rows{}
+			for i := range 100 {
+				some[key(100*i+run)] = noise(key(i), 400)
+			}
+			d.write(some, nil)
+			d.flush()
+			want = want.with(some)
+		}
+		debt := d.Stats().CompactionDebt
+		d.close()
+
+		o.NoUpkeep = false
+		var last db.Stats
+		for life := range 20 {
+			d := w.process(o).slowed(roundTrip).open()
+			d.put("life", key(life))
+			last = d.Stats()
+			d.close()
+			w.expect(last.Runs <= 22 && last.CompactedBytes < debt/2, "life %d found %d runs, and merged %d bytes of %d", life, last.Runs, last.CompactedBytes, debt)
+		}
+		w.expect(last.CompactionDebt < debt/4, "%d bytes of %d are still to be merged", last.CompactionDebt, debt)
+		w.same(w.scan(w.open(o), all), want.with(rows{"life": key(19)}))
+	})
+}
