@@ -42,6 +42,7 @@ var contests = []contest{
 	{name: "update-heavy", writes: true, onFolder: true},
 	{name: "point-read-missing", extra: true},
 	{name: "sustained-ingest", writes: true, extra: true},
+	{name: "overwrite", writes: true, onFolder: true, extra: true},
 	{name: "durable-put", writes: true, onFolder: true, extra: true},
 }
 

@@ -27,8 +27,17 @@ type passenger struct {
 	off int64
 }
 
-// fetch fills dst from the store. It returns false if the read should start again.
-func (o *Object) fetch(ctx context.Context, dst []byte, off int64, mode Mode) (done bool, err error) {
+// A pilot says whose request decided a fetch.
+type pilot uint8
+
+const (
+	nobody pilot = iota // the read should start again
+	itself
+	another
+)
+
+// fetch fills dst from the store.
+func (o *Object) fetch(ctx context.Context, dst []byte, off int64, mode Mode) (by pilot, err error) {
 	want := spanOf(off, len(dst))
 	o.mu.Lock()
 	for _, f := range o.flights {
@@ -40,7 +49,7 @@ func (o *Object) fetch(ctx context.Context, dst []byte, off int64, mode Mode) (d
 	if o.onDisk(off, len(dst)) {
 		if o.file.Has(want) { // a flight has landed since the caller looked
 			o.mu.Unlock()
-			return false, nil
+			return nobody, nil
 		}
 		if mode != NoFill {
 			if wide, ok := o.file.Plan(want, mode == Metadata); ok && o.cache.fetchMemory.TryAcquire(wide.Len()) {
@@ -63,7 +72,7 @@ func (o *Object) fetch(ctx context.Context, dst []byte, off int64, mode Mode) (d
 	if err != nil {
 		o.land(f, nil, err, ctx.Err() != nil)
 	}
-	return true, err
+	return itself, err
 }
 
 // fill copies a span from the store to the disk tier, and then lends it to use.
@@ -94,7 +103,7 @@ func (o *Object) land(f *flight, data []byte, err error, abandoned bool) {
 	}
 }
 
-func (o *Object) rideAndUnlock(ctx context.Context, f *flight, p *passenger) (done bool, err error) {
+func (o *Object) rideAndUnlock(ctx context.Context, f *flight, p *passenger) (pilot, error) {
 	if f.landed == nil {
 		f.landed = make(chan struct{})
 	}
@@ -102,11 +111,14 @@ func (o *Object) rideAndUnlock(ctx context.Context, f *flight, p *passenger) (do
 	o.mu.Unlock()
 	select {
 	case <-f.landed:
-		return !f.abandoned, f.err
+		if f.abandoned {
+			return nobody, nil
+		}
+		return another, f.err
 	case <-ctx.Done():
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		p.dst = nil
-		return true, ctx.Err()
+		return another, ctx.Err()
 	}
 }

@@ -3,6 +3,7 @@ package cache
 import (
 	"container/list"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -99,7 +100,7 @@ func (o *Object) Read(ctx context.Context, dst []byte, off int64, mode Mode) err
 	if mode == Metadata && o.onDisk(off, len(dst)) {
 		o.file.MarkMetadata(spanOf(off, len(dst)))
 	}
-	for {
+	for retried := false; ; {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -108,7 +109,11 @@ func (o *Object) Read(ctx context.Context, dst []byte, off int64, mode Mode) err
 			return nil
 		}
 		dst, off = dst[n:], off+int64(n)
-		if done, err := o.fetch(ctx, dst, off, mode); done {
+		switch by, err := o.fetch(ctx, dst, off, mode); {
+		case by == nobody:
+		case by == another && !retried && errors.Is(err, objstore.ErrUnavailable):
+			retried = true // its patience may have been spent before this read began
+		default:
 			if o.file != nil {
 				o.cache.diskMisses.Add(1)
 			}

@@ -80,6 +80,8 @@ func (c *client) getUniform(ctx context.Context) error { return c.get(ctx, c.uni
 
 func (c *client) getSkewed(ctx context.Context) error { return c.get(ctx, c.skewed()) }
 
+func (c *client) putUniform(ctx context.Context) error { return c.put(ctx, c.uniform(), false) }
+
 func (c *client) putDurably(ctx context.Context) error { return c.put(ctx, c.uniform(), true) }
 
 func (c *client) ingest(ctx context.Context) error {

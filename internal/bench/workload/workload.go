@@ -41,6 +41,7 @@ func All() []Spec {
 		{Name: "range-scan", Summary: "Read 10 rows from a uniform start", step: (*client).scan},
 		{Name: "sustained-ingest", Summary: "Put sequential rows into an empty database, WAL off", step: (*client).ingest, Ingests: true},
 		{Name: "transaction-contention", Summary: "Serializable, 5 gets and 5 puts over 10,000 hot keys", step: (*client).transact, transacts: true},
+		{Name: "overwrite", Summary: "Put uniform keys", step: (*client).putUniform},
 		{Name: "durable-put", Summary: "Put a uniform key and wait until it is durable", step: (*client).putDurably},
 	}
 }

@@ -127,7 +127,7 @@ func TestEachWorkloadMakesItsCallsAndPassesItsAudit(t *testing.T) {
 	for name, want := range map[string][3]float64{ // the shares of gets, puts and scans
 		"idle": {}, "point-read-uniform": {1}, "point-read-skewed": {1}, "point-read-missing": {1},
 		"read-heavy": {0.95, 0.05}, "balanced": {0.5, 0.5}, "update-heavy": {0.05, 0.95},
-		"range-scan": {0, 0, 1}, "sustained-ingest": {0, 1}, "durable-put": {0, 1},
+		"range-scan": {0, 0, 1}, "sustained-ingest": {0, 1}, "overwrite": {0, 1}, "durable-put": {0, 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			spec := find(t, name)
