@@ -25,7 +25,9 @@ func (w *Writer) Ingest(ctx context.Context, fill func(add func(*kv.Entry) error
 	}
 	if err != nil || len(f.Tables) == 0 {
 		f.builder.Release()
-		w.abandoned.Store(err != nil)
+		if err != nil {
+			w.abandoned.Store(true)
+		}
 		if dead := w.Tree.Err(); dead != nil {
 			err = dead
 		}
