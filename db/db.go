@@ -110,6 +110,10 @@ func (h *handle) takeOver(ctx context.Context, terms PromoteOptions) (*manifest.
 	t := commit.Takeover{
 		Pin: h.pins.ID(), Amend: wanted.Amend,
 		Generation: max(o.Generation, terms.Generation), RefuseLive: o.RefuseLiveWriter || terms.RefuseLiveWriter,
+		Announce: func(ctx context.Context) error { // to those who refuse a live writer
+			h.pins.Become(pin.Writer)
+			return h.pins.Sync(ctx)
+		},
 	}
 	return t.Run(ctx, h.site)
 }

@@ -157,10 +157,10 @@ func (r *Reader) promote(ctx context.Context, o PromoteOptions) (*DB, error) {
 	}
 	state, err := r.takeOver(ctx, o)
 	if err != nil {
+		r.pins.Become(pin.Reader)
 		return nil, err
 	}
 	r.poller.Stop()
-	r.pins.Become(pin.Writer)
 	d, err := r.startWriter(ctx, state, false)
 	r.closed, r.heir = err == nil, d
 	return d, err

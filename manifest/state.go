@@ -215,6 +215,11 @@ type Checkpoint struct {
 	unknown record.Unknown
 }
 
+// Keeps reports whether the checkpoint needs a segment's slots.
+func (c *Checkpoint) Keeps(s Segment) bool {
+	return c.Flushed < s.Last && (!c.Ready || s.After < c.Seq)
+}
+
 // An Ancestor is a database some of whose tables this one uses. Checkpoints there,
 // with this one as their holder, keep them.
 type Ancestor struct {

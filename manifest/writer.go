@@ -198,12 +198,14 @@ func (s *State) advanceReplay(to layout.Position, last kv.Seq) {
 }
 
 // retireSlots lists a segment. To keep the list short under a long retention, or
-// behind a stuck reader, it may lengthen the last one instead.
+// behind a stuck reader, it may lengthen the last one instead; but not without limit
+// one that a checkpoint keeps, which would then keep all later WAL.
 func (s *State) retireSlots(next Segment) {
 	if n := len(s.Segments); n > 0 {
 		last := &s.Segments[n-1]
 		recent := int64(next.Time-last.Began) < s.Settings.Retention.Milliseconds()/32
-		if last.Epoch == next.Epoch && last.To == next.From && (recent || n >= maxSegments) {
+		crowded := n >= maxSegments && !slices.ContainsFunc(s.Checkpoints, func(c Checkpoint) bool { return c.Ready && c.Keeps(*last) })
+		if last.Epoch == next.Epoch && last.To == next.From && (recent || crowded) {
 			last.To, last.Last, last.Time = next.To, next.Last, next.Time
 			return
 		}
@@ -211,8 +213,12 @@ func (s *State) retireSlots(next Segment) {
 	s.Segments = append(s.Segments, next)
 }
 
-// Fate returns nil unless the batch numbered seq is lost or too old to tell.
+// Fate returns nil unless the batch numbered seq is lost, too old to tell, or beyond
+// all that a writer may have issued.
 func (s *State) Fate(seq kv.Seq) error {
+	if seq > s.Ceiling {
+		return fmt.Errorf("%w: no write has the number %d", kv.ErrInvalid, seq)
+	}
 	if skip := s.Skip(seq); skip != nil && skip.Lost {
 		return fmt.Errorf("write %d was %w: its writer was replaced before it was durable", seq, kv.ErrLost)
 	}

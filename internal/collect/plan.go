@@ -66,9 +66,7 @@ func segmentNeeded(s *manifest.State, claims []pin.Claim, segment manifest.Segme
 	retention := kv.Time(s.Settings.Retention.Milliseconds())
 	return retention > 0 && now < segment.Time+retention ||
 		slices.ContainsFunc(claims, func(c pin.Claim) bool { return c.After < segment.Last }) ||
-		slices.ContainsFunc(s.Checkpoints, func(c manifest.Checkpoint) bool {
-			return c.Flushed < segment.Last && (!c.Ready || segment.After < c.Seq)
-		})
+		slices.ContainsFunc(s.Checkpoints, func(c manifest.Checkpoint) bool { return c.Keeps(segment) })
 }
 
 // forget is the edit that follows the deletion of g. Repeating it changes nothing.

@@ -37,6 +37,8 @@ type Takeover struct {
 	// Amend may refuse the takeover, or change the state along with it. It is
 	// tried on a copy before the old writer is disturbed.
 	Amend func(*manifest.State) error
+	// Announce, if set, is called when nothing is left that could refuse the takeover.
+	Announce func(context.Context) error
 }
 
 // Run fences any writer and opens a new stream. It starts from the latest state
@@ -73,11 +75,17 @@ func (t *Takeover) attempt(ctx context.Context, s *site.Site, seen *manifest.Sta
 	if err := s.Attach(ctx, seen); err != nil {
 		return nil, err
 	}
-	old, end := seen.Writer.Epoch, manifest.Ending{Sealed: true}
-	if old != 0 {
-		if err := t.checkDead(ctx, s, seen); err != nil {
+	if err := t.checkDead(ctx, s, seen); err != nil {
+		return nil, err
+	}
+	if t.Announce != nil {
+		if err := t.Announce(ctx); err != nil {
 			return nil, err
 		}
+	}
+	// The old stream may be the newcomer's own, from a takeover that it saw fail.
+	old, end := seen.Writer.Epoch, manifest.Ending{Sealed: true}
+	if old != 0 {
 		found, err := s.WAL().Seal(ctx, seen.StreamStart(old))
 		if err != nil {
 			return nil, err
@@ -85,7 +93,7 @@ func (t *Takeover) attempt(ctx context.Context, s *site.Site, seen *manifest.Sta
 		end.Slot, end.Last = found.Slot, found.Last
 	}
 	return s.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
-		if state.Writer.Pin == t.Pin {
+		if state.Writer.Pin == t.Pin && state.Writer.Epoch != old {
 			return manifest.ErrUnchanged
 		}
 		// Had the replay point passed the seal, GC might have made the hole it filled.
@@ -116,11 +124,11 @@ func (t *Takeover) amend(state *manifest.State) error {
 }
 
 func (t *Takeover) checkDead(ctx context.Context, s *site.Site, state *manifest.State) error {
-	if !t.RefuseLive {
+	if !t.RefuseLive || state.Writer.Epoch == 0 || state.Writer.Pin == t.Pin {
 		return nil
 	}
 	p, err := pin.Read(ctx, s.Store, state.ID, state.Writer.Pin)
-	if err == nil && p != nil && !p.Lapsed {
+	if err == nil && p != nil && !p.Lapsed && p.Holder == pin.Writer {
 		return &LiveWriterError{p.Ends}
 	}
 	return err

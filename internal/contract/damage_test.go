@@ -190,3 +190,15 @@ func TestDamagedTableIsNamedAndSparesTheOthers(t *testing.T) {
 		w.verify()
 	})
 }
+
+func TestWriterDoesNotTakeAnothersSlotForItsOwn(t *testing.T) {
+	story(t, func(w *world) {
+		w.open(tiny).close()
+		older := w.read(manifest)
+		d := w.open(tiny)
+		d.put("a", "1")
+		d.kill()
+		w.overwrite(manifest, older) // so the next writer is given the same stream
+		w.blames(w.open(tiny).tryPut("b", "2"), w.objects(slots)[0])
+	})
+}

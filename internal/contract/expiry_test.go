@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -86,5 +87,18 @@ func TestDefaultTTLYieldsToAWritesOwn(t *testing.T) {
 		w.holds(d, rows{"never": "1", "later": "1"})
 		pass(time.Hour)
 		w.holds(d, rows{"never": "1"})
+	})
+}
+
+func TestPuttingAClockRightExpiresNothing(t *testing.T) {
+	story(t, func(w *world) {
+		var behind atomic.Int64
+		behind.Store(int64(10 * time.Minute))
+		d := w.open(db.Options{Now: func() time.Time { return time.Now().Add(-time.Duration(behind.Load())) }})
+		w.ok(d.PutExpiring(w.ctx, []byte("k"), []byte("v"), db.TTL(time.Minute)))
+		behind.Store(0)
+		w.holds(d, rows{"k": "v"})
+		pass(time.Minute)
+		w.lacks(d, "k")
 	})
 }

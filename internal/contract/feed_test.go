@@ -184,3 +184,16 @@ func TestFeedReportsWritesThatBypassedTheWAL(t *testing.T) {
 		}
 	})
 }
+
+func TestFeedRefusesAPositionThatNoWriteHas(t *testing.T) {
+	story(t, func(w *world) {
+		w.open(defaults).close()
+		r := w.follow(defaults)
+		d := w.open(defaults)
+		unseen := d.write(rows{"a": "1"}, nil)
+		w.delivers(w.feed(r, unseen), d.write(rows{"b": "1"}, nil))
+		for _, from := range []feeder{d, r} {
+			w.fails(failure(from.Feed(w.ctx, 1<<62)), db.ErrInvalid, "no write")
+		}
+	})
+}

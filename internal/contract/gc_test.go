@@ -2,6 +2,7 @@ package contract
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -281,5 +282,44 @@ func TestForgottenSnapshotShowsInStats(t *testing.T) {
 		pass(pinsMove)
 		s = d.Stats()
 		w.expect(s.Snapshots == 0 && s.OldestSnapshot == 0 && s.GarbageBytes == 0, "got %+v", s)
+	})
+}
+
+func TestManyCheckpointsKeepOnlyTheirOwnWAL(t *testing.T) {
+	lengthy(t)
+	const checkpoints = 300
+	story(t, func(w *world) {
+		d := w.open(defaults)
+		for i := range checkpoints {
+			d.put("k", key(i))
+			w.ok(failure(d.Checkpoint(w.ctx, key(i), 0)))
+			d.flush()
+		}
+		for i := range 50 {
+			d.load(rows{"k": key(i)})
+		}
+		pass(pinsMove)
+		w.expect(len(w.objects(slots)) == checkpoints, "%d slots are kept", len(w.objects(slots)))
+	})
+}
+
+func TestLongestLeaseDoesNotLapse(t *testing.T) {
+	story(t, func(w *world) {
+		w.open(db.Options{Lease: math.MaxInt64})
+		w.expect(w.collect().Pins == 0, "GC revoked the pin")
+	})
+}
+
+func TestDetachHoldsItsPinForTheGivenLease(t *testing.T) {
+	story(t, func(w *world) {
+		d, clone := w.open(tiny), *w
+		d.load(rows{"a": "1"})
+		clone.url += "/clone"
+		w.ok(db.Clone(w.ctx, clone.url, db.Source{URL: w.url}, &d.Options))
+		doomed := w.process(db.Options{Lease: time.Second})
+		doomed.dieAt(puts(tables))
+		w.fails(db.Detach(w.ctx, clone.url, &doomed.Options), storetest.ErrKilled)
+		pass(3 * time.Second)
+		w.expect(clone.collect().Pins == 1, "the pin has not lapsed")
 	})
 }

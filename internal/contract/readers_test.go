@@ -222,3 +222,79 @@ func TestPromotionThatFailsLeavesAReader(t *testing.T) {
 		w.holds(r, rows{"a": "1"})
 	})
 }
+
+func TestPromotionWhoseSwapLandedUnseenCanBeFollowed(t *testing.T) {
+	polite := db.Options{RefuseLiveWriter: true}
+	retry := func(o *db.PromoteOptions) func(r *reader) *writer {
+		return func(r *reader) *writer {
+			d, err := r.Promote(r.w.ctx, o)
+			r.w.ok(err)
+			r.atExit(d.Close)
+			return &writer{d, r.process}
+		}
+	}
+	variants(t, map[string]func(r *reader) *writer{
+		"by a second try":               retry(nil),
+		"by one that spares the living": retry(&db.PromoteOptions{RefuseLiveWriter: true}),
+		"by another process":            func(r *reader) *writer { pass(time.Minute); return r.w.open(polite) },
+	}, func(w *world, next func(r *reader) *writer) {
+		w.open(defaults).put("a", "1")
+		r := w.follow(defaults)
+		reply := r.hold(puts(manifest).replies())
+		w.fails(failure(r.Promote(w.within(time.Second), nil)), errDeadline)
+		reply.release()
+		w.ok(r.Sync(w.ctx))
+
+		d := next(r)
+		w.fails(failure(w.process(polite).tryOpen()), db.ErrConflict, "live writer")
+		d.put("b", "2")
+		d.kill()
+		w.holds(w.open(defaults), rows{"a": "1", "b": "2"})
+	})
+}
+
+func TestReaderThatCannotKeepUpStillOpensAndSyncs(t *testing.T) {
+	variants(t, map[string]func(p *process){
+		"the writer flushes within its round trip": func(p *process) { p.slowed(10 * roundTrip) },
+		"the writer fills slots faster than it reads them": func(p *process) {
+			wire := make(chan struct{}, 1)
+			p.at(gets(slots), func() {
+				wire <- struct{}{}
+				time.Sleep(roundTrip)
+				<-wire
+			})
+		},
+	}, func(w *world, hamper func(p *process)) {
+		d := w.process(db.Options{MemtableSize: 16 << 10, MaxPutsPerSecond: 200}).slowed(5 * time.Millisecond).open()
+		acknowledged := d.keepWriting(4, "load")
+		pass(time.Second)
+		p := w.process(db.Options{Memory: 16 << 10})
+		hamper(p)
+
+		d.put("k", "before the open")
+		r, err := db.OpenReader(w.within(15*time.Second), w.url, &p.Options)
+		w.ok(err)
+		p.atExit(r.Close)
+		w.expect(w.get(r, "k") == "before the open", "the reader opened too early")
+		d.put("k", "before the sync")
+		w.ok(r.Sync(w.within(15 * time.Second)))
+		w.expect(w.get(r, "k") == "before the sync", "Sync returned too early")
+		d.kill()
+		acknowledged()
+	})
+}
+
+func TestReadThatJoinsADoomedFetchGetsItsOwnTry(t *testing.T) {
+	story(t, func(w *world) {
+		w.open(tiny).load(rows{"k": "v"})
+		r := w.follow(defaults)
+		r.link.SetFaults(storetest.Faults{Outage: true})
+		get := func() error { return failure(r.Get(w.ctx, []byte("k"))) }
+		early := start(get)
+		pass(5 * time.Second)
+		late := start(get)
+		w.fails(early(), db.ErrUnavailable)
+		r.link.SetFaults(storetest.Faults{})
+		w.ok(late())
+	})
+}

@@ -54,20 +54,29 @@ func Open(ctx context.Context, tree *view.Tree, hub *Hub, pins *pin.Keeper, afte
 	hub.count(1)
 	ctx, cancel := tree.Bind(ctx)
 	defer cancel()
-	err := pins.Sync(ctx)
-	state := tree.Site.Manifest.Latest()
-	if skip := state.Skip(after); err == nil && skip != nil && skip.Lost {
-		err = state.Fate(after)
-	}
-	if err == nil {
-		f.at, err = locate(state, after)
-	}
-	if err != nil {
+	if err := f.seek(ctx, after); err != nil {
 		f.Close()
 		return nil, cmp.Or(tree.Err(), err)
 	}
-	f.at = hub.skipTo(f.at, after)
 	return f, nil
+}
+
+func (f *Feed) seek(ctx context.Context, after kv.Seq) (err error) {
+	if err := f.pins.Sync(ctx); err != nil {
+		return err
+	}
+	state := f.tree.Site.Manifest.Latest()
+	if after > state.Ceiling { // it may come from a writer that this process has not heard of
+		if state, err = f.tree.Site.Manifest.Read(ctx); err != nil {
+			return err
+		}
+	}
+	if skip := state.Skip(after); after > state.Ceiling || skip != nil && skip.Lost {
+		return state.Fate(after)
+	}
+	f.at, err = locate(state, after)
+	f.at = f.hub.skipTo(f.at, after)
+	return err
 }
 
 // Oldest returns the lowest position from which the WAL is still stored.

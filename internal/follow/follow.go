@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/slatekv/slatekv/internal/batch"
@@ -26,6 +27,9 @@ import (
 // firstAhead is how many slots are asked for at once when nothing is known of
 // the stream's pace.
 const firstAhead = 8
+
+// nowhere is a position that no follower reaches.
+var nowhere = layout.Position{Epoch: math.MaxUint64}
 
 var errGap = errors.New("its batches do not follow those before it")
 
@@ -84,9 +88,11 @@ func (f *Follower) Adopt(ctx context.Context, state *manifest.State) error {
 
 // TailEnded applies the slots of the adopted state's ended streams. It reports
 // more if it stopped between two memtables only to let memory be freed.
-func (f *Follower) TailEnded(ctx context.Context) (more bool, err error) { return f.tail(ctx, false) }
+func (f *Follower) TailEnded(ctx context.Context) (more bool, err error) {
+	return f.tail(ctx, false, nowhere)
+}
 
-func (f *Follower) tail(ctx context.Context, open bool) (more bool, err error) {
+func (f *Follower) tail(ctx context.Context, open bool, goal layout.Position) (more bool, err error) {
 	var slots int
 	var bytes int64
 	defer func() { f.ahead = 1 + slots }()
@@ -110,7 +116,9 @@ func (f *Follower) tail(ctx context.Context, open bool) (more bool, err error) {
 			if err := f.apply(slot, stream); err != nil {
 				return false, err
 			}
-			slots, bytes = slots+1, bytes+int64(slot.Size())
+			if slots, bytes = slots+1, bytes+int64(slot.Size()); !f.at.Before(goal) {
+				return false, nil
+			}
 		}
 		if stream.Open {
 			return false, nil
@@ -151,10 +159,11 @@ func (f *Follower) apply(slot *wal.Slot, stream *manifest.Stream) error {
 //
 // It reads the WAL first and the manifest second. If the manifest then points
 // nowhere new, the slot that was found missing had not been written yet, rather
-// than collected.
+// than collected. A follower that is slower than the writer never finds that slot,
+// so once it seems to be chasing, it settles for a goal that does not move.
 func (f *Follower) Sync(ctx context.Context) error {
-	for {
-		more, err := f.tail(ctx, true)
+	for round, goal := 1, nowhere; f.at.Before(goal); round++ {
+		more, err := f.tail(ctx, true, goal)
 		if errors.Is(err, wal.ErrSealed) {
 			err = nil
 		}
@@ -173,7 +182,36 @@ func (f *Follower) Sync(ctx context.Context) error {
 		if !moved && !more {
 			return err
 		}
+		if goal == nowhere && (more || round > 1) {
+			if goal, err = f.findGoal(ctx); err != nil {
+				return err
+			}
+		}
 	}
+	return nil
+}
+
+// findGoal returns a position after every write that was durable when the adopted
+// state was read, or nowhere if it cannot tell. It moves on to a later state.
+func (f *Follower) findGoal(ctx context.Context) (layout.Position, error) {
+	if f.state.OpenStream() == nil {
+		return nowhere, nil
+	}
+	s, from := f.tree.Site, f.state.StreamStart(f.state.Writer.Epoch)
+	top, err := s.WAL().Top(ctx, from)
+	if err != nil {
+		return nowhere, err
+	}
+	// A durable slot that the listing did not show was collected, so this state's
+	// tables hold it.
+	state, err := s.Manifest.Read(ctx)
+	if err == nil {
+		err = f.Adopt(ctx, state)
+	}
+	if err != nil || state.StreamStart(from.Epoch).Slot/layout.SlotsPerPage > top/layout.SlotsPerPage {
+		return nowhere, err
+	}
+	return layout.Position{Epoch: from.Epoch, Slot: top + 1}, nil
 }
 
 // Replay applies the whole WAL of the adopted state, whose streams have ended.

@@ -3,7 +3,6 @@ package follow
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/kv"
@@ -101,9 +100,7 @@ func (p *Poller) Wait(ctx context.Context, seq kv.Seq) error {
 		if err := p.Sync(ctx); err != nil {
 			return err
 		}
-		if state := tree.State(); seq > state.Ceiling {
-			return fmt.Errorf("%w: no write has the number %d", kv.ErrInvalid, seq)
-		} else if err := state.Fate(seq); err != nil {
+		if err := tree.State().Fate(seq); err != nil {
 			return err
 		}
 	}

@@ -35,6 +35,7 @@ type Keeper struct {
 
 	mu       sync.Mutex
 	stored   Pin
+	holder   Holder
 	state    *manifest.State // the newest that the process uses; nil if it reads nothing
 	versions map[layout.Version]int
 	wal      map[kv.Seq]int
@@ -45,7 +46,7 @@ type Keeper struct {
 func Keep(ctx context.Context, store objstore.Store, state *manifest.State, holder Holder, lease time.Duration, logger *slog.Logger) (*Keeper, error) {
 	k := &Keeper{
 		store: store, logger: logger, wake: make(chan struct{}, 1), done: make(chan struct{}), turn: make(chan struct{}, 1),
-		stored:   Pin{Database: state.ID, Holder: holder, Lease: lease},
+		stored: Pin{Database: state.ID, Lease: lease}, holder: holder,
 		versions: map[layout.Version]int{}, wal: map[kv.Seq]int{}, vacate: func() {},
 	}
 	if holder != Compactor {
@@ -67,11 +68,11 @@ func (k *Keeper) ID() layout.ID {
 	return k.stored.ID
 }
 
-// Become changes the kind of holder that the pin reports from its next write on.
+// Become changes the kind of holder that the pin reports, with the next Sync.
 func (k *Keeper) Become(holder Holder) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.stored.Holder = holder
+	k.holder = holder
 }
 
 // Hold keeps the tables of state until release is called, and promises that no
@@ -127,12 +128,13 @@ func (k *Keeper) claim() Claim {
 	return c
 }
 
-// stale reports whether a write would free some garbage, or must widen the claim.
+// stale reports whether a write would free some garbage, widen the claim, or name
+// another kind of holder.
 func (k *Keeper) stale() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	old, now := k.stored.Claim, k.claim()
-	return !old.equal(now) && (now.After < old.After ||
+	return k.holder != k.stored.Holder || !old.equal(now) && (now.After < old.After ||
 		slices.ContainsFunc(k.state.Retired, func(r manifest.Retired) bool {
 			return old.Covers(r.Added, r.Removed) && !now.Covers(r.Added, r.Removed)
 		}) ||
@@ -177,8 +179,10 @@ func (k *Keeper) write(ctx context.Context) error {
 	k.mu.Lock()
 	k.stored.Renewal++
 	next := k.stored
-	next.Claim = k.claim()
+	next.Holder, next.Claim = k.holder, k.claim()
 	k.mu.Unlock()
+
+	k.written = time.Time{} // a write that fails may land all the same, so the next is due
 
 	for {
 		cond := objstore.Condition{Match: k.version}
@@ -211,9 +215,16 @@ func (k *Keeper) write(ctx context.Context) error {
 		}
 		k.version, k.written = version, start
 		k.mu.Lock()
-		k.stored.ID, k.stored.Claim = next.ID, next.Claim
+		k.stored = next
 		k.mu.Unlock()
 		return nil
+	}
+}
+
+// Lapse stops renewing the pin, for a process that will read no more.
+func (k *Keeper) Lapse() {
+	if k != nil {
+		k.stop()
 	}
 }
 

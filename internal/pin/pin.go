@@ -119,7 +119,7 @@ func Read(ctx context.Context, store objstore.Store, database, id layout.ID) (*S
 	if err != nil {
 		return nil, err
 	}
-	ends := object.Modified.Add(p.Lease + time.Second) // stores round to the second
+	ends := object.Modified.Add(p.Lease).Add(time.Second) // stores round to the second
 	lapsed := p.Revoked || object.Now.After(ends) || objstore.Vacant(store, name)
 	return &Stored{p, ends, lapsed, object.Version}, nil
 }

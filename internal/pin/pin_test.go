@@ -11,6 +11,7 @@ import (
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
+	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
 func keep(t *testing.T, state *manifest.State) (*Keeper, func() *Stored, objstore.Store) {
@@ -74,6 +75,30 @@ func FuzzPin(f *testing.F) {
 			if again, err := Decode(seed.Name(), p.encode()); err != nil || !reflect.DeepEqual(p, again) {
 				t.Errorf("%+v comes back as %+v, %v", p, again, err)
 			}
+		}
+	})
+}
+
+func TestAWriteThatMayHaveLandedIsNotTrusted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, old := storetest.NewFaulty(objstore.NewMemory(), 0), &manifest.State{ID: layout.NewID(), Version: 1}
+		k, err := Keep(t.Context(), store, old, Reader, time.Hour, slog.New(slog.DiscardHandler))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer k.Drop(t.Context())
+		k.Hold(&manifest.State{ID: old.ID, Version: 2, Flushed: 10, Segments: []manifest.Segment{{Last: 10}}})
+		store.SetFaults(storetest.Faults{LostReply: 1})
+		if k.Sync(t.Context()) == nil {
+			t.Fatal("the reply was not lost")
+		}
+		store.SetFaults(storetest.Faults{})
+		k.HoldWAL(5)
+		if err := k.Sync(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		if p, err := Read(t.Context(), store, old.ID, k.ID()); err != nil || p.After > 5 {
+			t.Errorf("the pin is %+v, %v", p, err)
 		}
 	})
 }

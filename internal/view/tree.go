@@ -75,8 +75,12 @@ func NewTree(s *site.Site, pins *pin.Keeper) *Tree {
 	return t
 }
 
-// Fail ends the tree's life, unless it has already ended. Reads then return err.
-func (t *Tree) Fail(err error) { t.fail(err) }
+// Fail ends the tree's life, unless it has already ended. Reads then return err,
+// and the pin lapses even if the program never closes the handle.
+func (t *Tree) Fail(err error) {
+	t.fail(err)
+	t.pins.Lapse()
+}
 
 // Err returns why the tree's life ended, or nil.
 func (t *Tree) Err() error {

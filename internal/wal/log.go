@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -225,13 +226,15 @@ func (l *Log) put(ctx context.Context, p *pending) error {
 	if !errors.Is(err, objstore.ErrCondition) {
 		return err
 	}
-	// Only this writer puts data in its stream, so data is an earlier attempt's.
-	// A slot that has gone again was collected, which takes a successor.
-	slot, err := l.Get(ctx, p.Position())
-	if err == nil && (slot == nil || slot.Seal) {
+	switch slot, err := l.Get(ctx, p.Position()); {
+	case err != nil:
+		return err
+	case slot == nil || slot.Seal: // only a successor lets GC take the slot
 		return fmt.Errorf("%w: another writer has taken over", kv.ErrFenced)
+	case !bytes.Equal(slot.stored, p.data):
+		return kv.Corrupt(slot.name, errors.New("it holds another writer's batches, so an older MANIFEST has been put back"))
 	}
-	return err
+	return nil // an earlier attempt had landed
 }
 
 func (l *Log) discard() {

@@ -84,3 +84,14 @@ func (f Folder) absent(ctx context.Context, p layout.Position, sealed, required 
 	}
 	return slot, err
 }
+
+// Top returns the highest slot that a listing from p on shows, or else p's own.
+// The listing may stop short if the replay point has since moved to a later page,
+// because GC may have emptied the end of this one.
+func (f Folder) Top(ctx context.Context, p layout.Position) (layout.Slot, error) {
+	slots, err := f.list(ctx, p)
+	for slot := range slots {
+		p.Slot = max(p.Slot, slot)
+	}
+	return p.Slot, err
+}

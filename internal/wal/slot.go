@@ -47,8 +47,9 @@ func IsSeal(size int64) bool { return size == sealSize }
 type Slot struct {
 	Header
 	KeyID crypt.KeyID
-	name  string
-	body  []byte
+
+	name         string
+	stored, body []byte
 }
 
 // Size returns the stored size of the slot's batches.
@@ -60,7 +61,7 @@ func Decode(name string, data []byte) (*Slot, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Slot{name: name}
+	s := &Slot{name: name, stored: data}
 	n, err := binary.Decode(payload, binary.LittleEndian, &s.Header)
 	if err != nil || len(payload) < n+int(s.KeySize) || s.Seal != (s.Batches == 0) {
 		return nil, kv.Corrupt(name, errors.New("malformed header"))
