@@ -20,27 +20,35 @@ const (
 	maxRecord = 6*(db.MaxKeySize+db.MaxValueSize) + 1<<10
 )
 
-var errTooLong = fmt.Errorf("it is longer than any row can be (a value is at most %d MiB)", db.MaxValueSize>>20)
+var (
+	errTooLong  = fmt.Errorf("it is longer than any row can be (a value is at most %d MiB)", db.MaxValueSize>>20)
+	errBadUTF16 = errors.New("it has half of a UTF-16 character, or the U+FFFD that stands for one; mend it, or save the file as UTF-8")
+)
 
 // A lineReader splits text into lines, and never waits for input beyond the line
 // that it returns.
 type lineReader struct {
+	raw    *bufio.Reader
 	text   *bufio.Reader
+	utf16  bool // the decoder then puts U+FFFD in the place of damage, and reports none
 	limit  int
 	number int // of the last line returned
 	long   []byte
 }
 
 func newLineReader(r io.Reader) *lineReader {
-	text := transform.NewReader(bufio.NewReaderSize(r, readSize), unicode.BOMOverride(transform.Nop))
-	return &lineReader{text: bufio.NewReaderSize(text, 64<<10), limit: maxRecord}
+	raw := bufio.NewReaderSize(r, readSize)
+	text := transform.NewReader(raw, unicode.BOMOverride(transform.Nop))
+	return &lineReader{raw: raw, text: bufio.NewReaderSize(text, 64<<10), limit: maxRecord}
 }
 
 // next returns a line without its ending, valid until the next call. A line that a
 // failure of the input has cut short is never returned.
 func (l *lineReader) next() ([]byte, error) {
-	if l.number == 0 && l.endsInCR() {
-		l.text = bufio.NewReaderSize(crAsLF{l.text}, l.text.Size())
+	if l.number == 0 {
+		if err := l.begin(); err != nil {
+			return nil, err
+		}
 	}
 	line, err := l.text.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
@@ -55,9 +63,24 @@ func (l *lineReader) next() ([]byte, error) {
 		return nil, &LineError{l.number + 1, errTooLong}
 	} else if err != nil && (len(line) == 0 || !errors.Is(err, io.EOF)) {
 		return nil, err
+	} else if l.utf16 && bytes.ContainsRune(line, '\ufffd') {
+		return nil, &LineError{l.number + 1, errBadUTF16}
 	}
 	l.number++
 	return bytes.TrimRight(line, "\r\n"), nil
+}
+
+// begin learns from the start of the input what the other lines are like.
+func (l *lineReader) begin() error {
+	head, err := l.raw.Peek(1)
+	if err != nil {
+		return err
+	}
+	l.utf16 = head[0] >= 0xfe // as both byte order marks start, and no UTF-8 does
+	if l.endsInCR() {
+		l.text = bufio.NewReaderSize(crAsLF{l.text}, l.text.Size())
+	}
+	return nil
 }
 
 // endsInCR reports whether the first line ends in a carriage return alone, as every

@@ -61,6 +61,8 @@ func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {
 		"semicolons":             {"\ufeffkey;value\r\na;1,5\r\n", []string{"a=1,5"}},
 		"a sep= line":            {"sep=:\nkey:value\na:1\né:2\n", plain},
 		"Unicode text":           {utf16("key\tvalue\r\na\t1\r\né\t2\r\n"), plain},
+		"a pair in UTF-16":       {utf16("key,value\na,😀"), []string{"a=😀"}},
+		"U+FFFD in UTF-8":        {"\ufeffkey,value\na,\ufffd", []string{"a=\ufffd"}},
 		"titles and empty rows":  {"Price list,,\n,,\n\nkey,value,\na,1,\n,,\n\né,2,,\n,,\n", plain},
 		"quotes":                 {"\"key\",\"value\"\n\"a,b\",\"say \"\"hi\"\"\r\n\r\nbye\"\n", []string{"a,b=say \"hi\"\n\nbye"}},
 		"quotes within cells":    {"key\tvalue\nj\t{\"a\":\"b\"}\nd\t5\"\n", []string{`j={"a":"b"}`, `d=5"`}},
@@ -106,6 +108,12 @@ func TestABadLineIsNamedWithItsCause(t *testing.T) {
 		"key,value\na,caf\xe9\n":          `line 2: "value": it is not UTF-8`,
 		"key,value\na,\"1\nb,2\n":         `line 2: a cell starts with a quote`,
 		"key,value\na,\"x\" y\nb,\"2\"\n": `line 2: a cell starts with a quote`,
+		"key,value,note\na,1,5,\n":        `line 2: it has 4 cells, but the header has 3`,
+
+		utf16("key,value\na,1\nb,") + "\x3d\xd8x\x00\n\x00":   `line 3: it has half of a UTF-16 character`,
+		utf16(`{"key":"a","value":"`) + "\x00\xde\"\x00}\x00": `line 1: it has half of a UTF-16 character`,
+		utf16("key,value\na,1") + "2":                         `line 2: it has half of a UTF-16 character`,
+		"\xfe\xff\x00k\xd8\x3d\x00e\x00y\x00,\x00v\x00\n":     `line 1: it has half of a UTF-16 character`,
 
 		"key,value\n" + strings.Repeat("k", db.MaxKeySize+1) + ",1": `line 2: the key has 65537 bytes`,
 	} {

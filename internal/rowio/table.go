@@ -140,7 +140,8 @@ func (t *table) parse(row *builder) error {
 }
 
 func (t *table) fill(row *builder, cells []string) error {
-	if len(cells) > len(t.header) && slices.ContainsFunc(cells[len(t.header):], isFilled) {
+	// Spare separators do no harm, unless one of them may have split a cell that is read.
+	if last := t.columns[len(t.columns)-1].index; len(cells) > len(t.header) && slices.ContainsFunc(cells[last+1:], isFilled) {
 		return fmt.Errorf("it has %d cells, but the header has %d; put quotes around a cell that holds %q",
 			len(cells), len(t.header), t.records.csv.Comma)
 	} else if slices.Equal(cells, t.header) {
