@@ -125,12 +125,12 @@ func (f *runFlags) recorded() (all []result.Setting) {
 	return all
 }
 
-// recordedOptions returns the engine's options that are set and have no flag. Only
-// numbers and switches are shown, so no key or URL can reach a report.
+// recordedOptions returns the engine's options that are set, have no flag and are not
+// ignored. Only numbers and switches are shown, so no key or URL can reach a report.
 func recordedOptions(o *db.Options) (all []result.Setting) {
 	for field, value := range reflect.ValueOf(*o).Fields() {
 		switch field.Name {
-		case "CacheRAM", "CacheDisk", "CacheDir", "NoUpkeep", "Logger":
+		case "CacheRAM", "CacheDisk", "CacheDir", "NoUpkeep", "Logger", "DefaultTTL", "MergeOperator":
 			continue
 		}
 		if value.IsZero() {

@@ -6,20 +6,16 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"os/signal"
-	"syscall"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
-	"github.com/slatekv/slatekv/internal/bench/machine"
 	"github.com/slatekv/slatekv/internal/bench/report"
 	"github.com/slatekv/slatekv/internal/bench/suite"
+	"github.com/slatekv/slatekv/internal/command"
 	_ "github.com/slatekv/slatekv/objstore/all"
 )
 
@@ -29,30 +25,24 @@ const (
 	exitInterrupted = 130
 )
 
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	context.AfterFunc(ctx, stop)   // a second signal skips the cleanup
-	signal.Ignore(syscall.SIGPIPE) // a closed pipe does not
-	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
-}
+func main() { os.Exit(execute()) }
 
-func execute(ctx context.Context, args []string, stdout, stderr io.Writer) (status int) {
+func execute() (status int) {
+	ctx, stop := command.WatchSignals()
+	defer stop()
 	root := &cobra.Command{
 		Use:           "slatebench",
 		Short:         "Measure what slatekv does on a store, and what that costs",
-		Version:       machine.Version(),
+		Version:       command.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(runCommand(), listCommand(), reportCommand(), compareCommand())
-	root.SetArgs(args)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(stderr, "slatebench:", err)
+	fmt.Fprintln(os.Stderr, "slatebench:", err)
 	if errors.Is(err, suite.ErrInterrupted) {
 		return exitInterrupted
 	}
@@ -77,9 +67,10 @@ func listCommand() *cobra.Command {
 func reportCommand() *cobra.Command {
 	var out string
 	cmd := &cobra.Command{
-		Use:   "report DIR...",
-		Short: "Rebuild the HTML page and the CSV file from saved results",
-		Args:  cobra.MinimumNArgs(1),
+		Use:     "report DIR...",
+		Short:   "Rebuild the HTML page and the CSV file from saved results",
+		Example: "  slatebench report results older-results --out both",
+		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, dirs []string) error {
 			if out == "" {
 				out = dirs[0]
@@ -98,9 +89,10 @@ func reportCommand() *cobra.Command {
 func compareCommand() *cobra.Command {
 	var threshold float64
 	cmd := &cobra.Command{
-		Use:   "compare A B",
-		Short: "Show the ratios of two results, or of two folders of them",
-		Args:  cobra.ExactArgs(2),
+		Use:     "compare A B",
+		Short:   "Show the ratios of two results, or of two folders of them",
+		Example: "  slatebench compare older-results results --threshold 0.1",
+		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			return report.Compare(cmd.OutOrStdout(), paths[0], paths[1], threshold)
 		},

@@ -3,16 +3,18 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/slatekv/slatekv/internal/command"
+	"github.com/slatekv/slatekv/objstore"
 )
 
 const (
@@ -39,8 +41,11 @@ type tool struct {
 
 // Main runs the command line of this process, and returns its exit code.
 func Main() int {
-	ctx, stop := watchSignals()
+	ctx, stop := command.WatchSignals()
 	defer stop()
+	objstore.Register("mem", func(context.Context, string) (objstore.Store, error) {
+		return nil, errors.New("mem:// would be lost when this command ends; give a folder or a bucket")
+	})
 	t := &tool{stdin: interruptible{ctx, os.Stdin}, stdout: interruptible{ctx, os.Stdout}, stderr: newConsole(os.Stderr)}
 	err := t.root().ExecuteContext(ctx)
 	t.stderr.endProgress()
@@ -68,7 +73,7 @@ azblob://container/prefix. Put -- before a key or value that starts with a dash.
 
 The exit code is 0 when done, 1 when get finds no such key, and otherwise 2.`,
 		Example:       "  slatekv put ./data greeting hello\n  slatekv get ./data greeting",
-		Version:       version(),
+		Version:       command.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -78,7 +83,10 @@ The exit code is 0 when done, 1 when get finds no such key, and otherwise 2.`,
 	root.SetOut(t.stdout)
 	root.SetErr(t.stderr)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return usageError(cmd, fmt.Errorf("%w (put -- before a key or value that starts with a dash)", err))
+		if _, known := errors.AsType[*pflag.InvalidValueError](err); !known {
+			err = fmt.Errorf("%w (put -- before a key or value that starts with a dash)", err)
+		}
+		return usageError(cmd, err)
 	})
 	flags := root.PersistentFlags()
 	flags.StringVar(&t.config, "config", "", "read settings from this TOML `FILE` (default $SLATEKV_CONFIG)")
@@ -98,13 +106,6 @@ The exit code is 0 when done, 1 when get finds no such key, and otherwise 2.`,
 	group("Upkeep", t.compact(), t.gc(), t.compactor())
 	group("Whole databases", t.checkpoints(), t.clone(), t.union(), t.detach(), t.backup(), t.destroy())
 	return root
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return cmp.Or(info.Main.Version, "(devel)")
-	}
-	return "(unknown)"
 }
 
 func usageError(cmd *cobra.Command, err error) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"os/signal"
 	"syscall"
 	"time"
 )
@@ -16,19 +15,6 @@ var (
 	errClosedPipe = errors.New("the output was closed")
 	errAbandoned  = errors.New("abandoned")
 )
-
-// watchSignals returns a context that ends at the first request to stop. A second
-// request kills the process.
-func watchSignals() (context.Context, context.CancelFunc) {
-	signal.Ignore(syscall.SIGPIPE) // a write then fails, and the command can remove its pin
-	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-		signals = append(signals, syscall.SIGHUP)
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), signals...)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
-}
 
 // lingering returns the context for winding up, which outlasts ctx by grace.
 func lingering(ctx context.Context) (context.Context, context.CancelFunc) {

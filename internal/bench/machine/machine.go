@@ -3,10 +3,8 @@
 package machine
 
 import (
-	"cmp"
 	"context"
 	"runtime"
-	"runtime/debug"
 	"strings"
 
 	"github.com/shirou/gopsutil/v4/cpu"
@@ -30,13 +28,4 @@ func Describe(ctx context.Context) result.Machine {
 		m.OS += " " + kernel
 	}
 	return m
-}
-
-// Version returns the version of the running program, as the go command recorded it.
-func Version() string {
-	const unknown = "(devel)"
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return cmp.Or(info.Main.Version, unknown)
-	}
-	return unknown
 }

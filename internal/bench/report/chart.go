@@ -143,7 +143,7 @@ func secondTicks(end float64) []chartdraw.Tick {
 	step := max(roundStep(end/6), 1)
 	var ticks []chartdraw.Tick
 	for i := range int(end/step + 1.01) {
-		ticks = append(ticks, chartdraw.Tick{Value: min(float64(i)*step, end), Label: Number(float64(i)*step) + " s"})
+		ticks = append(ticks, chartdraw.Tick{Value: min(float64(i)*step, end), Label: number(float64(i)*step) + " s"})
 	}
 	return append(ticks, chartdraw.Tick{Value: end})
 }

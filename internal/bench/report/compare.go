@@ -12,12 +12,11 @@ import (
 	"github.com/slatekv/slatekv/internal/bench/result"
 )
 
-// ErrRegression is the failure of [Compare] when the second results are worse.
-var ErrRegression = errors.New("regression")
+var errRegression = errors.New("regression")
 
 // Compare prints the ratios of the results in b to those in a, each a folder or a file.
 //
-// With a threshold above zero it fails with [ErrRegression] if a run in b did not pass,
+// With a threshold above zero it fails if a run in b did not pass,
 // or if its rate, its cost, or the p99 of a call is worse by more than that share:
 // 0.1 allows a rate of 0.9 times a's, and a latency of 1.1 times.
 func Compare(w io.Writer, a, b string, threshold float64) error {
@@ -50,7 +49,7 @@ func Compare(w io.Writer, a, b string, threshold float64) error {
 				mark = "regression"
 				regressions = append(regressions, p.b.Workload+" "+c.name)
 			}
-			rows = append(rows, []string{p.b.Workload, c.name, Number(c.a), Number(c.b), c.ratio(), mark})
+			rows = append(rows, []string{p.b.Workload, c.name, number(c.a), number(c.b), c.ratio(), mark})
 		}
 	}
 
@@ -64,7 +63,7 @@ func Compare(w io.Writer, a, b string, threshold float64) error {
 		return err
 	}
 	if len(regressions) > 0 {
-		return fmt.Errorf("%w beyond %s%%: %s", ErrRegression, Number(100*threshold), plain(strings.Join(regressions, "; ")))
+		return fmt.Errorf("%w beyond %s%%: %s", errRegression, number(100*threshold), plain(strings.Join(regressions, "; ")))
 	}
 	return nil
 }

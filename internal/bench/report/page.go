@@ -87,7 +87,7 @@ func writePage(w io.Writer, suites []suite) error {
 		"verdict":   judge,
 		"findings":  findings,
 		"setup":     setup,
-		"number":    Number,
+		"number":    number,
 	}).ParseFS(assets, "page.*")
 	if err != nil {
 		return err

@@ -174,7 +174,7 @@ func TestCompareFailsOnlyBeyondItsThreshold(t *testing.T) {
 		c.change(r)
 		var out strings.Builder
 		err := Compare(&out, a, folder(t, "b", r), c.threshold)
-		if errors.Is(err, ErrRegression) != c.fails || (err != nil) != c.fails ||
+		if errors.Is(err, errRegression) != c.fails || (err != nil) != c.fails ||
 			!strings.Contains(out.String(), c.shows) || !strings.Contains(out.String(), "idle is only in A") {
 			t.Errorf("%s: got %v after\n%s", c.shows, err, &out)
 		}

@@ -51,7 +51,6 @@ func sheets(r *result.Run) []sheet {
 		counts(r, "Calls a second", "call", calls, call),
 		latencies(r),
 		volumes(r, "MiB a second through calls", "call", calls, call),
-		conflicts(r),
 		counts(r, "Store requests a second", "method", requests, request),
 		volumes(r, "MiB a second to and from the store", "method", requests, request),
 		costs(r), resources(r), cacheTiers(r), engine(r),
@@ -126,16 +125,6 @@ func latencies(r *result.Run) sheet {
 	if r.DurableLag != nil {
 		add("until durable", *r.DurableLag, func(s result.Second) result.Tick { return s.DurableLag })
 		s.Note = "“until durable” runs from a write's return until it is in the store."
-	}
-	return s
-}
-
-func conflicts(r *result.Run) sheet {
-	s := newSheet("Conflicts", "call", "total")
-	for name, op := range busiestFirst(r.Ops) {
-		if op.Conflicts > 0 {
-			s.add(name, float64(op.Conflicts))
-		}
 	}
 	return s
 }

@@ -76,7 +76,7 @@ func findings(r *result.Run) []string {
 		audit = strings.TrimSuffix(audit, ".") + " (" + r.Audit.Detail + ")."
 	}
 	all = append(all, fmt.Sprintf("Measured for %s s after %s s of warm-up, with %s wrong answers. %s",
-		Number(r.Seconds), Number(r.WarmupSeconds), humanize.Comma(r.Wrong), audit))
+		number(r.Seconds), number(r.WarmupSeconds), humanize.Comma(r.Wrong), audit))
 	return append(all, r.Notes...)
 }
 
@@ -89,8 +89,8 @@ func setup(r *result.Run) []result.Setting {
 	}, r.Config...)
 }
 
-// Number formats a figure with at least three significant digits, and no exponent.
-func Number(v float64) string {
+// number formats a figure with at least three significant digits, and no exponent.
+func number(v float64) string {
 	size := math.Abs(v)
 	switch {
 	case size >= 1e18 || math.IsNaN(v):

@@ -70,7 +70,7 @@ func (s *screen) summary(runs []*result.Run) {
 	for _, r := range runs {
 		row := []string{r.Workload}
 		for _, f := range headlines(r) {
-			row = append(row, Number(f.Value))
+			row = append(row, number(f.Value))
 		}
 		rows = append(rows, append(row, string(judge(r))))
 	}
@@ -87,7 +87,7 @@ func (s *screen) sheet(sheet sheet) {
 	for _, r := range sheet.Rows {
 		row := []string{r.Label}
 		for _, v := range r.Values {
-			row = append(row, Number(v))
+			row = append(row, number(v))
 		}
 		if published {
 			row = append(row, r.Published)

@@ -66,7 +66,6 @@ type Audit struct {
 type Op struct {
 	Flow
 	Latency
-	Conflicts int64 `json:"conflicts,omitempty"` // calls that lost to another transaction
 }
 
 // A Method describes one HTTP method, with its retries and hedges.

@@ -135,8 +135,4 @@ func (j *keyValueJob) Report(run *result.Run) {
 	if live := j.Rows() * j.config.Shape.RowSize(); live > 0 {
 		run.Engine.SpaceAmplification = float64(j.stored) / float64(live)
 	}
-	if commit, ok := run.Ops["commit"]; ok {
-		commit.Conflicts = run.Ops["conflict"].Total
-		run.Ops["commit"] = commit
-	}
 }

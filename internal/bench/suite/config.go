@@ -30,8 +30,8 @@ type Config struct {
 	Warmup, Duration time.Duration
 	AuditTime        time.Duration
 
-	// Options are the engine's. With CacheDisk and no CacheDir, a remote store gets a
-	// disk tier in a temporary folder, and a local one gets none.
+	// Options are the engine's. With CacheDisk and no CacheDir, the disk tier is in a
+	// temporary folder. A local store never has one.
 	Options db.Options
 	Preload bool // fill the disk tier before the warm-up
 	WAL     bool // keep the WAL on for an ingest

@@ -16,6 +16,7 @@ import (
 	"github.com/slatekv/slatekv/internal/bench/harness"
 	"github.com/slatekv/slatekv/internal/bench/machine"
 	"github.com/slatekv/slatekv/internal/bench/result"
+	"github.com/slatekv/slatekv/internal/command"
 )
 
 // ErrInterrupted is the error of a run whose context ended.
@@ -97,7 +98,7 @@ func (s *Suite) newResult(ctx context.Context, w Workload) *result.Run {
 		Workload: w.Name, Description: w.Summary, Started: time.Now(),
 		Ops: map[string]result.Op{}, Store: map[string]result.Method{},
 		Config:  append([]result.Setting{{Name: "store", Value: traits.URL}}, s.config.Settings...),
-		Version: machine.Version(), Machine: machine.Describe(ctx),
+		Version: command.Version(), Machine: machine.Describe(ctx),
 	}
 	if s.tempDir != "" {
 		run.Config[0].Value = "a temporary folder"

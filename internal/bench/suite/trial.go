@@ -80,7 +80,7 @@ func (t *trial) options(ctx context.Context) (o db.Options, err error) {
 		}
 		t.later(place.erase)
 	}
-	if o.CacheDir == "" && (o.CacheDisk == 0 || t.area.store.Traits().Local) {
+	if o.CacheDisk == 0 || t.area.store.Traits().Local {
 		o = withoutDisk(o)
 	} else if o.CacheDir == "" {
 		dir, err := os.MkdirTemp("", "slatebench-cache-")
