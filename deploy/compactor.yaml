@@ -61,13 +61,13 @@ spec:
               port: http
             periodSeconds: 20
             timeoutSeconds: 10
-          resources: # a job takes about a core, and half of the writer's Memory
+          resources: # a job takes about a core, and more memory as tables grow with the database
             requests:
               cpu: 500m
               memory: 512Mi
             limits:
               cpu: "2"
-              memory: 1Gi
+              memory: 2Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

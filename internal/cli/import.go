@@ -27,7 +27,7 @@ key and value, and may have expires. Rows become durable as they arrive. A bad l
 stops the import, and the message says what was written before it.`,
 		Example: "  slatekv import ./data rows.csv\n  gunzip < rows.jsonl.gz | slatekv import s3://bucket/app -",
 		Args:    arguments(cobra.ExactArgs(2)),
-		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
+		RunE: t.runInBulk(func(ctx context.Context, args []string, o *db.Options) error {
 			format, known := rowio.FormatNamed(formatName)
 			if formatName == "" {
 				format = rowio.FormatOf(args[1])

@@ -15,7 +15,7 @@ import (
 )
 
 // defaultCache is enough for a command, which reads each row once.
-const defaultCache = 32 << 20
+const defaultCache = 16 << 20
 
 func (t *tool) settings() (*settings.Settings, error) {
 	s, err := settings.Load(t.config)
@@ -67,6 +67,20 @@ func (t *tool) run(body task) func(*cobra.Command, []string) error {
 		}
 		return err
 	}
+}
+
+// runInBulk is like run for a task that writes or checks a whole database, and so fills all the
+// memory that it is given. Unless the settings say otherwise, it is given little.
+func (t *tool) runInBulk(body task) func(*cobra.Command, []string) error {
+	return t.run(func(ctx context.Context, args []string, o *db.Options) (err error) {
+		if o.Memory == 0 && o.MemtableSize == 0 {
+			o.MemtableSize = 24 << 20
+			if o.Budget, err = db.NewBudget(db.Limits{Memory: 64 << 20, Compactions: 1}); err != nil {
+				return err
+			}
+		}
+		return body(ctx, args, o)
+	})
 }
 
 // read calls use with a reader, of the checkpoint if one was named.

@@ -29,9 +29,11 @@ To resume later with --after, the writer must set a retention.`,
 	}
 	cmd.RunE = t.run(func(ctx context.Context, args []string, o *db.Options) error {
 		err := t.read(ctx, args[0], o, func(r *db.Reader) error {
-			start := db.Seq(after)
-			if !cmd.Flag("after").Changed {
-				start = r.Stats().Durable
+			start := r.Stats().Durable
+			if db.Seq(after) > start {
+				return fmt.Errorf("--after is %d, but the last durable write is %d; check that the number came from this database", after, start)
+			} else if cmd.Flag("after").Changed {
+				start = db.Seq(after)
 			}
 			group, ctx := errgroup.WithContext(ctx)
 			group.Go(func() error { return t.follow(ctx, r, start, o.Logger) })

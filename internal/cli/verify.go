@@ -29,7 +29,7 @@ func (t *tool) verify() *cobra.Command {
 		Long:    "Read every object that the database needs, and name each that is damaged or missing. The exit code is 2 if any is.",
 		Example: "  slatekv verify ./data\n  slatekv verify ./data --checkpoint nightly --json",
 		Args:    arguments(cobra.ExactArgs(1)),
-		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) (err error) {
+		RunE: t.runInBulk(func(ctx context.Context, args []string, o *db.Options) (err error) {
 			var result struct {
 				db.VerifyReport
 				Damaged []damage `json:"damage"`

@@ -14,7 +14,6 @@ import (
 
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/kv"
 )
 
 const (
@@ -32,14 +31,14 @@ func readKeyring(path string) (*db.Keyring, error) {
 	}
 	text, err := readText(path)
 	if errors.Is(err, fs.ErrNotExist) && decodeKey(path) != nil {
-		return nil, fmt.Errorf("%w key file: give the path of a file that holds the key, not the key itself", kv.ErrInvalid)
+		return nil, fmt.Errorf("%w key file: give the path of a file that holds the key, not the key itself", db.ErrInvalid)
 	}
 	var ring *db.Keyring
 	if err == nil {
 		ring, err = parseKeyring(text)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w key file %s: %w", kv.ErrInvalid, path, err)
+		return nil, fmt.Errorf("%w key file %s: %w", db.ErrInvalid, path, err)
 	}
 	return ring, nil
 }

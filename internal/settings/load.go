@@ -16,7 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/db"
 )
 
 const (
@@ -36,11 +36,11 @@ func Load(path string) (*Settings, error) {
 	keys := s.keys()
 	if path = cmp.Or(path, os.Getenv(envPrefix+"CONFIG")); path != "" {
 		if err := applyFile(keys, path); err != nil {
-			return nil, fmt.Errorf("%w settings file %s: %w", kv.ErrInvalid, path, err)
+			return nil, fmt.Errorf("%w settings file %s: %w", db.ErrInvalid, path, err)
 		}
 	}
 	if err := applyEnvironment(keys); err != nil {
-		return nil, fmt.Errorf("%w environment: %w", kv.ErrInvalid, err)
+		return nil, fmt.Errorf("%w environment: %w", db.ErrInvalid, err)
 	}
 	return s, nil
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
-	"github.com/slatekv/slatekv/internal/builtin"
 )
 
 // Settings are what a file and the environment asked for. The zero value is the
@@ -30,7 +29,7 @@ type Settings struct {
 // DB returns the options of a writer or a reader, for the caller to amend.
 func (s *Settings) DB() (o *db.Options, err error) {
 	o = new(s.db)
-	o.Logger = s.Logger()
+	o.Logger = s.logger()
 	if o.Keyring, err = readKeyring(s.KeyFile); err != nil {
 		return nil, err
 	}
@@ -49,8 +48,7 @@ func (s *Settings) Compactor() (*compactor.Options, error) {
 	return &o, nil
 }
 
-// Logger returns a logger that writes to standard error.
-func (s *Settings) Logger() *slog.Logger {
+func (s *Settings) logger() *slog.Logger {
 	o := &slog.HandlerOptions{Level: s.logLevel}
 	if s.logJSON {
 		return slog.New(slog.NewJSONHandler(os.Stderr, o))
@@ -112,10 +110,13 @@ func (s *Settings) setBlockSize(text string) error {
 }
 
 func (s *Settings) setOperator(name string) error {
-	if s.db.MergeOperator = builtin.Operator("slatekv." + strings.TrimPrefix(name, "slatekv.")); s.db.MergeOperator == nil {
-		return errValue
+	for _, operator := range []db.MergeOperator{db.Int64Add(), db.Append()} {
+		if operator.Name() == name || operator.Name() == "slatekv."+name { // as info shows it, or for short
+			s.db.MergeOperator = operator
+			return nil
+		}
 	}
-	return nil
+	return errValue
 }
 
 func (s *Settings) setExtractor(text string) error {
