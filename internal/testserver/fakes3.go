@@ -94,8 +94,8 @@ func (s *fakeS3) put(w http.ResponseWriter, r *http.Request, key string) {
 		S3Error(w, http.StatusBadRequest, "IncompleteBody")
 		return
 	}
-	sum := binary.BigEndian.AppendUint32(nil, crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)))
-	if want := r.Header.Get("X-Amz-Checksum-Crc32c"); want != "" && want != base64.StdEncoding.EncodeToString(sum) {
+	sum := binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(data))
+	if want := r.Header.Get("X-Amz-Checksum-Crc32"); want != "" && want != base64.StdEncoding.EncodeToString(sum) {
 		S3Error(w, http.StatusBadRequest, "BadDigest")
 		return
 	}

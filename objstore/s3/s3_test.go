@@ -115,7 +115,7 @@ func TestParametersOverrideSettings(t *testing.T) {
 		"Authorization": "otheruser/" + sent.Load().Get("X-Amz-Date")[:8] + "/eu-north-1/s3",
 		"X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id": "alias/db",
 		"X-Amz-Content-Sha256":                        "UNSIGNED-PAYLOAD",
-		"X-Amz-Checksum-Crc32c":                       "4waSgw==", // the check value of CRC-32C
+		"X-Amz-Checksum-Crc32":                        "y/Q5Jg==", // the check value of CRC-32
 		"Content-Length":                              "9",
 	} {
 		if got := sent.Load().Get(name); !strings.Contains(got, want) {

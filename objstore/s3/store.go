@@ -82,8 +82,6 @@ func optional(s string) *string {
 	return &s
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 func (s *store) Put(ctx context.Context, name string, data []byte, cond objstore.Condition) (objstore.Version, error) {
 	if err := address.CheckPut(name, cond.Absent, cond.Match != ""); err != nil {
 		return "", err
@@ -98,12 +96,13 @@ func (s *store) Put(ctx context.Context, name string, data []byte, cond objstore
 			return "", err
 		}
 	}
-	sum := binary.BigEndian.AppendUint32(nil, crc32.Checksum(data, castagnoli))
+	// CRC-32 is the SDKs' default, and so the checksum that most servers accept.
+	sum := binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(data))
 	body := bytes.NewReader(data)
 	in := &sdk.PutObjectInput{
 		Bucket: &s.bucket, Key: new(s.prefix + name), IfMatch: optional(string(cond.Match)),
 		Body: body, ContentLength: new(int64(len(data))),
-		ChecksumCRC32C: new(base64.StdEncoding.EncodeToString(sum)),
+		ChecksumCRC32: new(base64.StdEncoding.EncodeToString(sum)),
 	}
 	if cond.Absent {
 		in.IfNoneMatch = new("*")
