@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
@@ -17,8 +16,6 @@ import (
 )
 
 const (
-	// tank is the fuel between two looks at the clock: tens of microseconds of most code.
-	tank = 1 << 19
 	// pairSize is the size of a part's address and size.
 	pairSize  = 8
 	minBuffer = 4 << 10
@@ -53,10 +50,10 @@ type instance struct {
 	op  *Operator
 	ctx context.Context // leads refuel back to the instance
 
-	mu       sync.Mutex
-	running  // zero if there is no module
-	stack    [4]uint64
-	deadline time.Time // zero until the call first refuels, so most never read the clock
+	mu      sync.Mutex
+	running // zero if there is no module
+	stack   [4]uint64
+	watch   stopwatch
 }
 
 type running struct {
@@ -74,31 +71,11 @@ func newInstance(op *Operator) *instance {
 	return in
 }
 
-// A halt is the reason why refuel stopped a call.
-type halt struct{ error }
-
-// refuel is the host's one function. It stops a call by panicking, which is wazero's
-// way: the call returns the value as an error.
-func refuel(ctx context.Context, results []uint64) {
-	in, now := ctx.Value(instanceKey{}).(*instance), time.Now()
-	switch {
-	case in.op.closed.Load():
-		panic(halt{kv.ErrClosed})
-	case ctx.Err() != nil:
-		panic(halt{ctx.Err()})
-	case in.deadline.IsZero():
-		in.deadline = now.Add(in.op.limits.Timeout)
-	case now.After(in.deadline):
-		panic(halt{fmt.Errorf("it ran for more than %v", in.op.limits.Timeout)})
-	}
-	results[0] = tank
-}
-
 func (in *instance) start(ctx context.Context) error {
 	if in.op.closed.Load() {
 		return kv.ErrClosed
 	}
-	in.deadline = time.Time{}
+	in.watch = stopwatch{}
 	module, err := in.op.runtime.InstantiateModule(context.WithValue(ctx, instanceKey{}, in), in.op.compiled,
 		wazero.NewModuleConfig().WithName("").WithStartFunctions("_initialize"))
 	if err != nil {
@@ -128,10 +105,11 @@ func (in *instance) broke(err error) error {
 	return errors.New(reason)
 }
 
-func (in *instance) call(f api.Function, args ...uint64) (uint64, error) {
-	in.deadline = time.Time{}
+func (in *instance) call(f api.Function, key []byte, args ...uint64) (uint64, error) {
+	in.watch = stopwatch{key: key}
 	copy(in.stack[:], args)
-	if err := f.CallWithStack(in.ctx, in.stack[:]); err != nil {
+	err := f.CallWithStack(in.ctx, in.stack[:])
+	if in.watch.key = nil; err != nil {
 		return 0, in.broke(err)
 	}
 	return in.stack[0], nil
@@ -149,7 +127,7 @@ func (in *instance) input(size int64) ([]byte, error) {
 	}
 	if in.capacity == 0 || size > int64(in.capacity) {
 		capacity := uint32(max(minBuffer, size+size/4))
-		address, err := in.call(in.bufferFn, uint64(capacity))
+		address, err := in.call(in.bufferFn, nil, uint64(capacity))
 		if err != nil {
 			return nil, fmt.Errorf("buffer(%d): %w", capacity, err)
 		}
@@ -178,7 +156,7 @@ func (in *instance) merge(dst, key []byte, parts [][]byte) ([]byte, error) {
 	}
 	copy(input[at:], key)
 
-	packed, err := in.call(in.mergeFn, uint64(in.buffer+uint32(at)), uint64(len(key)), uint64(in.buffer), uint64(len(parts)))
+	packed, err := in.call(in.mergeFn, key, uint64(in.buffer+uint32(at)), uint64(len(key)), uint64(in.buffer), uint64(len(parts)))
 	if err != nil {
 		return nil, err
 	} else if code := int64(packed); code < 0 {
@@ -199,7 +177,7 @@ func (in *instance) check(operand []byte) error {
 		return err
 	}
 	copy(input, operand)
-	code, err := in.call(in.checkFn, uint64(in.buffer), uint64(len(operand)))
+	code, err := in.call(in.checkFn, nil, uint64(in.buffer), uint64(len(operand)))
 	if err == nil && int32(code) != 0 {
 		return fmt.Errorf("check refused %d bytes with code %d", len(operand), int32(code))
 	}

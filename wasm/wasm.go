@@ -64,7 +64,8 @@ type Options struct {
 	// Memory limits the linear memory of each instance, which holds a call's input and
 	// result. The default is 64 MiB, taken only as the module asks for it.
 	Memory int64
-	// Timeout limits each call. The default is a second.
+	// Timeout limits each call. The default is a second. Once a key's merge has
+	// timed out, that key gets a hundredth as long, for the length of 60 timeouts.
 	Timeout time.Duration
 }
 
@@ -80,6 +81,7 @@ type Operator struct {
 
 	instances []*instance // each is started when calls first overlap that much
 	recent    sync.Pool   // of those, a hint at the one that this CPU used last
+	suspects  suspects
 	closed    atomic.Bool
 }
 

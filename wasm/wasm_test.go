@@ -114,6 +114,14 @@ func TestABrokenInstanceIsReplaced(t *testing.T) {
 	}
 }
 
+func TestOnlyTheFirstEndlessMergeOfAKeyGetsTheWholeTimeout(t *testing.T) {
+	op := load(t, module(t, "moods"), &wasm.Options{Timeout: 100 * time.Millisecond})
+	for _, want := range []string{"it ran for more than 100ms", "stopped after 1ms"} {
+		_, err := merge(op, spin, "x")
+		wantError(t, err, want)
+	}
+}
+
 func TestARefusalCarriesItsCode(t *testing.T) {
 	_, err := merge(load(t, module(t, "moods"), nil), refuse, "x")
 	wantError(t, err, `"example.int64-add": merge refused with code -7`)
