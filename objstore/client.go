@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/slatekv/slatekv/objstore/internal/transfer"
 )
 
@@ -158,23 +160,35 @@ func (c *Client) put(name string, data []byte, cond Condition) request[Version] 
 		}}
 }
 
-// Delete removes any number of objects, a batch at a time.
+// singleDeletes is how many run at once, which leaves most places to other writes.
+const singleDeletes = 16
+
+// Delete removes any number of objects, a batch at a time. On a store without
+// batches, each name is a request that is retried and counted by itself.
 func (c *Client) Delete(ctx context.Context, names []string) error {
-	for batch := range slices.Chunk(names, MaxDelete) {
-		what := batch[0]
-		if len(batch) > 1 {
-			what = fmt.Sprintf("%s and %d more", what, len(batch)-1)
-		}
-		_, err := call(ctx, c, request[struct{}]{op: opDelete, name: what, size: len(batch) << 11,
-			send: func(ctx context.Context, _ bool) (struct{}, error) {
-				c.meter.delete.add(0)
-				return struct{}{}, c.store.Delete(ctx, batch)
-			}})
-		if err != nil {
-			return err
-		}
+	size, atOnce := MaxDelete, 1
+	if c.traits.DeletesSingly {
+		size, atOnce = 1, singleDeletes
 	}
-	return nil
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(atOnce)
+	for batch := range slices.Chunk(names, size) {
+		group.Go(func() error { return c.deleteBatch(ctx, batch) })
+	}
+	return group.Wait()
+}
+
+func (c *Client) deleteBatch(ctx context.Context, batch []string) error {
+	what := batch[0]
+	if len(batch) > 1 {
+		what = fmt.Sprintf("%s and %d more", what, len(batch)-1)
+	}
+	_, err := call(ctx, c, request[struct{}]{op: opDelete, name: what, size: len(batch) << 11,
+		send: func(ctx context.Context, _ bool) (struct{}, error) {
+			c.meter.delete.add(0)
+			return struct{}{}, c.store.Delete(ctx, batch)
+		}})
+	return err
 }
 
 // List implements [Store].

@@ -82,6 +82,8 @@ type Traits struct {
 	Local bool
 	// RewriteGap is the least time that the store allows between writes to one name.
 	RewriteGap time.Duration
+	// DeletesSingly means that each name of a Delete takes a request of its own.
+	DeletesSingly bool
 }
 
 // An Opener turns a URL into a store, which the caller closes. [Open] is one.

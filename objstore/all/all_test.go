@@ -3,11 +3,13 @@ package all_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -104,6 +106,76 @@ func TestRefusalsAreSortedAndSentOnce(t *testing.T) {
 func TestDeadLinkIsUnavailable(t *testing.T) {
 	serve(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 		func(t *testing.T, s objstore.Store) { everyRequestFails(t, s, objstore.ErrUnavailable) })
+}
+
+func TestRedirectsAreNotFollowed(t *testing.T) {
+	serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/elsewhere" {
+			t.Error("a redirect was followed")
+			return
+		}
+		http.Redirect(w, r, "/elsewhere", http.StatusFound)
+	}, func(t *testing.T, s objstore.Store) { everyRequestFails(t, s, objstore.ErrInvalid) })
+}
+
+func TestABrokenBodyIsLeftToTheClientToRetry(t *testing.T) {
+	var requests atomic.Int64
+	serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1) > 10 {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		w.Header().Set("ETag", `"1"`)
+		w.Header().Set("Last-Modified", "Sat, 03 Feb 2001 04:05:06 GMT")
+		w.Header().Set("Content-Length", "10")
+	}, func(t *testing.T, s objstore.Store) {
+		_, err := s.Get(t.Context(), "a", "")
+		if n := requests.Swap(0); n != 1 || !errors.Is(err, objstore.ErrUnavailable) {
+			t.Errorf("got %v after %d requests", err, n)
+		}
+	})
+}
+
+func TestEachDeleteIsRetriedAndCountedByItself(t *testing.T) {
+	var seen sync.Map
+	serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if _, again := seen.LoadOrStore(r.URL.Path, nil); again {
+			w.WriteHeader(http.StatusAccepted)
+		} else {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}, func(t *testing.T, s objstore.Store) {
+		var meter objstore.Meter
+		names := strings.Split("abcdefghijklmnopqrstuvwxyz", "")
+		err := objstore.NewClient(s, objstore.ClientOptions{Meter: &meter}).Delete(t.Context(), names)
+		if u := meter.Usage(); err != nil || u.Delete.Requests != 52 || u.Retries != 26 {
+			t.Errorf("got %v, and counted %+v", err, u)
+		}
+	})
+}
+
+func TestRefusalsWhoseStatusMisleads(t *testing.T) {
+	for _, c := range []struct {
+		use        func(testing.TB, string) string
+		status     int
+		code, body string
+		want       error
+	}{
+		{testserver.UseGCS, 400, "", `{"error":{"code":400,"message":"Provided CRC32C \"a\" doesn't match calculated CRC32C \"b\"."}}`, objstore.ErrUnavailable},
+		{testserver.UseAzure, 400, "Md5Mismatch", "", objstore.ErrUnavailable},
+		{testserver.UseAzure, 409, "BlobArchived", "", objstore.ErrInvalid},
+		{testserver.UseAzure, 409, "BlobImmutableDueToLegalHold", "", objstore.ErrDenied},
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			w.Header().Set("X-Ms-Error-Code", c.code)
+			http.Error(w, c.body, c.status)
+		}))
+		if _, err := open(t, c.use(t, server.URL)).Put(t.Context(), "a", []byte("x"), objstore.Condition{}); !errors.Is(err, c.want) {
+			t.Errorf("got %v, want %v", err, c.want)
+		}
+		server.Close()
+	}
 }
 
 func TestMissingObjectCostsOneRequestIfTheReplySaysSo(t *testing.T) {

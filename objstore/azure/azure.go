@@ -15,7 +15,6 @@ import (
 	"crypto/md5"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -44,7 +43,7 @@ func Open(ctx context.Context, url string) (objstore.Store, error) {
 	}
 	transport := cloud.NewTransport()
 	var options container.ClientOptions
-	options.Transport, options.Retry.MaxRetries = &http.Client{Transport: transport}, -1
+	options.Transport, options.Retry.MaxRetries = transport.Client(), -1
 	client, err := connect(a, &options)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w Azure settings: %w", a, objstore.ErrInvalid, err)
@@ -132,8 +131,11 @@ func (provider) Kind(r *cloud.Reply) error {
 		return objstore.ErrCondition
 	case bloberror.MD5Mismatch:
 		return objstore.ErrUnavailable
-	case bloberror.LeaseIDMissing, bloberror.BlobImmutableDueToPolicy: // a 412 and a 409 that are no lost race
+	// The rest come as a 409 or a 412, but are no lost race.
+	case bloberror.LeaseIDMissing, bloberror.BlobImmutableDueToPolicy, "BlobImmutableDueToLegalHold", bloberror.ContainerDisabled:
 		return objstore.ErrDenied
+	case bloberror.BlobArchived, bloberror.SnapshotsPresent, bloberror.InvalidBlobType, bloberror.ContainerBeingDeleted:
+		return objstore.ErrInvalid
 	}
 	return nil
 }

@@ -11,7 +11,6 @@ import (
 	"context"
 	"fmt"
 	"hash/crc32"
-	"net/http"
 	"os"
 	"strconv"
 	"time"
@@ -40,7 +39,7 @@ func Open(ctx context.Context, url string) (objstore.Store, error) {
 		return nil, err
 	}
 	transport := cloud.NewTransport()
-	web := &http.Client{Transport: transport}
+	web := transport.Client()
 	if os.Getenv("STORAGE_EMULATOR_HOST") == "" {
 		creds, err := credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{storage.ScopeReadWrite}})
 		if err == nil {
@@ -116,8 +115,11 @@ func (provider) Write(data []byte, cond objstore.Condition) (*blob.WriterOptions
 }
 
 func (provider) Kind(r *cloud.Reply) error {
-	if bytes.Contains(r.Body, []byte("<Code>NoSuchKey</Code>")) || bytes.Contains(r.Body, []byte(`"No such object`)) {
+	switch says := func(text string) bool { return bytes.Contains(r.Body, []byte(text)) }; {
+	case says("<Code>NoSuchKey</Code>"), says(`"No such object`):
 		return objstore.ErrNotExist
+	case says("match calculated CRC32C"): // the upload was damaged on its way
+		return objstore.ErrUnavailable
 	}
 	return nil
 }

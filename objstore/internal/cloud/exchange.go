@@ -17,16 +17,26 @@ import (
 type Reply struct {
 	Status int
 	Header http.Header
-	Body   []byte // the start of it, for a 404
+	Body   []byte // the start of it, for a 400 or a 404
 	err    error  // set if there was no reply
 }
 
 type exchangeKey struct{}
 
-// watch returns a context whose requests leave their outcome in last.
-func watch(ctx context.Context) (_ context.Context, last *atomic.Pointer[Reply]) {
-	last = new(atomic.Pointer[Reply])
-	return context.WithValue(ctx, exchangeKey{}, last), last
+// An exchange is the requests of one call.
+type exchange struct {
+	last  atomic.Pointer[Reply]
+	ended atomic.Bool
+}
+
+// watch returns a context for one call. end returns the outcome of its last request,
+// and refuses any more: the GCS reader would resume a broken body without pause or limit.
+func watch(ctx context.Context) (_ context.Context, end func() *Reply) {
+	x := new(exchange)
+	return context.WithValue(ctx, exchangeKey{}, x), func() *Reply {
+		x.ended.Store(true)
+		return x.last.Load()
+	}
 }
 
 // A Transport carries a provider's requests, and shows the store their replies.
@@ -37,13 +47,21 @@ func NewTransport() *Transport {
 	return &Transport{remote.Tune(&http.Transport{Proxy: http.ProxyFromEnvironment})}
 }
 
-var errNotModified = errors.New("not modified")
+// Client returns a client that follows no redirect, which would take the
+// credentials along and could turn a write into a GET that succeeds.
+func (t *Transport) Client() *http.Client {
+	return &http.Client{Transport: t, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+}
+
+var errNotModified, errResumed = errors.New("not modified"), errors.New("the connection was lost")
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	last, ok := r.Context().Value(exchangeKey{}).(*atomic.Pointer[Reply])
+	x, ok := r.Context().Value(exchangeKey{}).(*exchange)
 	if !ok {
 		return t.base.RoundTrip(r)
+	} else if x.ended.Load() {
+		return nil, errResumed
 	}
 	if r.Body != nil && r.Body != http.NoBody {
 		body := &lentBody{body: r.Body}
@@ -51,18 +69,18 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		r = r.WithContext(r.Context())
 		r.Body, r.GetBody = body, nil
 	}
-	resp, err := t.base.RoundTrip(r)
+	resp, err := remote.Send(t.base, r)
 	if err != nil {
-		last.Store(&Reply{err: err})
+		x.last.Store(&Reply{err: err})
 		return nil, err
 	}
 	reply := &Reply{Status: resp.StatusCode, Header: resp.Header}
-	defer last.Store(reply)
+	defer x.last.Store(reply)
 	switch resp.StatusCode {
 	case http.StatusNotModified: // which the Azure driver would take for an object
 		resp.Body.Close()
 		return nil, errNotModified
-	case http.StatusNotFound:
+	case http.StatusBadRequest, http.StatusNotFound:
 		reply.Body, _ = io.ReadAll(io.LimitReader(resp.Body, 16<<10))
 		resp.Body.Close()
 		resp.Body = io.NopCloser(bytes.NewReader(reply.Body))

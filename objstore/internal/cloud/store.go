@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"regexp"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"time"
 
 	"gocloud.dev/blob"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/internal/address"
@@ -70,7 +68,7 @@ func (s *store) Get(ctx context.Context, name string, unless objstore.Version) (
 	}
 	defer r.Close()
 	o.Modified, o.Now = r.ModTime(), remote.Date(reply.Header)
-	if o.Data, err = remote.ReadAll(ctx, discreet{r}, r.Size()); err != nil {
+	if o.Data, err = remote.ReadAll(ctx, r, r.Size()); err != nil {
 		return objstore.Object{}, err
 	}
 	return o, nil
@@ -89,7 +87,7 @@ func (s *store) ReadAt(ctx context.Context, name string, dst []byte, off int64) 
 		return err
 	}
 	defer r.Close()
-	return remote.ReadRange(ctx, &http.Response{StatusCode: reply.Status, Header: reply.Header, ContentLength: r.Size()}, discreet{r}, dst, off)
+	return remote.ReadRange(ctx, &http.Response{StatusCode: reply.Status, Header: reply.Header, ContentLength: r.Size()}, r, dst, off)
 }
 
 func (s *store) Put(ctx context.Context, name string, data []byte, cond objstore.Condition) (objstore.Version, error) {
@@ -109,23 +107,17 @@ func (s *store) Put(ctx context.Context, name string, data []byte, cond objstore
 	return version(reply), nil
 }
 
-// Delete sends one request for each name.
 func (s *store) Delete(ctx context.Context, names []string) error {
 	if err := address.CheckNames(names, objstore.MaxDelete); err != nil {
 		return err
 	}
-	var deletes errgroup.Group
-	deletes.SetLimit(32)
 	for _, name := range names {
-		deletes.Go(func() error {
-			_, err := s.onObject(ctx, func(ctx context.Context) error { return s.bucket.Delete(ctx, s.key(name)) })
-			if errors.Is(err, objstore.ErrNotExist) {
-				return nil
-			}
+		_, err := s.onObject(ctx, func(ctx context.Context) error { return s.bucket.Delete(ctx, s.key(name)) })
+		if err != nil && !errors.Is(err, objstore.ErrNotExist) {
 			return err
-		})
+		}
 	}
-	return deletes.Wait()
+	return nil
 }
 
 func (s *store) List(ctx context.Context, prefix string, token objstore.PageToken) (objstore.Page, error) {
@@ -154,7 +146,7 @@ func (s *store) list(ctx context.Context, prefix string, token objstore.PageToke
 }
 
 func (s *store) Traits() objstore.Traits {
-	return objstore.Traits{URL: s.address.String(), RewriteGap: s.gap}
+	return objstore.Traits{URL: s.address.String(), RewriteGap: s.gap, DeletesSingly: true}
 }
 
 func (s *store) Close() error {
@@ -183,9 +175,9 @@ func (s *store) call(ctx context.Context, f func(context.Context) error) (reply 
 			err = fmt.Errorf("%w endpoint: its reply lacks what %s:// needs: %v", objstore.ErrInvalid, s.address.Scheme, p)
 		}
 	}()
-	watched, last := watch(ctx)
+	watched, end := watch(ctx)
 	err = f(watched)
-	if reply = last.Load(); reply != nil && reply.err == nil {
+	if reply = end(); reply != nil && reply.err == nil {
 		s.reached.Store(true)
 	}
 	switch {
@@ -216,15 +208,4 @@ func redact(err error) error {
 	text := strings.Join(strings.Fields(query.ReplaceAllString(err.Error(), "")), " ")
 	text, _, _ = strings.Cut(text, "<AuthenticationErrorDetail>") // quotes the signature
 	return errors.New(text)
-}
-
-// discreet redacts the errors of a reader, which may make requests of its own.
-type discreet struct{ r *blob.Reader }
-
-func (d discreet) Read(p []byte) (int, error) {
-	n, err := d.r.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = redact(err)
-	}
-	return n, err
 }

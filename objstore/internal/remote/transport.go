@@ -30,6 +30,7 @@ func Tune(t *http.Transport) *http.Transport {
 		return conn{c}, nil
 	}
 	t.MaxIdleConns, t.MaxIdleConnsPerHost = maxIdleConns, maxIdleConns
+	t.TLSHandshakeTimeout = dialer.Timeout // a dial outlives the request that began it
 	t.IdleConnTimeout, t.ResponseHeaderTimeout = time.Minute, maxSilence
 	t.ReadBufferSize, t.WriteBufferSize = 16<<10, smallBody+4<<10
 	t.DisableCompression = true
