@@ -3,7 +3,8 @@
 //
 // The state is one object, replaced by compare-and-swap. Whoever changes data
 // holds a role in it, and a commit by a role that has been replaced fails: that
-// is the fence. Programs use package db, and need nothing from here.
+// is the fence. Programs use package db, and need nothing from here: the stored form
+// is stable, but these names may change in any release.
 package manifest
 
 import (

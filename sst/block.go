@@ -148,7 +148,7 @@ func (b *Block) row(i int) (shared int, suffix, rest []byte) {
 
 // Search returns the number of rows before key, and whether the next has key.
 func (b *Block) Search(key []byte) (i int, found bool, err error) {
-	common := sharedLen(key, b.key)
+	common := kv.SharedPrefix(key, b.key)
 	if bytes.Compare(key[common:], b.key[common:]) < 0 {
 		return 0, false, nil
 	}

@@ -2,7 +2,6 @@ package sst
 
 import (
 	"encoding/binary"
-	"math/bits"
 
 	"github.com/slatekv/slatekv/internal/kv"
 )
@@ -77,21 +76,4 @@ func (d *decoder) advance(from uint32) uint32 {
 		return from
 	}
 	return from + uint32(n)
-}
-
-// sharedLen returns the length of the longest common prefix.
-func sharedLen(a, b []byte) int {
-	n, i := min(len(a), len(b)), 0
-	for i+64 <= n && [64]byte(a[i:]) == [64]byte(b[i:]) {
-		i += 64
-	}
-	for ; i+8 <= n; i += 8 {
-		if diff := le.Uint64(a[i:]) ^ le.Uint64(b[i:]); diff != 0 {
-			return i + bits.TrailingZeros64(diff)/8
-		}
-	}
-	for i < n && a[i] == b[i] {
-		i++
-	}
-	return i
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"sort"
+
+	"github.com/slatekv/slatekv/internal/kv"
 )
 
 // An Index divides a table's keys among consecutive children: the root's among
@@ -138,7 +140,7 @@ func (b *indexBuilder) sharedWith(fence []byte) int {
 	if len(b.ends) == 0 {
 		return len(fence)
 	}
-	return sharedLen(b.fences[:b.shared], fence)
+	return kv.SharedPrefix(b.fences[:b.shared], fence)
 }
 
 // suffixBytesWith returns the size of all suffixes after adding fence.

@@ -94,7 +94,7 @@ func (w *Writer) Add(e *kv.Entry) error {
 	if err := w.check(e); err != nil {
 		return err
 	}
-	shared := sharedLen(w.block.key, e.Key)
+	shared := kv.SharedPrefix(w.block.key, e.Key)
 	const typicalOverhead = 8
 	size := len(w.table) - w.block.rowsStart + len(w.block.slots) + len(e.Key) - shared + len(e.Value) + typicalOverhead
 	if w.info.Rows == 0 || size > w.blockSize {
@@ -152,7 +152,7 @@ func (w *Writer) startBlock(first *kv.Entry) {
 		w.first = bytes.Clone(first.Key)
 	} else {
 		w.finishBlock()
-		fence := first.Key[:sharedLen(w.last, first.Key)+1]
+		fence := first.Key[:kv.SharedPrefix(w.last, first.Key)+1]
 		if w.blocks.count < partitionBlocks && w.blocks.suffixBytesWith(fence) <= partitionSuffixes {
 			w.blocks.addFence(fence)
 		} else {

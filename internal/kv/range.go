@@ -103,8 +103,10 @@ func (r Range) Share(o Range) float64 {
 
 // SharedPrefix returns the number of leading bytes that a and b have in common.
 func SharedPrefix(a, b []byte) int {
-	n := min(len(a), len(b))
-	i := 0
+	n, i := min(len(a), len(b)), 0
+	for i+64 <= n && [64]byte(a[i:]) == [64]byte(b[i:]) {
+		i += 64
+	}
 	for ; i+8 <= n; i += 8 {
 		if diff := binary.LittleEndian.Uint64(a[i:]) ^ binary.LittleEndian.Uint64(b[i:]); diff != 0 {
 			return i + bits.TrailingZeros64(diff)/8

@@ -64,7 +64,9 @@ func (c *client) close(end func(context.Context) error) bool {
 }
 
 func (p *process) runWriter() {
-	if c := p.open(p.writerOptions()); c != nil {
+	o := p.writerOptions()
+	defer p.shareWithNeighbour(o)()
+	if c := p.open(o); c != nil {
 		c.serve()
 	}
 }
@@ -97,6 +99,8 @@ func (c *client) act() {
 		c.read()
 	case n < 35 || c.db == nil:
 		c.read()
+	case n < 38 && c.filtered:
+		c.sift()
 	case n < 70:
 		c.write(c.noWait && !c.dice.oneIn(3))
 	case n < 82:
@@ -191,8 +195,10 @@ func (p *process) runReader() {
 		c.sync()
 		c.readAll()
 	} else if p.writers > 1 && r.Pinned() && p.dice.oneIn(2) {
-		if writer := p.takeOver(o, func(ctx context.Context) (*db.DB, error) { return r.Promote(ctx, nil) }); writer != nil {
-			writer.serve()
+		for tries := 0; tries < 3 && r.Err() == nil; tries++ {
+			if writer := p.takeOver(o, func(ctx context.Context) (*db.DB, error) { return r.Promote(ctx, nil) }); writer != nil {
+				writer.serve()
+			}
 		}
 	}
 	c.try("close", r.Close)
@@ -201,7 +207,7 @@ func (p *process) runReader() {
 func (p *process) compactorOptions(full bool) *compactor.Options {
 	o := p.options()
 	return &compactor.Options{
-		Stores: o.Stores, Logger: o.Logger, Now: o.Now, Lease: o.Lease, Keyring: o.Keyring,
+		Stores: o.Stores, Logger: o.Logger, Now: o.Now, Lease: o.Lease, Keyring: o.Keyring, CompactionFilter: o.CompactionFilter,
 		PollInterval: o.PollInterval, Jobs: 1 + p.dice.IntN(2), Full: full,
 	}
 }

@@ -13,7 +13,8 @@ import (
 
 // The key space has three parts. Keys that start with "k" take every kind of write.
 // Accounts change only by transfers, so they sum to zero. Registers are outside the
-// model, since they are judged without trusting any sequence number.
+// model, since they are judged without trusting any sequence number. So are the keys
+// that start with "s", which are for the compaction filter.
 var (
 	accounts  = []string{"m0", "m1", "m2"}
 	registers = []string{"r0", "r1"}

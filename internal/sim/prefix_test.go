@@ -126,7 +126,7 @@ func (w *world) checkFeed(d *delivery, steps []step) {
 			w.failf("%s: a feed gave %d after %d", d.by.name, c.Seq, last)
 			return
 		}
-		if last = c.Seq; !slices.Contains(registers, string(c.Changes[0].Key)) {
+		if last = c.Seq; modelled.Contains(c.Changes[0].Key) {
 			commits = append(commits, c)
 		}
 	}

@@ -207,13 +207,16 @@ func (p *process) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(logWriter{p}, nil))
 }
 
-// A logWriter takes the failures of background work, none of which may be damage.
+// A logWriter takes the failures of background work, none of which may be damage
+// in the store.
 type logWriter struct{ *process }
 
 func (l logWriter) Write(line []byte) (int, error) {
 	_, text, _ := strings.Cut(strings.TrimSpace(string(line)), "msg=")
 	l.notef("logs %s", text)
-	if strings.Contains(text, "corrupt") || strings.Contains(text, "invalid") {
+	if strings.Contains(text, "the disk cache has a fault") {
+		return len(line), nil
+	} else if strings.Contains(text, "corrupt") || strings.Contains(text, "invalid") {
 		l.failf("%s logs %s", l.name, text)
 	}
 	return len(line), nil

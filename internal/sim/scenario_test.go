@@ -38,6 +38,11 @@ type scenario struct {
 
 	skewed, encrypted, separateWAL, prefixes bool
 	retention                                time.Duration
+
+	filtered  bool // compaction has a filter
+	diskCache bool // the processes have one, in the same folder, which is now and then damaged
+	cramped   bool // memory holds only a few memtables
+	crowded   bool // a writer shares its cache and its budget with another database
 }
 
 func randomScenario(seed uint64) scenario {
@@ -54,6 +59,7 @@ func randomScenario(seed uint64) scenario {
 		crashes: rate() / 10, freezes: rate() / 8, stalls: rate() / 2, haste: rate(), noWAL: pick(d, 0, 0.3),
 		skewed: d.oneIn(3), encrypted: d.oneIn(4), separateWAL: d.oneIn(4), prefixes: d.oneIn(3),
 		retention: pick(d, 0, 0, 0, 20*time.Second),
+		filtered:  d.oneIn(4), diskCache: d.oneIn(5), cramped: d.oneIn(3), crowded: d.oneIn(5),
 	}
 }
 
@@ -78,6 +84,13 @@ func (p *process) options() *db.Options {
 	if p.prefixes {
 		o.PrefixExtractor = db.FixedPrefix(2)
 	}
+	if p.filtered {
+		o.CompactionFilter = sieve{}
+	}
+	if p.diskCache {
+		// Tables this small reach the disk only when RAM has no room for them.
+		o.CacheRAM, o.CacheDir, o.CacheDisk = pick(p.dice, 1, 1, o.CacheRAM), p.disk, pick[int64](p.dice, 256<<10, 8<<20)
+	}
 	return o
 }
 
@@ -90,6 +103,9 @@ func (p *process) writerOptions() *db.Options {
 	o.NoWAL = !p.separateWAL && p.retention == 0 && d.Float64() < p.noWAL
 	if o.Retention = p.retention; p.separateWAL {
 		o.WALStore = p.place("wal")
+	}
+	if p.cramped {
+		o.Memory = o.MemtableSize << d.IntN(3)
 	}
 	return o
 }

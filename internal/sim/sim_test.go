@@ -51,8 +51,10 @@ func TestSimulation(t *testing.T) {
 func live(t *testing.T, s scenario, story func(*world)) {
 	var w *world
 	defer func() { w.report(t) }() // also if synctest panics over a goroutine that was left
-	synctest.Test(t, func(*testing.T) {
-		w = newWorld(s)
+	synctest.Test(t, func(bubble *testing.T) {
+		if w = newWorld(s); s.diskCache {
+			w.disk = bubble.TempDir()
+		}
 		watchdog := time.AfterFunc(12*time.Hour, func() {
 			w.failf("the story does not end")
 			w.report(t)
@@ -86,6 +88,9 @@ func (w *world) storm() {
 
 	for end := time.Now().Add(w.length); time.Now().Before(end) && !w.failed(); {
 		time.Sleep(w.dice.upTo(w.length / 3))
+		if w.diskCache && w.dice.oneIn(2) {
+			w.scratchDisk()
+		}
 		if w.dice.oneIn(6) {
 			w.outage(w.dice.upTo(25 * time.Second))
 		} else if w.dice.oneIn(60) {

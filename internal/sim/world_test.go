@@ -22,6 +22,7 @@ type world struct {
 	dice  dice
 	store objstore.Store
 	url   string
+	disk  string   // the folder of the disk caches
 	names []string // every key of the model, in order
 
 	storming context.Context // ends when the faults stop
