@@ -139,12 +139,11 @@ func (c *client) run(ctx context.Context, p *harness.Phase, lag *lagWatch) error
 	}
 	step, config := c.job.spec.step, c.job.config
 	if config.Rate == 0 {
-		for c.since = p.Now(); p.Running(c.since); {
-			if err := step(c, ctx); err != nil {
+		for c.since = p.Now(); ; { // at least once, however late the client starts
+			if err := step(c, ctx); err != nil || !p.Running(c.since) {
 				return err
 			}
 		}
-		return nil
 	}
 	for turn := int(c.id); p.Running(p.Now()); turn += config.Clients {
 		c.since = time.Duration(min(float64(turn)/config.Rate*float64(time.Second), float64(p.Length())))
