@@ -3,7 +3,7 @@
 //
 // A writer does this itself by default. [Run] moves the work to another process,
 // and several such processes share it. None of them disturbs the writer, and any
-// may be killed at any time.
+// may be killed at any time. Errors are those of package db.
 package compactor
 
 import (
@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/internal/budget"
 	"github.com/slatekv/slatekv/internal/collect"
 	"github.com/slatekv/slatekv/internal/compact"
@@ -27,20 +28,21 @@ import (
 
 // Options configure a compactor. The zero value, and nil, are the defaults.
 type Options struct {
-	// The hooks and keys that the database's writer uses, as in db.Options. A
-	// compactor that lacks one refuses to start. Built-in hooks load by
-	// themselves, and so do WebAssembly operators if package wasm is imported.
-	MergeOperator    kv.MergeOperator
-	CompactionFilter kv.CompactionFilter
-	PrefixExtractor  kv.PrefixExtractor
-	Keyring          *crypt.Keyring
+	// MergeOperator, CompactionFilter and PrefixExtractor are the hooks that the
+	// database's writer uses. A compactor that lacks one refuses to start. Built-in hooks
+	// load by themselves, and so do WebAssembly operators if package wasm is imported.
+	MergeOperator    db.MergeOperator
+	CompactionFilter db.CompactionFilter
+	PrefixExtractor  db.PrefixExtractor
+	// Keyring holds the keys of an encrypted database.
+	Keyring *db.Keyring
 
 	// Jobs is how many jobs may run at once. The default is 2. A job takes up to
 	// about half of the writer's Memory.
 	Jobs int
 	// Budget, if set, limits jobs and requests across all the compactors and
 	// databases that share it.
-	Budget *budget.Budget
+	Budget *db.Budget
 	// Full makes RunOnce rewrite everything into one run. That applies the filter
 	// to every row, retires old encryption keys, and detaches a clone.
 	Full bool
@@ -63,16 +65,16 @@ type Options struct {
 
 // Stats describes a compactor's work so far, and what is left.
 type Stats struct {
-	Runs           int   // in the database
-	Debt           int64 // the bytes that are waiting to be merged
-	Jobs           int64 // finished by this compactor
-	WrittenBytes   int64
-	Collected      int64 // objects deleted
-	CollectedBytes int64
-	Failures       int64
-	LastFailure    string
-	LastContact    time.Time // the last successful read of the manifest
-	Requests       objstore.Usage
+	Runs           int            // in the database
+	Debt           int64          // the bytes that are waiting to be merged
+	Jobs           int64          // finished by this compactor
+	WrittenBytes   int64          // by those jobs
+	Collected      int64          // objects deleted
+	CollectedBytes int64          // in the tables among them
+	Failures       int64          // that were logged and retried
+	LastFailure    string         // the text of the latest, or empty
+	LastContact    time.Time      // when a poll last read the manifest
+	Requests       objstore.Usage // every attempt, with retries and hedges
 }
 
 // Run compacts the database at url, and collects its garbage, until ctx ends. It
@@ -113,8 +115,9 @@ func (o *Options) withDefaults() (*Options, error) {
 
 // A process is one call of Run or RunOnce.
 type process struct {
-	site   *site.Site
-	engine *compact.Engine
+	site    *site.Site
+	engine  *compact.Engine
+	contact time.Time // belongs to watch while that runs
 	*Options
 }
 
@@ -125,7 +128,7 @@ func standalone(ctx context.Context, url string, o *Options, work func(context.C
 	}
 	pool := budget.Of(o.Budget, 0, o.Jobs)
 	s, err := site.Open(ctx, url, site.Config{
-		Stores: o.Stores, Limiter: pool.Requests, Keyring: o.Keyring, Logger: o.Logger, Now: o.Now,
+		Stores: o.Stores, Limiter: pool.Requests, Keyring: (*crypt.Keyring)(o.Keyring), Logger: o.Logger, Now: o.Now,
 		Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor,
 	})
 	if err != nil {
@@ -137,7 +140,7 @@ func standalone(ctx context.Context, url string, o *Options, work func(context.C
 		return stats, err
 	}
 	defer e.Drop(ctx)
-	p := &process{s, e, o}
+	p := &process{s, e, time.Now(), o}
 
 	watching, stop := context.WithCancel(ctx)
 	group, watching := errgroup.WithContext(watching)
@@ -152,18 +155,16 @@ func standalone(ctx context.Context, url string, o *Options, work func(context.C
 
 // watch polls the manifest, which wakes the workers when it has changed.
 func (p *process) watch(ctx context.Context) error {
-	for contact := time.Now(); ; {
+	for {
 		if p.Progress != nil {
-			stats := p.stats()
-			stats.LastContact = contact
-			p.Progress(stats)
+			p.Progress(p.stats())
 		}
 		if kv.Sleep(ctx, p.PollInterval, nil) != nil {
 			return nil
 		}
 		state, err := p.site.Manifest.Read(ctx)
 		if err == nil {
-			contact, err = time.Now(), p.engine.Equip(ctx, state)
+			p.contact, err = time.Now(), p.engine.Equip(ctx, state)
 		}
 		if ctx.Err() != nil {
 			return nil
@@ -180,7 +181,7 @@ func (p *process) stats() Stats {
 	stats := Stats{
 		Runs: len(state.Runs), Jobs: c.Compactions.Load(), WrittenBytes: c.CompactedBytes.Load(),
 		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),
-		Failures: c.Failures.Load(), LastFailure: c.Failure(), Requests: p.site.Meter.Usage(),
+		Failures: c.Failures.Load(), LastFailure: c.Failure(), LastContact: p.contact, Requests: p.site.Meter.Usage(),
 	}
 	if !state.Locked() {
 		stats.Debt = compact.Debt(state)

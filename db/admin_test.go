@@ -200,7 +200,7 @@ func TestDestroyFencesTheWriterAndLeavesOnlyItsSeal(t *testing.T) {
 		e.flushed(d, "a=1")
 		e.put(d, "b=1")
 		e.checkpoint("p", "c")
-		stranger := "p/" + e.describe("p").ID.String() + "/tables/notes.txt"
+		stranger := "p/" + e.describe("p").ID + "/tables/notes.txt"
 		_, err := e.store.Put(e.ctx, stranger, nil, objstore.Condition{})
 		e.ok(err)
 
@@ -270,7 +270,7 @@ func TestDescribeShowsWhoIsThere(t *testing.T) {
 		info := e.describe("c")
 		if info.Rows != 1500 || len(info.Runs) != 2 || info.SharedBytes != info.Runs[1].Bytes || info.SpaceOverhead < 0.4 || info.SpaceOverhead > 0.6 ||
 			!info.Writer.Live || len(info.Readers) != 1 || info.Checkpoints[0].Name != "first" || info.Ancestors[0].URL != e.url("p") ||
-			info.Runs[0].Keys.Start.String() != "k0000" {
+			string(info.Runs[0].Keys.Start) != "k0000" {
 			e.Fatalf("got %+v", info)
 		}
 		faulty.Kill()
@@ -282,6 +282,24 @@ func TestDescribeShowsWhoIsThere(t *testing.T) {
 	})
 }
 
+type inspected struct {
+	Name, Kind string
+	Size       int64
+	Slot       struct{ Batches []struct{ Puts int } }
+	State      struct {
+		Summary     db.Info
+		ReplayStart string `json:"replay_start"`
+	}
+}
+
+func (e *estate) inspect(name, object string) (info inspected, text string) {
+	e.Helper()
+	raw, err := db.Inspect(e.ctx, e.url(name), object, e.options())
+	e.ok(err)
+	e.ok(json.Unmarshal(raw, &info))
+	return info, string(raw)
+}
+
 func TestInspectDecodesEveryObjectAndShowsNoValue(t *testing.T) {
 	inEveryEstate(t, func(e *estate) {
 		objects := e.everyKind()
@@ -290,10 +308,9 @@ func TestInspectDecodesEveryObjectAndShowsNoValue(t *testing.T) {
 		for _, name := range objects {
 			_, name, _ = strings.Cut(name, "/")
 			_, short, _ := strings.Cut(name, "/")
-			info, err := db.Inspect(e.ctx, e.url("p"), map[bool]string{true: name, false: short}[short == ""], e.options())
-			e.ok(err)
-			if _, err := json.Marshal(info); err != nil || info.Name != name || info.Size == 0 {
-				e.Fatalf("%s: got %+v, %v", name, info, err)
+			info, text := e.inspect("p", map[bool]string{true: name, false: short}[short == ""])
+			if info.Name != name || info.Size == 0 {
+				e.Fatalf("%s: got %s", name, text)
 			}
 			kinds[info.Kind] = true
 		}
@@ -301,15 +318,15 @@ func TestInspectDecodesEveryObjectAndShowsNoValue(t *testing.T) {
 			e.Fatalf("only %v", kinds)
 		}
 
-		info, err := db.Inspect(e.ctx, e.url("q"), "MANIFEST", e.options())
-		e.ok(err)
-		info, err = db.Inspect(e.ctx, e.url("q"), info.State.ReplayStart, e.options())
-		e.ok(err)
-		if text, _ := json.Marshal(info); info.Slot.Batches[0].Puts != 1 || strings.Contains(string(text), "confidential") {
+		if info, text := e.inspect("p", "MANIFEST"); !strings.Contains(text, `"keys":{"start":"`) || len(info.State.Summary.Runs) == 0 {
+			e.Fatalf("got %s", text)
+		}
+		info, _ := e.inspect("q", "MANIFEST")
+		if info, text := e.inspect("q", info.State.ReplayStart); info.Slot.Batches[0].Puts != 1 || strings.Contains(text, "confidential") {
 			e.Fatalf("got %s", text)
 		}
 		for _, name := range []string{"../p/MANIFEST", "", "tables/0000000009-000000.sst"} {
-			_, err = db.Inspect(e.ctx, e.url("q"), name, e.options())
+			_, err := db.Inspect(e.ctx, e.url("q"), name, e.options())
 			e.fails(err, db.ErrInvalid, "object")
 		}
 	})

@@ -121,7 +121,7 @@ func TestSlowBackupOutlastsGCOnBothSides(t *testing.T) {
 		rows := e.load(p, "k", 3000)
 		e.put(p, "x=1")
 		o := e.admin()
-		o.Memory, o.MemtableSize = 16<<10, 8<<10 // one table at a time
+		o.Memory, o.MemtableSize = 8<<10, 8<<10 // one table at a time
 		o.Progress = func(db.Progress) {
 			time.Sleep(6 * time.Minute)
 			e.ok(p.Compact(e.ctx, &db.CompactOptions{Full: true}))

@@ -7,17 +7,34 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/internal/checkpoint"
-	"github.com/slatekv/slatekv/internal/inspect"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/site"
 	"github.com/slatekv/slatekv/manifest"
 )
 
-// A Checkpoint is a moment of a database that GC keeps. It has a Name, the Seq of its
-// last write, and the times at which it was Created and Expires (zero for never), by
-// the store's clock. If Clone is set, it only keeps tables for the clone that it
-// names, and goes when that no longer needs them.
-type Checkpoint = inspect.Checkpoint
+// A Checkpoint is a moment of a database that GC keeps. It encodes as JSON.
+type Checkpoint struct {
+	Name    string    `json:"name"`
+	Seq     Seq       `json:"seq"`              // the last write that it holds
+	Created time.Time `json:"created"`          // by the store's clock
+	Expires time.Time `json:"expires,omitzero"` // by the same; zero for never
+	// Clone says that it only keeps tables for a clone, and is named "clone URL". It
+	// cannot be opened, and goes when the clone no longer needs them.
+	Clone bool `json:"clone,omitzero"`
+}
+
+func checkpointOf(c manifest.Checkpoint) Checkpoint {
+	return Checkpoint{Name: c.Name, Seq: c.Seq, Created: c.Created.Std(), Expires: c.Expires.Std(), Clone: checkpoint.Held(&c)}
+}
+
+// checkpoints describes those of state that are in force.
+func checkpoints(s *site.Site, state *manifest.State) []Checkpoint {
+	list := []Checkpoint{}
+	for _, c := range checkpoint.List(s, state) {
+		list = append(list, checkpointOf(c))
+	}
+	return list
+}
 
 // CreateCheckpoint keeps the database at url as it is now, with every write that was
 // durable before the call, for lifetime or, if that is zero, until it is deleted. The
@@ -31,7 +48,7 @@ func CreateCheckpoint(ctx context.Context, url, name string, lifetime time.Durat
 		c, err = checkpoint.Create(ctx, s, name, lifetime)
 		return err
 	})
-	return inspect.CheckpointOf(c), err
+	return checkpointOf(c), err
 }
 
 // Checkpoint is like [CreateCheckpoint], but first makes every earlier write durable.
@@ -45,13 +62,13 @@ func (d *DB) Checkpoint(ctx context.Context, name string, lifetime time.Duration
 	if err != nil {
 		return Checkpoint{}, d.site.Name("checkpoint", cmp.Or(d.Err(), err))
 	}
-	return inspect.CheckpointOf(c), nil
+	return checkpointOf(c), nil
 }
 
 // Checkpoints lists those of the database at url that have not expired, oldest first.
 func Checkpoints(ctx context.Context, url string, o *Options) (list []Checkpoint, err error) {
 	err = visitLive(ctx, "list the checkpoints of", url, o, func(s *site.Site, state *manifest.State) error {
-		list = inspect.Checkpoints(s, state)
+		list = checkpoints(s, state)
 		return nil
 	})
 	return list, err
@@ -68,7 +85,7 @@ func ExtendCheckpoint(ctx context.Context, url, name string, lifetime time.Durat
 		}
 		return err
 	})
-	return inspect.CheckpointOf(c), err
+	return checkpointOf(c), err
 }
 
 // DeleteCheckpoint lets GC have what only this checkpoint keeps. Clones that were made

@@ -4,15 +4,16 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/internal/backup"
 	"github.com/slatekv/slatekv/internal/clone"
+	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/manifest"
 )
 
 // A Source is the rows from which a clone or a backup is made.
 type Source struct {
-	URL        string
+	URL        string // of the database
 	Checkpoint string // empty for every write that is durable now
 	Keys       Range  // the zero Range is every key
 }
@@ -56,7 +57,7 @@ func (src Source) open(ctx context.Context, o *Options) (clone.Source, error) {
 	if err != nil {
 		return clone.Source{}, fmt.Errorf("the source: %w", err)
 	}
-	return clone.Source{Site: s, Checkpoint: src.Checkpoint, Keys: src.Keys}, nil
+	return clone.Source{Site: s, Checkpoint: src.Checkpoint, Keys: kv.Range(src.Keys)}, nil
 }
 
 // Detach makes the clone at url independent, by a full compaction, and releases its
@@ -65,16 +66,31 @@ func (src Source) open(ctx context.Context, o *Options) (clone.Source, error) {
 // ErrConflict that says which; a second call does not repeat the compaction.
 func Detach(ctx context.Context, url string, o *Options) error {
 	return visit(ctx, "detach", url, o, func(s *site.Site, o *Options) error {
-		return clone.Detach(ctx, s, compactor.Options{
-			MergeOperator: o.MergeOperator, CompactionFilter: o.CompactionFilter, PrefixExtractor: o.PrefixExtractor,
-			Keyring: o.Keyring, Budget: o.Budget, Lease: o.Lease, Stores: o.Stores, Logger: o.Logger, Now: o.Now,
-		})
+		return clone.Detach(ctx, s, o.pool(), o.Lease)
 	})
 }
 
-// A BackupReport gives the Seq of a backup's last write, its Tables and Bytes, and how
-// many of those were not there already, as Copied and CopiedBytes.
-type BackupReport = backup.Report
+// ReleaseClone makes the database at url stop keeping tables for the clone at cloneURL,
+// whose objects were deleted without [Destroy]. It fails with ErrConflict if the clone
+// is still there, and needs no key.
+//
+// The call is the caller's word that the clone is gone, and not merely moved or on
+// another machine's disk: such a clone would lose the tables that it shares.
+func ReleaseClone(ctx context.Context, url, cloneURL string, o *Options) error {
+	return visitLive(ctx, "release a clone of", url, o, func(s *site.Site, state *manifest.State) error {
+		return clone.Release(ctx, s, state, cloneURL)
+	})
+}
+
+// A BackupReport says what a backup holds, and how much of it had to be sent. It encodes
+// as JSON.
+type BackupReport struct {
+	Seq         Seq   `json:"seq"`          // the last write that it holds
+	Tables      int   `json:"tables"`       // that it holds
+	Bytes       int64 `json:"bytes"`        // in those
+	Copied      int   `json:"copied"`       // the tables that were not there already
+	CopiedBytes int64 `json:"copied_bytes"` // in those
+}
 
 // Backup makes dst, in any store, a self-contained copy of src that opens as a database.
 // It disturbs no writer, and checks every table that it copies.
@@ -82,16 +98,16 @@ type BackupReport = backup.Report
 // The destination must be empty, or hold a backup of the same source that is no newer
 // and that no writer has opened. Only the tables that it lacks are sent, also after an
 // interruption, and the earlier backup stays whole until the new one is.
-func Backup(ctx context.Context, dst string, src Source, o *AdminOptions) (report BackupReport, err error) {
-	err = visit(ctx, "back up to", dst, o.options(), func(s *site.Site, with *Options) error {
+func Backup(ctx context.Context, dst string, src Source, o *AdminOptions) (BackupReport, error) {
+	var report backup.Report
+	err := visit(ctx, "back up to", dst, o.options(), func(s *site.Site, with *Options) error {
 		opened, err := src.open(ctx, with)
 		if err != nil {
 			return err
 		}
 		defer opened.Site.Close()
-		// A table is held twice while it is checked.
-		report, err = backup.Run(ctx, s, opened, backup.Options{Options: o.bulk(with.pool().Memory() / 2), MemtableSize: with.MemtableSize})
+		report, err = backup.Run(ctx, s, opened, backup.Options{Options: o.bulk(with.pool().Memory()), MemtableSize: with.MemtableSize})
 		return err
 	})
-	return report, err
+	return BackupReport(report), err
 }

@@ -23,10 +23,11 @@ import (
 
 const writerPoll = 5 * time.Second
 
-// A DB is the writer of a database.
+// A DB is the writer of a database. It is safe for concurrent use, and concurrent
+// writes share their trips to the store.
 type DB struct {
 	reads
-	*handle
+	handle
 	writer    *commit.Writer
 	updater   txn.Updater
 	collector *collect.Collector
@@ -124,14 +125,14 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State, tidy bo
 	o := h.options
 	poll := cmp.Or(o.PollInterval, writerPoll)
 	w, err := commit.Start(ctx, commit.Config{
-		Tree: h.tree, Pins: h.pins, Hub: &h.hub, Budget: o.pool(),
+		Tree: h.tree, Pins: h.pins, Hub: h.hub, Budget: o.pool(),
 		MemtableSize: o.MemtableSize, NoWAL: o.NoWAL, FlushInterval: o.FlushInterval,
 		PutGap: time.Duration(float64(time.Second) / o.MaxPutsPerSecond), PollInterval: poll, DefaultTTL: o.DefaultTTL,
 	}, state, h.follower)
 	if err != nil {
 		return nil, err
 	}
-	d := &DB{handle: h, writer: w, collector: collect.New(h.site, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
+	d := &DB{handle: *h, writer: w, collector: collect.New(h.site, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
 	d.reads = reads{d}
 	engine := d.engine()
 	if tidy {

@@ -19,9 +19,9 @@ type Feed struct {
 
 // A Commit is a batch as a feed delivers it. The caller may keep it.
 type Commit struct {
-	Seq     Seq
-	Time    time.Time
-	Changes []Change
+	Seq     Seq       // a later feed resumes after this
+	Time    time.Time // when it was written
+	Changes []Change  // in the order in which they apply
 }
 
 // A Change is one operation of a batch.
@@ -38,11 +38,13 @@ type Op uint8
 
 // The kinds of change.
 const (
-	OpPut         = Op(batch.Put)
-	OpDelete      = Op(batch.Delete)
-	OpMerge       = Op(batch.Merge)
-	OpDeleteRange = Op(batch.DeleteRange)
+	OpPut Op = iota
+	OpDelete
+	OpMerge
+	OpDeleteRange
 )
+
+var opOf = [...]Op{batch.Put: OpPut, batch.Delete: OpDelete, batch.Merge: OpMerge, batch.DeleteRange: OpDeleteRange}
 
 // String returns "put", "delete", "merge" or "delete-range".
 func (op Op) String() string { return [...]string{"put", "delete", "merge", "delete-range"}[op&3] }
@@ -54,7 +56,7 @@ func (h *handle) Feed(ctx context.Context, after Seq) (*Feed, error) {
 	if err := h.Err(); err != nil {
 		return nil, err
 	}
-	f, err := feed.Open(ctx, h.tree, &h.hub, h.pins, after)
+	f, err := feed.Open(ctx, h.tree, h.hub, h.pins, after)
 	if err != nil {
 		return nil, err
 	}
@@ -74,10 +76,10 @@ func (f *Feed) Next(ctx context.Context) (Commit, error) {
 	c := Commit{Seq: b.Seq, Time: b.Time.Std()}
 	var op batch.Op
 	for ops := append(batch.Ops{}, b.Ops...); ops.Next(&op); {
-		change := Change{Op: Op(op.Verb), Key: op.Key}
+		change := Change{Op: opOf[op.Verb], Key: op.Key}
 		switch op.Verb {
 		case batch.DeleteRange:
-			change.Key, change.Range = nil, op.Range()
+			change.Key, change.Range = nil, Range(op.Range())
 		case batch.Put, batch.Merge:
 			change.Value, change.Expires = op.Value, b.Expires(op.Expiry).Std()
 		}

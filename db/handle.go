@@ -8,13 +8,15 @@ import (
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/internal/feed"
 	"github.com/slatekv/slatekv/internal/follow"
+	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/offheap"
 	"github.com/slatekv/slatekv/internal/pin"
 	"github.com/slatekv/slatekv/internal/site"
 	"github.com/slatekv/slatekv/internal/view"
 )
 
-// A Handle is a [DB] or a [Reader], for code that serves from either.
+// A Handle is a [DB] or a [Reader], for code that serves from either. Its methods are
+// documented there. Later releases may add to it.
 type Handle interface {
 	Readable
 	Snapshot(o *SnapshotOptions) (*Snapshot, error)
@@ -31,16 +33,16 @@ type Handle interface {
 var _, _ Handle = (*DB)(nil), (*Reader)(nil)
 
 // A handle is what a DB and a Reader have in common, and what a promotion carries
-// from the one to the other.
+// from the one to the other. Once it is open, copies of it share everything.
 type handle struct {
 	options   *Options
 	site      *site.Site
 	ownCache  bool
 	pins      *pin.Keeper // nil for a reader that may not write
 	tree      *view.Tree
-	hub       feed.Hub
+	hub       *feed.Hub
 	follower  *follow.Follower
-	snapshots snapshots
+	snapshots *snapshots
 }
 
 // handles counts the open ones, so that the last can return spare buffers.
@@ -51,7 +53,7 @@ func newHandle(ctx context.Context, url string, o *Options) (h *handle, err erro
 	if o, err = o.resolved(); err != nil {
 		return nil, err
 	}
-	h = &handle{options: o, ownCache: o.Cache == nil}
+	h = &handle{options: o, ownCache: o.Cache == nil, hub: new(feed.Hub), snapshots: new(snapshots)}
 	if h.site, err = site.Open(ctx, url, o.site()); err != nil {
 		return nil, err
 	}
@@ -68,7 +70,7 @@ func newHandle(ctx context.Context, url string, o *Options) (h *handle, err erro
 // plant gives the handle its tree, once it has any pin that it is going to have.
 func (h *handle) plant() {
 	h.tree = view.NewTree(h.site, h.pins)
-	h.follower = follow.New(h.tree, &h.hub, h.options.pool().Memory())
+	h.follower = follow.New(h.tree, h.hub, h.options.pool().Memory())
 }
 
 // close frees everything, after the handle's background work has stopped. A pin
@@ -101,4 +103,6 @@ func (h *handle) Err() error { return h.tree.Err() }
 
 // Preload fetches the tables that hold keys into the cache's disk tier, and their
 // filters and indexes into memory.
-func (h *handle) Preload(ctx context.Context, keys Range) error { return h.tree.Preload(ctx, keys) }
+func (h *handle) Preload(ctx context.Context, keys Range) error {
+	return h.tree.Preload(ctx, kv.Range(keys))
+}

@@ -17,6 +17,7 @@ import (
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/gc"
+	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -339,7 +340,7 @@ func (h *history) compare(r db.Readable, m model, now time.Time, keys db.Range) 
 		if o.Reverse {
 			rest = db.Range{End: append(key, 0)}
 		}
-		want := m.rows(keys.Intersect(rest), o.Reverse, now)
+		want := m.rows(db.Range(kv.Range(keys).Intersect(kv.Range(rest))), o.Reverse, now)
 		got = nil
 		for c.Seek(key); len(got) < 3 && c.Next(); {
 			got = append(got, string(c.Row().Key)+"="+string(c.Row().Value))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/internal/budget"
+	"github.com/slatekv/slatekv/internal/crypt"
 	"github.com/slatekv/slatekv/internal/pin"
 	"github.com/slatekv/slatekv/internal/site"
 	"github.com/slatekv/slatekv/objstore"
@@ -21,8 +22,8 @@ type Options struct {
 	// RefuseLiveWriter makes Open fail with a [LiveWriterError] rather than take over
 	// from a writer whose lease has not ended.
 	RefuseLiveWriter bool
-	// Generation makes Open fail with ErrFenced if a writer with a higher one has ever
-	// opened the database, so that an old deployment cannot fence a new one.
+	// Generation makes Open fail with a [GenerationError] if a writer with a higher one has
+	// ever opened the database, so that an old deployment cannot fence a new one.
 	Generation uint64
 
 	// Memory limits the bytes of writes that are not yet in tables. Writes slow down
@@ -105,7 +106,7 @@ const (
 )
 
 // A Budget is the limits that many databases share. Each is sure of a small part,
-// so one that floods or stalls cannot starve the others.
+// so one that floods or stalls cannot starve the others. It has no fields or methods.
 type Budget = budget.Budget
 
 // Limits size a [Budget]. The zero value of a field is its default.
@@ -168,7 +169,7 @@ func (o *Options) pool() *budget.Pool { return budget.Of(o.Budget, 0, 0) }
 
 func (o *Options) site() site.Config {
 	return site.Config{
-		Stores: o.Stores, Limiter: o.pool().Requests, Cache: o.Cache, Keyring: o.Keyring, Logger: o.Logger, Now: o.Now,
+		Stores: o.Stores, Limiter: o.pool().Requests, Cache: o.Cache, Keyring: (*crypt.Keyring)(o.Keyring), Logger: o.Logger, Now: o.Now,
 		Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor,
 	}
 }

@@ -11,13 +11,21 @@ import (
 )
 
 // Readable is the reads that a [DB], a [Reader], a [Snapshot] and a [Txn] share.
+// The methods of DB say more. Later releases may add to it.
 type Readable interface {
+	// Get returns the value of key, or ErrNotFound.
 	Get(ctx context.Context, key []byte) ([]byte, error)
+	// GetInto appends the value to dst.
 	GetInto(ctx context.Context, dst, key []byte) ([]byte, error)
+	// GetRow also says when the row was written and when it expires.
 	GetRow(ctx context.Context, key []byte, o *ReadOptions) (Row, error)
+	// GetMany fetches values in parallel, as of one moment.
 	GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][]byte, error)
+	// Scan yields the rows of a range, in order.
 	Scan(ctx context.Context, keys Range, o *ScanOptions) iter.Seq2[Row, error]
+	// Cursor returns a scan that can seek.
 	Cursor(ctx context.Context, keys Range, o *ScanOptions) *Cursor
+	// Estimate sizes a range without reading its rows.
 	Estimate(ctx context.Context, keys Range) (Estimate, error)
 }
 
@@ -44,14 +52,14 @@ type source interface {
 type reads struct{ source source }
 
 // Get returns the value of key, or ErrNotFound.
-func (r reads) Get(ctx context.Context, key []byte) ([]byte, error) {
+func (r *reads) Get(ctx context.Context, key []byte) ([]byte, error) {
 	row, err := r.get(ctx, []byte{}, key, ReadOptions{})
 	return row.Value, err
 }
 
 // GetInto is like Get, but appends the value to dst. If dst has room, reading a
 // cached row allocates nothing. After an error it returns dst unchanged.
-func (r reads) GetInto(ctx context.Context, dst, key []byte) ([]byte, error) {
+func (r *reads) GetInto(ctx context.Context, dst, key []byte) ([]byte, error) {
 	row, err := r.get(ctx, dst, key, ReadOptions{})
 	if err != nil {
 		return dst, err
@@ -60,7 +68,7 @@ func (r reads) GetInto(ctx context.Context, dst, key []byte) ([]byte, error) {
 }
 
 // GetRow is like Get, but also says when the row was written and when it expires.
-func (r reads) GetRow(ctx context.Context, key []byte, o *ReadOptions) (Row, error) {
+func (r *reads) GetRow(ctx context.Context, key []byte, o *ReadOptions) (Row, error) {
 	row, err := r.get(ctx, append([]byte{}, key...), key, value(o))
 	if err != nil {
 		return Row{}, err
@@ -69,7 +77,7 @@ func (r reads) GetRow(ctx context.Context, key []byte, o *ReadOptions) (Row, err
 	return rowOf(&kv.Entry{Key: row.Value[:n:n], Value: row.Value[n:], Seq: row.Seq, Written: row.Written, Expires: row.Expires}), nil
 }
 
-func (r reads) get(ctx context.Context, dst, key []byte, o ReadOptions) (cache.Row, error) {
+func (r *reads) get(ctx context.Context, dst, key []byte, o ReadOptions) (cache.Row, error) {
 	if err := checkRead(ctx, key); err != nil {
 		return cache.Row{}, err
 	}
@@ -86,7 +94,7 @@ func (r reads) get(ctx context.Context, dst, key []byte, o ReadOptions) (cache.R
 }
 
 // refreshed reports whether a read that failed is worth repeating on a new view.
-func (r reads) refreshed(ctx context.Context, err error) bool {
+func (r *reads) refreshed(ctx context.Context, err error) bool {
 	return err != ErrNotFound && errors.Is(err, ErrExpired) && r.source.refresh(ctx) //nolint:errorlint // a quick way out of the common case
 }
 
@@ -99,7 +107,7 @@ func checkRead(ctx context.Context, key []byte) error {
 
 // GetMany returns the values of keys as of one moment, in the same order, with nil
 // for a row that is absent. It fetches in parallel, and joins neighbouring reads.
-func (r reads) GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][]byte, error) {
+func (r *reads) GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][]byte, error) {
 	tx, _ := r.source.(*Txn)
 	for _, key := range keys {
 		if err := checkRead(ctx, key); err != nil {
@@ -123,13 +131,14 @@ func (r reads) GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][]
 
 // Estimate sizes a range from the tables' indexes, without reading its rows. In a
 // transaction it counts as no read, and leaves out the transaction's own writes.
-func (r reads) Estimate(ctx context.Context, keys Range) (Estimate, error) {
+func (r *reads) Estimate(ctx context.Context, keys Range) (Estimate, error) {
 	m, err := r.source.moment(nil, false)
 	if err != nil {
 		return Estimate{}, err
 	}
 	defer m.Release()
-	return m.Estimate(ctx, keys)
+	e, err := m.Estimate(ctx, kv.Range(keys))
+	return Estimate(e), err
 }
 
 // value returns the options that o points to, or the defaults.

@@ -19,7 +19,7 @@ const readerPoll = 2 * time.Second
 // shows a prefix of the durable writes, which never goes back.
 type Reader struct {
 	reads
-	*handle
+	handle
 	poller  *follow.Poller  // nil at a checkpoint
 	leaving context.Context // ends when Close is called, which cuts a promotion short
 	leave   context.CancelFunc
@@ -64,7 +64,7 @@ func (h *handle) follow(ctx context.Context) error {
 }
 
 func (h *handle) reader() *Reader {
-	r := &Reader{handle: h, turn: make(chan struct{}, 1)}
+	r := &Reader{handle: *h, turn: make(chan struct{}, 1)}
 	r.reads = reads{r}
 	r.leaving, r.leave = context.WithCancel(context.Background())
 	return r
@@ -119,7 +119,9 @@ func (r *Reader) WaitDurable(ctx context.Context, seq Seq) error {
 // PromoteOptions add to the terms in the reader's [Options], for a standby that learns
 // them only when it is told to take over.
 type PromoteOptions struct {
-	Generation       uint64
+	// Generation is as in [Options]. The higher of the two counts.
+	Generation uint64
+	// RefuseLiveWriter is as in [Options]. Either of the two turns it on.
 	RefuseLiveWriter bool
 }
 

@@ -22,7 +22,7 @@ type ScanOptions struct {
 
 // Scan yields the rows in keys, in order, as of the moment when the loop starts. A
 // range whose end is not after its start has no rows. An error ends the loop.
-func (r reads) Scan(ctx context.Context, keys Range, o *ScanOptions) iter.Seq2[Row, error] {
+func (r *reads) Scan(ctx context.Context, keys Range, o *ScanOptions) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
 		c := Cursor{ctx: ctx, reads: r, keys: keys, options: value(o)}
 		defer c.Close()
@@ -41,7 +41,7 @@ func (r reads) Scan(ctx context.Context, keys Range, o *ScanOptions) iter.Seq2[R
 // that moment's memory and tables until it is closed.
 type Cursor struct {
 	ctx     context.Context
-	reads   reads
+	reads   *reads
 	keys    Range
 	options ScanOptions
 
@@ -53,7 +53,7 @@ type Cursor struct {
 
 // Cursor returns a cursor that stands before the first row in keys. The context
 // applies to all its calls. The caller closes it.
-func (r reads) Cursor(ctx context.Context, keys Range, o *ScanOptions) *Cursor {
+func (r *reads) Cursor(ctx context.Context, keys Range, o *ScanOptions) *Cursor {
 	c := &Cursor{ctx: ctx, reads: r, keys: keys, options: value(o)}
 	c.open()
 	return c
@@ -62,7 +62,7 @@ func (r reads) Cursor(ctx context.Context, keys Range, o *ScanOptions) *Cursor {
 func (c *Cursor) open() {
 	var m view.Moment
 	if m, c.err = c.reads.source.moment(nil, c.options.Durable); c.err == nil {
-		options := table.IterOptions{Range: c.keys, Reverse: c.options.Reverse, NoFill: c.options.NoCache}
+		options := table.IterOptions{Range: kv.Range(c.keys), Reverse: c.options.Reverse, NoFill: c.options.NoCache}
 		c.scan = m.Scan(c.ctx, options, c.reads.source.trace())
 	}
 }

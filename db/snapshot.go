@@ -33,7 +33,7 @@ type SnapshotOptions struct {
 
 // Snapshot returns the present moment. The caller closes it.
 func (h *handle) Snapshot(o *SnapshotOptions) (*Snapshot, error) {
-	s := &Snapshot{owner: &h.snapshots, taken: time.Now(), unpin: func() {}}
+	s := &Snapshot{owner: h.snapshots, taken: time.Now(), unpin: func() {}}
 	if value(o).Durable {
 		s.unpin = h.pins.HoldWAL(h.tree.State().Flushed)
 	}

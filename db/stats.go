@@ -6,6 +6,7 @@ import (
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/internal/compact"
 	"github.com/slatekv/slatekv/internal/feed"
+	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/objstore"
 )
@@ -24,20 +25,21 @@ type Stats struct {
 	Stalls  int64         // writes that were held back
 	Stalled time.Duration // their waits, summed
 
-	Runs, Tables   int
-	TableBytes     int64
+	Runs           int   // sorted lists of tables; a read that misses may look in each
+	Tables         int   // in those runs
+	TableBytes     int64 // in those tables
 	GarbageBytes   int64 // in tables that wait for GC
 	CompactionDebt int64 // the bytes that wait to be merged
 
-	Flushes, FlushedBytes       int64
+	Flushes, FlushedBytes       int64 // memtables written as tables
 	Compactions, CompactedBytes int64 // by this process
 	Collected, CollectedBytes   int64 // the objects that this process has deleted
 
 	Snapshots      int           // that are open
 	OldestSnapshot time.Duration // the age of the oldest of them
 
-	Failures    int64 // of background work, which has also logged them
-	LastFailure string
+	Failures    int64  // of background work, which has also logged them
+	LastFailure string // the text of the latest, or empty
 }
 
 // Stats returns the present figures. It makes no request.
@@ -48,7 +50,7 @@ func (h *handle) Stats() Stats {
 	}
 	s := Stats{
 		Last: h.tree.Durable.Load(), Durable: h.tree.Durable.Load(), Oldest: feed.Oldest(state),
-		Requests: h.site.Meter.Usage(), Cache: h.site.Cache.Stats(), Runs: len(state.Runs),
+		Requests: h.site.Meter.Usage(), Cache: h.site.Cache.Stats(), Runs: len(state.Runs), GarbageBytes: garbageBytes(state),
 		Flushes: c.Flushes.Load(), FlushedBytes: c.FlushedBytes.Load(),
 		Compactions: c.Compactions.Load(), CompactedBytes: c.CompactedBytes.Load(),
 		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),
@@ -56,12 +58,7 @@ func (h *handle) Stats() Stats {
 	}
 	for t := range state.Tables() {
 		s.Tables++
-		s.TableBytes += t.Bytes(Range{})
-	}
-	for _, r := range state.Retired {
-		if r.ID.Owner == state.ID {
-			s.GarbageBytes += r.Size
-		}
+		s.TableBytes += t.Bytes(kv.Range{})
 	}
 	if !state.Locked() {
 		s.CompactionDebt = compact.Debt(state)

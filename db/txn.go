@@ -106,7 +106,7 @@ func (tx *Txn) Put(key, value []byte) error { return tx.PutExpiring(key, value, 
 
 // PutExpiring sets the value of key until it expires.
 func (tx *Txn) PutExpiring(key, value []byte, e Expiry) error {
-	return tx.txn.Write(&batch.Op{Verb: batch.Put, Key: key, Value: value, Expiry: e})
+	return tx.txn.Write(&batch.Op{Verb: batch.Put, Key: key, Value: value, Expiry: e.when})
 }
 
 // Delete removes key.
@@ -121,7 +121,7 @@ func (tx *Txn) Merge(key, operand []byte) error { return tx.MergeExpiring(key, o
 
 // MergeExpiring is like Merge, but the operand stops counting when it expires.
 func (tx *Txn) MergeExpiring(key, operand []byte, e Expiry) error {
-	op := batch.Op{Verb: batch.Merge, Key: key, Value: operand, Expiry: e}
+	op := batch.Op{Verb: batch.Merge, Key: key, Value: operand, Expiry: e.when}
 	if err := tx.db.checkOperand(&op); err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ func (b *Batch) Put(key, value []byte) { b.PutExpiring(key, value, Expiry{}) }
 
 // PutExpiring sets the value of key until it expires.
 func (b *Batch) PutExpiring(key, value []byte, e Expiry) {
-	b.add(&batch.Op{Verb: batch.Put, Key: key, Value: value, Expiry: e})
+	b.add(&batch.Op{Verb: batch.Put, Key: key, Value: value, Expiry: e.when})
 }
 
 // Delete removes key.
@@ -40,7 +40,7 @@ func (b *Batch) Merge(key, operand []byte) { b.MergeExpiring(key, operand, Expir
 // MergeExpiring is like Merge, but the operand stops counting when it expires.
 func (b *Batch) MergeExpiring(key, operand []byte, e Expiry) {
 	b.merges = true
-	b.add(&batch.Op{Verb: batch.Merge, Key: key, Value: operand, Expiry: e})
+	b.add(&batch.Op{Verb: batch.Merge, Key: key, Value: operand, Expiry: e.when})
 }
 
 func deleteRange(keys Range) *batch.Op {
@@ -105,7 +105,7 @@ func (d *DB) checkOperand(op *batch.Op) error {
 	if operator == nil {
 		return fmt.Errorf("%w: Merge needs the database's merge operator, in Options.MergeOperator", ErrInvalid)
 	}
-	if checker, ok := operator.(kv.OperandChecker); ok {
+	if checker, ok := operator.(OperandChecker); ok {
 		if err := checker.CheckOperand(op.Value); err != nil {
 			return fmt.Errorf("%w operand: %w", ErrInvalid, err)
 		}
@@ -138,7 +138,7 @@ func (d *DB) Put(ctx context.Context, key, value []byte) error {
 
 // PutExpiring is like Put for a row that expires.
 func (d *DB) PutExpiring(ctx context.Context, key, value []byte, e Expiry) error {
-	return d.write(ctx, &batch.Op{Verb: batch.Put, Key: key, Value: value, Expiry: e})
+	return d.write(ctx, &batch.Op{Verb: batch.Put, Key: key, Value: value, Expiry: e.when})
 }
 
 // Delete removes key, whether or not it exists, and returns when that is durable.
@@ -160,8 +160,9 @@ func (d *DB) Merge(ctx context.Context, key, operand []byte) error {
 
 // Ingest writes rows straight into tables, past the WAL, and makes them all appear
 // at once, durably, under the number that it returns. It uses only each row's Key,
-// Value and Expires, and keeps none of its bytes. Keys must strictly ascend;
-// otherwise, or if rows yields an error, nothing appears.
+// Value and Expires, of which zero stands for [Options.DefaultTTL], and keeps none of
+// its bytes. Keys must strictly ascend; otherwise, or if rows yields an error, nothing
+// appears.
 //
 // Other writes go on meanwhile, and count as earlier. A [Feed] reports an ingest
 // with a [BypassError].
@@ -183,7 +184,7 @@ func (d *DB) Ingest(ctx context.Context, rows iter.Seq2[Row, error]) (Seq, error
 			last = append(last[:0], row.Key...)
 			e = kv.Entry{Key: row.Key, Value: row.Value, Written: stamp.Time, Expires: kv.TimeOf(row.Expires)}
 			if e.Expires == 0 {
-				e.Expires = stamp.Expires(Expiry{})
+				e.Expires = stamp.Expires(batch.Expiry{})
 			}
 			if err := add(&e); err != nil {
 				return err

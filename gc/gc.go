@@ -5,22 +5,25 @@
 // need, so it is safe at any time, from any number of processes. It needs no
 // encryption key.
 //
-// Writers and standalone compactors collect by themselves.
+// Writers and standalone compactors collect by themselves. Errors are those of
+// package db.
 package gc
 
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 
 	"github.com/slatekv/slatekv/internal/collect"
+	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/site"
 	"github.com/slatekv/slatekv/objstore"
 )
 
 // Options configure a collector. The zero value, and nil, are the defaults.
 type Options struct {
-	// DryRun makes RunOnce report what it would delete, and change nothing.
+	// DryRun makes RunOnce report what it would delete, and change nothing. Run refuses it.
 	DryRun bool
 	// Stores opens URLs in place of objstore.Open.
 	Stores objstore.Opener
@@ -30,12 +33,12 @@ type Options struct {
 
 // A Report says what was deleted.
 type Report struct {
-	Tables      int
-	Bytes       int64 // in those tables
-	Slots       int   // of the WAL
-	Pins        int   // of processes that died
-	Checkpoints int   // that had expired
-	Objects     []string
+	Tables      int      // that were replaced, or never published
+	Bytes       int64    // in those tables
+	Slots       int      // of the WAL
+	Pins        int      // of processes that died
+	Checkpoints int      // that had expired
+	Objects     []string // the names of the objects, below the database's URL
 }
 
 // RunOnce deletes all that the database at url does not need at present.
@@ -52,7 +55,10 @@ func RunOnce(ctx context.Context, url string, o *Options) (total Report, err err
 // Run collects until ctx ends, and then returns nil. Failures after the start
 // are logged and retried.
 func Run(ctx context.Context, url string, o *Options) error {
-	return standalone(ctx, url, cmp.Or(o, &Options{}), func(c *collect.Collector) error {
+	if o = cmp.Or(o, &Options{}); o.DryRun {
+		return fmt.Errorf("%w options: only RunOnce can make a dry run", kv.ErrInvalid)
+	}
+	return standalone(ctx, url, o, func(c *collect.Collector) error {
 		c.Polls = true
 		c.Run(ctx, 0)
 		return nil

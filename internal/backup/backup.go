@@ -15,11 +15,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/slatekv/slatekv/gc"
 	"github.com/slatekv/slatekv/internal/build"
 	"github.com/slatekv/slatekv/internal/bulk"
 	"github.com/slatekv/slatekv/internal/checkpoint"
 	"github.com/slatekv/slatekv/internal/clone"
+	"github.com/slatekv/slatekv/internal/collect"
 	"github.com/slatekv/slatekv/internal/destroy"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
@@ -31,11 +31,11 @@ var errRival = fmt.Errorf("%w: another backup, or a compactor, is at work there"
 
 // A Report says what a backup holds, and how much of it had to be sent.
 type Report struct {
-	Seq         kv.Seq `json:"seq"` // the last write that it holds
-	Tables      int    `json:"tables"`
-	Bytes       int64  `json:"bytes"`
-	Copied      int    `json:"copied"` // the tables that were not there already
-	CopiedBytes int64  `json:"copied_bytes"`
+	Seq         kv.Seq // the last write that it holds
+	Tables      int
+	Bytes       int64
+	Copied      int // the tables that were not there already
+	CopiedBytes int64
 }
 
 // Options configure a backup.
@@ -74,7 +74,7 @@ func Run(ctx context.Context, dst *site.Site, src clone.Source, o Options) (Repo
 	if err != nil {
 		return Report{}, err
 	}
-	if _, err := gc.RunOnce(ctx, dst.URL(), &gc.Options{Stores: dst.Stores, Logger: dst.Logger}); err != nil {
+	if _, err := collect.New(dst, nil).Once(ctx, false); err != nil {
 		dst.Report("delete the tables of the previous backup", err)
 	}
 	return j.report, nil

@@ -66,25 +66,13 @@ func (j *job) nameOf(tag sst.Tag) layout.TableID {
 // copyTable sends the very bytes that it has verified.
 func (j *job) copyTable(ctx context.Context, t *manifest.Table) error {
 	s := j.src.Site
-	read := recorder{s.StoreOf(t.ID.Owner), offheap.Alloc(int(t.Size))}
-	defer offheap.Free(read.data)
-	reader := table.Open(table.Env{Store: read, Keyring: s.Keyring}, t.ID.Name(), t.Info)
+	reader := table.Open(table.Env{Store: s.StoreOf(t.ID.Owner), Keyring: s.Keyring}, t.ID.Name(), t.Info)
 	defer reader.Close(false)
-	if err := reader.Verify(ctx); err != nil {
+	data, err := reader.Verified(ctx)
+	if err != nil {
 		return s.Name("read", err)
 	}
-	_, err := j.dst.Store.Put(ctx, j.nameOf(t.Tag).Name(), read.data, objstore.Condition{})
-	return err
-}
-
-// A recorder keeps what is read of one object.
-type recorder struct {
-	objstore.Store
-	data []byte
-}
-
-func (r recorder) ReadAt(ctx context.Context, name string, dst []byte, off int64) error {
-	err := r.Store.ReadAt(ctx, name, dst, off)
-	copy(r.data[off:], dst)
+	defer offheap.Free(data)
+	_, err = j.dst.Store.Put(ctx, j.nameOf(t.Tag).Name(), data, objstore.Condition{})
 	return err
 }

@@ -3,7 +3,6 @@ package bulk
 
 import (
 	"context"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
@@ -21,11 +20,11 @@ type Options struct {
 
 // Each calls task for every table, many at once, and stops at the first error.
 func (o Options) Each(ctx context.Context, tables []*manifest.Table, task func(context.Context, *manifest.Table) error) error {
-	var mu sync.Mutex
+	turn := make(chan struct{}, 1) // not a mutex, since Progress may block
 	var done, total int64
 	advance := func(bytes int64) {
-		mu.Lock()
-		defer mu.Unlock()
+		turn <- struct{}{}
+		defer func() { <-turn }()
 		if done += bytes; o.Progress != nil {
 			o.Progress(done, total)
 		}

@@ -70,7 +70,7 @@ func named(state *manifest.State, name string) (*manifest.Checkpoint, error) {
 		if c := &state.Checkpoints[i]; c.Name == name && !Held(c) {
 			return c, nil
 		} else if c.Name == name {
-			err = fmt.Errorf("%w: checkpoint %q belongs to a clone; it goes when that is detached or destroyed", kv.ErrInvalid, name)
+			err = fmt.Errorf("%w: checkpoint %q belongs to a clone; it goes when that is detached, destroyed or released", kv.ErrInvalid, name)
 		}
 	}
 	return nil, err

@@ -22,9 +22,12 @@ type Hold struct {
 	entries []layout.ID
 }
 
+// HoldName returns the name of the entries of the clone at url.
+func HoldName(url string) string { return "clone " + url }
+
 func (h *Hold) newEntry() manifest.Checkpoint {
 	h.entries = append(h.entries, layout.NewID())
-	return manifest.Checkpoint{ID: h.entries[len(h.entries)-1], Name: "clone " + h.URL, Holder: h.Clone}
+	return manifest.Checkpoint{ID: h.entries[len(h.entries)-1], Name: HoldName(h.URL), Holder: h.Clone}
 }
 
 // Present keeps every write that is durable now, and returns them as a state whose

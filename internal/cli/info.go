@@ -126,7 +126,7 @@ func runSheet(info *db.Info) sheet {
 		if n := len(last); n > 1 && last[n-1] == 0 { // a range ends just past its last key
 			last = last[:n-1]
 		}
-		keys := fmt.Sprintf("%.32s .. %.32s", r.Keys.Start, cmp.Or(last.String(), "the end"))
+		keys := fmt.Sprintf("%.32s .. %.32s", printable(string(r.Keys.Start)), cmp.Or(printable(string(last)), "the end"))
 		if info.Locked {
 			keys = "encrypted"
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -62,7 +61,7 @@ func (t *tool) run(body task) func(*cobra.Command, []string) error {
 		err = body(cmd.Context(), args, o)
 		if _, live := errors.AsType[*db.LiveWriterError](err); live && cmd.Flag("takeover") != nil {
 			return fmt.Errorf("%w; stop that writer, or pass --takeover to replace it", err)
-		} else if errors.Is(err, db.ErrFenced) && cmd.Flag("generation") != nil && strings.Contains(err.Error(), "generation") {
+		} else if _, old := errors.AsType[*db.GenerationError](err); old && cmd.Flag("generation") != nil {
 			return fmt.Errorf("%w; pass that number as --generation", err)
 		}
 		return err

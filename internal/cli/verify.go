@@ -71,7 +71,7 @@ OBJECT is its name below URL, as errors, gc and "inspect URL MANIFEST" give it.`
 			if err != nil {
 				return err
 			}
-			text, err := outline(&object)
+			text, err := outline(object)
 			if err != nil {
 				return err
 			}
@@ -83,11 +83,7 @@ OBJECT is its name below URL, as errors, gc and "inspect URL MANIFEST" give it.`
 }
 
 // outline lays out an object as YAML, with the names and order of its JSON.
-func outline(object *db.ObjectInfo) ([]byte, error) {
-	text, err := json.Marshal(object)
-	if err != nil {
-		return nil, err
-	}
+func outline(text json.RawMessage) ([]byte, error) {
 	var tree yaml.Node
 	if err := yaml.Unmarshal(text, &tree); err != nil {
 		return nil, err

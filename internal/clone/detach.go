@@ -6,33 +6,33 @@ import (
 	"slices"
 	"time"
 
-	"github.com/slatekv/slatekv/compactor"
-	"github.com/slatekv/slatekv/gc"
+	"github.com/slatekv/slatekv/internal/budget"
 	"github.com/slatekv/slatekv/internal/checkpoint"
+	"github.com/slatekv/slatekv/internal/collect"
+	"github.com/slatekv/slatekv/internal/compact"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/site"
 	"github.com/slatekv/slatekv/manifest"
 )
 
-// lastPause ends the wait for running processes to move on from the ancestors'
-// tables. The pauses add up to a few of a writer's polls.
-const lastPause = 8 * time.Second
+// The wait for running processes to move on from the ancestors' tables is pauses that
+// double. They add up to a few of a writer's polls.
+const firstPause, lastPause = 250 * time.Millisecond, 8 * time.Second
 
 // Detach rewrites the tables that the database at s has from its ancestors, and
 // releases those. It fences nobody.
-func Detach(ctx context.Context, s *site.Site, o compactor.Options) error {
+func Detach(ctx context.Context, s *site.Site, pool *budget.Pool, lease time.Duration) error {
 	state, err := s.Load(ctx)
 	if err != nil || len(state.Ancestors) == 0 {
 		return err
 	}
 	if borrows(state) {
-		o.Full = true
-		if _, err := compactor.RunOnce(ctx, s.URL(), &o); err != nil {
+		if err := rewrite(ctx, s, pool, lease); err != nil {
 			return err
 		}
 	}
-	for pause := 250 * time.Millisecond; ; pause *= 2 {
-		if _, err := gc.RunOnce(ctx, s.URL(), &gc.Options{Stores: o.Stores, Logger: o.Logger}); err != nil {
+	for pause := firstPause; ; pause *= 2 {
+		if _, err := collect.New(s, nil).Once(ctx, false); err != nil {
 			return err
 		}
 		if state, err = s.Load(ctx); err != nil || len(state.Ancestors) == 0 {
@@ -49,6 +49,16 @@ func Detach(ctx context.Context, s *site.Site, o compactor.Options) error {
 			return err
 		}
 	}
+}
+
+// rewrite runs a full compaction as a standalone compactor with this lease.
+func rewrite(ctx context.Context, s *site.Site, pool *budget.Pool, lease time.Duration) error {
+	engine, err := compact.Standalone(ctx, s, pool.Lane(pool.Jobs()), lease)
+	if err != nil {
+		return err
+	}
+	defer engine.Drop(ctx)
+	return engine.Once(ctx, pool.Jobs(), firstPause, true)
 }
 
 func borrows(state *manifest.State) bool {

@@ -27,6 +27,22 @@ func (e *LiveWriterError) Error() string {
 // Unwrap returns ErrConflict.
 func (e *LiveWriterError) Unwrap() error { return kv.ErrConflict }
 
+// As matches db.LiveWriterError.
+func (e *LiveWriterError) As(target any) bool { return kv.As(e, target) }
+
+// A GenerationError is the refusal of a writer whose generation is too low.
+type GenerationError struct{ Highest, Offered uint64 }
+
+func (e *GenerationError) Error() string {
+	return fmt.Sprintf("%v: a writer of generation %d has opened the database, and this one is of generation %d", kv.ErrFenced, e.Highest, e.Offered)
+}
+
+// Unwrap returns ErrFenced.
+func (e *GenerationError) Unwrap() error { return kv.ErrFenced }
+
+// As matches db.GenerationError.
+func (e *GenerationError) As(target any) bool { return kv.As(e, target) }
+
 var errMoved = errors.New("the manifest has moved on")
 
 // A Takeover says on what terms a process replaces the writer.
@@ -116,8 +132,7 @@ func (t *Takeover) amend(state *manifest.State) error {
 		return err
 	}
 	if t.Generation < state.Generation {
-		return fmt.Errorf("%w: a writer of generation %d has opened the database, and this one is of generation %d",
-			kv.ErrFenced, state.Generation, t.Generation)
+		return &GenerationError{Highest: state.Generation, Offered: t.Generation}
 	}
 	state.Generation = t.Generation
 	return t.Amend(state)

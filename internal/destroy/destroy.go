@@ -48,7 +48,7 @@ func condemn(ctx context.Context, s *site.Site, state *manifest.State, terms Ter
 	edit := func(state *manifest.State) error {
 		for _, c := range checkpoint.List(s, state) {
 			if checkpoint.Held(&c) {
-				return fmt.Errorf("%w: its tables are in use by the %s; detach or destroy that first", kv.ErrConflict, c.Name)
+				return fmt.Errorf("%w: its tables are in use by the %s; detach or destroy that first, or release it if it is gone", kv.ErrConflict, c.Name)
 			}
 		}
 		state.Condemn()

@@ -36,6 +36,9 @@ func (e *BypassError) Error() string {
 // Unwrap returns ErrExpired.
 func (e *BypassError) Unwrap() error { return kv.ErrExpired }
 
+// As matches db.BypassError.
+func (e *BypassError) As(target any) bool { return kv.As(e, target) }
+
 // A Feed is used by one goroutine at a time.
 type Feed struct {
 	tree  *view.Tree

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/slatekv/slatekv/internal/batch"
+	"github.com/slatekv/slatekv/internal/checkpoint"
 	"github.com/slatekv/slatekv/internal/crypt"
 	"github.com/slatekv/slatekv/internal/frame"
 	"github.com/slatekv/slatekv/internal/kv"
@@ -18,20 +19,23 @@ import (
 	"github.com/slatekv/slatekv/sst"
 )
 
+// A Summarizer describes a state, and the processes that have these pins, at a glance.
+type Summarizer[S any] func(*site.Site, *manifest.State, []*pin.Stored) S
+
 // Decode reads the named object and checks it. The name may leave out the
 // database's ID. With that, it works even if the manifest is damaged.
-func Decode(ctx context.Context, s *site.Site, name string) (Object, error) {
+func Decode[S any](ctx context.Context, s *site.Site, name string, summarize Summarizer[S]) (Object[S], error) {
 	name, store, err := locate(ctx, s, name)
 	if err != nil {
-		return Object{}, err
+		return Object[S]{}, err
 	}
 	stored, err := store.Get(ctx, name, "")
 	if errors.Is(err, objstore.ErrNotExist) {
-		return Object{}, fmt.Errorf("%w: there is no object %s", kv.ErrInvalid, name)
+		return Object[S]{}, fmt.Errorf("%w: there is no object %s", kv.ErrInvalid, name)
 	} else if err != nil {
-		return Object{}, err
+		return Object[S]{}, err
 	}
-	o := Object{Name: name, Size: int64(len(stored.Data)), Modified: stored.Modified}
+	o := Object[S]{Name: name, Size: int64(len(stored.Data)), Modified: stored.Modified}
 	switch parsed, _ := layout.Parse(name); parsed.Kind {
 	case layout.TableObject:
 		o.Kind = "table"
@@ -50,13 +54,11 @@ func Decode(ctx context.Context, s *site.Site, name string) (Object, error) {
 		_, err = frame.Open(name, frame.Marker, stored.Data)
 	case layout.CheckpointObject:
 		o.Kind = "checkpoint"
-		o.State, err = decodeState(s, name, stored.Data)
+		o.State, err = decodeState(s, name, stored.Data, nil, summarize)
 	default:
 		o.Kind = "manifest"
-		if o.State, err = decodeState(s, name, stored.Data); err == nil {
-			pins, _ := pin.List(ctx, s.Store, o.State.ID) // a damaged pin must not hide the manifest
-			o.State.Database = describe(s, s.Manifest.Latest(), pins)
-		}
+		pins, _ := pin.List(ctx, s.Store, s.Manifest.Latest().ID) // a damaged pin must not hide the manifest
+		o.State, err = decodeState(s, name, stored.Data, pins, summarize)
 	}
 	return o, err
 }
@@ -93,22 +95,22 @@ func locate(ctx context.Context, s *site.Site, name string) (string, *objstore.C
 	return name, store, err
 }
 
-func decodeState(s *site.Site, name string, data []byte) (*State, error) {
+func decodeState[S any](s *site.Site, name string, data []byte, pins []*pin.Stored, summarize Summarizer[S]) (*State[S], error) {
 	state, err := manifest.Decode(name, data, s.Keyring)
 	if err != nil {
 		return nil, err
 	}
-	out := &State{Database: describe(s, state, nil), ReplayStart: state.ID.Slot(state.Replay)}
+	out := &State[S]{Summary: summarize(s, state, pins), ReplayStart: state.ID.Slot(state.Replay)}
 	for t := range state.Tables() {
 		table := tableOf(t.ID.Name(), &t.Info)
-		table.Keys, table.MaxSeq = keysOf(t.Range()), max(t.MaxSeq, t.Seq)
+		table.Keys, table.MaxSeq = KeysOf(t.Range()), max(t.MaxSeq, t.Seq)
 		out.Listed = append(out.Listed, table)
 	}
 	for _, r := range state.Retired {
 		out.Retired = append(out.Retired, r.ID.Name())
 	}
 	for _, c := range state.Checkpoints {
-		if c.Ready && !CheckpointOf(c).Clone {
+		if c.Ready && !checkpoint.Held(&c) {
 			out.Copies = append(out.Copies, state.ID.Checkpoint(c.ID))
 		}
 	}
@@ -120,7 +122,7 @@ func decodeState(s *site.Site, name string, data []byte) (*State, error) {
 
 func tableOf(name string, in *sst.Info) Table {
 	return Table{
-		Name: name, Size: in.Size, MetaBytes: in.Size - in.MetaOffset, Keys: keysOf(in.Bounds), Rows: in.Rows, Tombstones: in.Tombstones,
+		Name: name, Size: in.Size, MetaBytes: in.Size - in.MetaOffset, Keys: KeysOf(in.Bounds), Rows: in.Rows, Tombstones: in.Tombstones,
 		Operands: in.Operands, Expiring: in.Expiring, RangeDeletes: in.RangeDeletes, MaxSeq: in.MaxSeq, KeyID: in.KeyID,
 	}
 }
@@ -137,7 +139,7 @@ func decodeTable(name string, data []byte, keys *crypt.Keyring) (*Table, error) 
 	}
 	t := tableOf(name, &parsed.Info)
 	for _, r := range parsed.Deleted {
-		t.Deleted = append(t.Deleted, keysOf(r))
+		t.Deleted = append(t.Deleted, KeysOf(r))
 	}
 	return &t, nil
 }

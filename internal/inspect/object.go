@@ -1,6 +1,9 @@
+// Package inspect decodes a stored object for a person. It only reads, and its results
+// are made to be encoded as JSON.
 package inspect
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/crypt"
@@ -10,21 +13,21 @@ import (
 
 // An Object is one stored object, decoded. Of the pointers, only the one for its
 // kind is set; an operator and a marker have none.
-type Object struct {
+type Object[Summary any] struct {
 	Name     string    `json:"name"`
 	Kind     string    `json:"kind"` // "manifest", "checkpoint", "table", "slot", "pin", "operator" or "marker"
 	Size     int64     `json:"size"`
 	Modified time.Time `json:"modified"`
 
-	State *State `json:"state,omitempty"` // of the manifest or a checkpoint
-	Table *Table `json:"table,omitempty"`
-	Slot  *Slot  `json:"slot,omitempty"`
-	Pin   *Pin   `json:"pin,omitempty"`
+	State *State[Summary] `json:"state,omitempty"` // of the manifest or a checkpoint
+	Table *Table          `json:"table,omitempty"`
+	Slot  *Slot           `json:"slot,omitempty"`
+	Pin   *Pin            `json:"pin,omitempty"`
 }
 
 // A State is one version of the manifest, with the names of the objects behind it.
-type State struct {
-	Database
+type State[Summary any] struct {
+	Summary     Summary  `json:"summary"`
 	Listed      []Table  `json:"listed"`  // the tables of each run in turn
 	Retired     []string `json:"retired"` // the tables that wait for GC
 	Copies      []string `json:"copies"`  // of the state, one for each checkpoint
@@ -88,4 +91,22 @@ type Pin struct {
 	From     layout.Version   `json:"from,omitzero"`      // it keeps the tables of this version and all later ones
 	Versions []layout.Version `json:"versions,omitempty"` // and of these
 	After    kv.Seq           `json:"after,omitzero"`     // and the WAL of later writes
+}
+
+// Keys is a range of keys. An empty End means no upper bound.
+type Keys struct {
+	Start Key `json:"start"`
+	End   Key `json:"end"`
+}
+
+// KeysOf returns r in a form that encodes as text.
+func KeysOf(r kv.Range) Keys { return Keys{r.Start, r.End} }
+
+// A Key is one bound of a range.
+type Key []byte
+
+// MarshalText escapes the key as in a Go string.
+func (k Key) MarshalText() ([]byte, error) {
+	quoted := strconv.AppendQuote(nil, string(k))
+	return quoted[1 : len(quoted)-1], nil
 }

@@ -3,6 +3,7 @@ package kv
 import (
 	"errors"
 	"fmt"
+	"reflect"
 )
 
 // The kinds of failure. Package db documents what a caller should do about each.
@@ -22,6 +23,18 @@ var (
 // ErrNoDatabase is a kind of ErrInvalid.
 var ErrNoDatabase = fmt.Errorf("%w: there is no database here", ErrInvalid)
 
+// As is the As method of an error that package db declares again, with the same name
+// and fields, so as to document them. It lets errors.As find e as that type, by
+// whatever way e has left the engine.
+func As(e error, target any) bool {
+	from, to := reflect.ValueOf(e), reflect.ValueOf(target).Elem()
+	twin := to.Kind() == reflect.Pointer && to.Type().Elem().Name() == from.Type().Elem().Name() && from.CanConvert(to.Type())
+	if twin {
+		to.Set(from.Convert(to.Type()))
+	}
+	return twin
+}
+
 // A CorruptError names a stored object that is damaged or missing.
 type CorruptError struct {
 	Object string // the object's name below the database's URL
@@ -36,6 +49,9 @@ func (e *CorruptError) Error() string { return fmt.Sprintf("%s is corrupt: %v", 
 // Unwrap makes the error match both ErrCorrupt and its cause.
 func (e *CorruptError) Unwrap() []error { return []error{ErrCorrupt, e.Err} }
 
+// As matches db.CorruptError.
+func (e *CorruptError) As(target any) bool { return As(e, target) }
+
 // An OutcomeUnknownError reports a write that has its sequence number but was
 // not seen to become durable. Waiting on Seq, from any handle, settles it.
 type OutcomeUnknownError struct {
@@ -49,3 +65,6 @@ func (e *OutcomeUnknownError) Error() string {
 
 // Unwrap makes the error match both ErrOutcomeUnknown and its cause.
 func (e *OutcomeUnknownError) Unwrap() []error { return []error{ErrOutcomeUnknown, e.Err} }
+
+// As matches db.OutcomeUnknownError.
+func (e *OutcomeUnknownError) As(target any) bool { return As(e, target) }

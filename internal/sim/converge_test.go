@@ -6,6 +6,7 @@ import (
 
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/internal/checkpoint"
+	"github.com/slatekv/slatekv/internal/crypt"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/wal"
@@ -85,7 +86,7 @@ func (p *process) checkNoGarbage() {
 		if err != nil {
 			return err
 		}
-		state, err := manifest.Open(store, p.options().Keyring, kv.NewClock(nil)).Read(ctx)
+		state, err := manifest.Open(store, (*crypt.Keyring)(p.options().Keyring), kv.NewClock(nil)).Read(ctx)
 		if err != nil {
 			return err
 		}

@@ -125,16 +125,28 @@ func (r *Reader) Estimate(ctx context.Context, keys kv.Range) (rows, bytes int64
 // Verify reads every byte from the store, past all caches, and checks the
 // checksums, order, index and filters, and that the manifest describes them.
 func (r *Reader) Verify(ctx context.Context) error {
+	data, err := r.Verified(ctx)
+	if err == nil {
+		offheap.Free(data)
+	}
+	return err
+}
+
+// Verified is like Verify, but returns the bytes, for the caller to give to offheap.Free.
+func (r *Reader) Verified(ctx context.Context) ([]byte, error) {
 	if _, err := r.metaSpan(); err != nil {
-		return err
+		return nil, err
 	}
 	data := offheap.Alloc(int(r.info.Size))
-	defer offheap.Free(data)
 	err := r.verify(ctx, data)
 	if errors.Is(err, kv.ErrCorrupt) { // perhaps only in transit
 		err = r.verify(ctx, data)
 	}
-	return r.explain(err)
+	if err != nil {
+		offheap.Free(data)
+		return nil, r.explain(err)
+	}
+	return data, nil
 }
 
 func (r *Reader) verify(ctx context.Context, data []byte) error {

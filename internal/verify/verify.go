@@ -37,13 +37,13 @@ const (
 
 // A Report says what was read, and what is damaged.
 type Report struct {
-	Objects int   `json:"objects"` // of every kind
-	Tables  int   `json:"tables"`
-	Slots   int   `json:"slots"` // of the WAL
-	Rows    int64 `json:"rows"`  // the entries in those tables
-	Bytes   int64 `json:"bytes"` // in tables and slots
+	Objects int // of every kind
+	Tables  int
+	Slots   int   // of the WAL
+	Rows    int64 // the entries in those tables
+	Bytes   int64 // in tables and slots
 	// Damage has one error for each damaged object, in the order of their names.
-	Damage []*kv.CorruptError `json:"-"`
+	Damage []*kv.CorruptError
 }
 
 // A need reports whether a fresh manifest still needs an object as it should be.

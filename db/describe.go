@@ -1,0 +1,132 @@
+package db
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/slatekv/slatekv/internal/compact"
+	"github.com/slatekv/slatekv/internal/feed"
+	"github.com/slatekv/slatekv/internal/inspect"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/pin"
+	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+// Describe reports on the database at url, which may be an unfinished clone or backup.
+// It writes nothing, and without the key of an encrypted database leaves out only what
+// depends on key ranges.
+func Describe(ctx context.Context, url string, o *Options) (info Info, err error) {
+	err = visit(ctx, "describe", url, o, func(s *site.Site, _ *Options) error {
+		state, err := s.Find(ctx)
+		if err != nil {
+			return err
+		} else if state.Status == manifest.Destroyed {
+			return site.CheckLive(state)
+		}
+		pins, err := pin.List(ctx, s.Store, state.ID)
+		info = describe(s, state, pins)
+		return err
+	})
+	return info, err
+}
+
+// Inspect checks and decodes one object of the database at url: "MANIFEST", or any
+// that the manifest or a [CorruptError] names. The leading ID may be left out.
+//
+// The result is for people, and shows keys but no values. Beyond its "name", "kind"
+// and "size", it follows the stored format, and may change with any release.
+func Inspect(ctx context.Context, url, object string, o *Options) (text json.RawMessage, err error) {
+	err = visit(ctx, "inspect", url, o, func(s *site.Site, _ *Options) error {
+		decoded, err := inspect.Decode(ctx, s, object, describe)
+		if err == nil {
+			text, err = json.Marshal(decoded)
+		}
+		return err
+	})
+	return text, err
+}
+
+func describe(s *site.Site, state *manifest.State, pins []*pin.Stored) Info {
+	set := state.Settings
+	d := Info{
+		URL: s.URL(), ID: state.ID.String(), Format: state.Format, Version: uint64(state.Version), Backup: state.Origin.Backup, Locked: state.Locked(),
+		Status:  map[manifest.Status]string{manifest.Live: "live", manifest.Building: "building", manifest.Destroyed: "destroyed"}[state.Status],
+		Flushed: state.Flushed, Oldest: feed.Oldest(state), Merges: len(state.Merges), Checkpoints: checkpoints(s, state),
+		Runs: []RunInfo{}, Compactors: []ProcessInfo{}, Readers: []ProcessInfo{}, Ancestors: []AncestorInfo{},
+		Settings: SettingsInfo{
+			MergeOperator: set.Operator, StoredOperator: set.OperatorHash != layout.ID{}, CompactionFilter: set.Filter,
+			PrefixExtractor: set.Prefixes, KeyID: set.KeyID, Compression: !set.Uncompressed, BlockSize: set.BlockSize,
+			TableSize: set.TableSize, Retention: set.Retention, WALStore: set.WALStore, Generation: state.Generation,
+		},
+	}
+	d.measure(state)
+	d.listProcesses(state, pins)
+	return d
+}
+
+func (d *Info) measure(state *manifest.State) {
+	var largest int64
+	owned := map[layout.ID]int{}
+	for i, run := range state.Runs {
+		r := RunInfo{ID: uint64(run.ID), Tables: len(run.Tables), Merging: state.Merging(i)}
+		for _, t := range run.Tables {
+			bytes := t.Bytes(kv.Range{})
+			r.Rows, r.Bytes = r.Rows+int64(float64(t.Rows)*t.Share(kv.Range{})), r.Bytes+bytes
+			if owned[t.ID.Owner]++; t.ID.Owner != state.ID {
+				d.SharedBytes += bytes
+			}
+		}
+		if n := len(run.Tables); n > 0 {
+			r.Keys = Range(run.Tables[0].Range().Hull(run.Tables[n-1].Range()))
+		}
+		d.Runs, largest = append(d.Runs, r), max(largest, r.Bytes)
+		d.Tables, d.Rows, d.Bytes = d.Tables+r.Tables, d.Rows+r.Rows, d.Bytes+r.Bytes
+	}
+	d.GarbageBytes = garbageBytes(state)
+	for _, a := range state.Ancestors {
+		d.Ancestors = append(d.Ancestors, AncestorInfo{URL: a.URL, ID: a.ID.String(), Tables: owned[a.ID]})
+	}
+	if largest > 0 && !state.Locked() {
+		d.SpaceOverhead, d.Debt = float64(d.Bytes-largest)/float64(largest), compact.Debt(state)
+	}
+}
+
+// listProcesses lists those that hold a role, and then those that have only a pin.
+func (d *Info) listProcesses(state *manifest.State, pins []*pin.Stored) {
+	process := func(role manifest.Role) ProcessInfo {
+		p := ProcessInfo{Pin: role.Pin.String(), Epoch: uint64(role.Epoch), Embedded: role.Embedded}
+		if i := slices.IndexFunc(pins, func(each *pin.Stored) bool { return each.ID == role.Pin }); i >= 0 {
+			p.Live, p.LeaseEnds = !pins[i].Lapsed, pins[i].Ends
+		}
+		return p
+	}
+	if state.Writer.Epoch != 0 {
+		d.Writer = new(process(state.Writer))
+	}
+	seen := map[layout.ID]bool{state.Writer.Pin: true}
+	for _, role := range state.Compactors {
+		backup := role.Pin == state.ID || role.Pin == state.Origin.Source // roles that only keep its copies from GC
+		if !backup && !slices.ContainsFunc(d.Compactors, func(p ProcessInfo) bool { return p.Pin == role.Pin.String() }) {
+			d.Compactors, seen[role.Pin] = append(d.Compactors, process(role)), true
+		}
+	}
+	for _, p := range pins {
+		if !seen[p.ID] && p.Holder == pin.Compactor {
+			d.Compactors = append(d.Compactors, process(manifest.Role{Pin: p.ID}))
+		} else if !seen[p.ID] && p.Holder == pin.Reader {
+			d.Readers = append(d.Readers, process(manifest.Role{Pin: p.ID}))
+		}
+	}
+}
+
+func garbageBytes(state *manifest.State) (n int64) {
+	for _, r := range state.Retired {
+		if r.ID.Owner == state.ID {
+			n += r.Size
+		}
+	}
+	return n
+}
