@@ -93,7 +93,7 @@ func (s *State) Become(image *State) {
 			t.Added = s.Version
 		}
 	}
-	s.Retire(old)
+	s.retire(old)
 	s.change(kv.Range{})
 	s.Flushed, s.Ceiling, s.Time = image.Flushed, image.Ceiling, max(s.Time, image.Time)
 	s.Skips, s.Horizon = slices.Clone(image.Skips), image.Horizon

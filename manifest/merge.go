@@ -98,7 +98,7 @@ func (s *State) Finish(r *Result) error {
 		s.Runs[i].cut(r.Range)
 	}
 	s.Runs[last].insert(tables)
-	s.Retire(inputs)
+	s.retire(inputs)
 	if r.Filtered {
 		s.change(r.Range)
 	}
@@ -129,8 +129,8 @@ func (s *State) endMerge(into RunID, first, last int) {
 	s.Runs = slices.Delete(s.Runs, first, last)
 }
 
-// Retire hands to GC those of tables that no run uses any more.
-func (s *State) Retire(tables []Table) {
+// retire hands to GC those of tables that no run uses any more.
+func (s *State) retire(tables []Table) {
 	done := s.Listed()
 	for _, t := range tables {
 		if !done[t.ID] {
