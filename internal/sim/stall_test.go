@@ -4,6 +4,7 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -56,7 +57,9 @@ func TestOthersGetPastAWriterFrozenInMidRequest(t *testing.T) {
 		}
 		return closer(ctx)
 	}
-	var group errgroup.Group
+	var group, upkeep errgroup.Group
+	running, stop := context.WithCancel(ctx)
+	defer stop()
 	for _, url := range []string{inSlot.URL(), inManifest.URL()} {
 		group.Go(func() error {
 			d, err := db.Open(ctx, url, nil)
@@ -72,8 +75,14 @@ func TestOthersGetPastAWriterFrozenInMidRequest(t *testing.T) {
 			}
 			return check(r, r.Close)
 		})
+		upkeep.Go(func() error { return compactForEver(running, url) })
 		group.Go(func() error { _, err := gc.RunOnce(ctx, url, nil); return err })
 		group.Go(func() error { _, err := db.Verify(ctx, url, nil); return err })
 	}
-	must(t, group.Wait())
+	err = group.Wait()
+	stop()
+	if err := upkeep.Wait(); !errors.Is(err, context.Canceled) {
+		must(t, err)
+	}
+	must(t, err)
 }
