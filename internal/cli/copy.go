@@ -63,6 +63,29 @@ func (t *tool) detach() *cobra.Command {
 	}
 }
 
+func (t *tool) releaseClone() *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "release-clone URL CLONE",
+		Short: "Stop keeping tables for a clone that was deleted by hand",
+		Long: `Make URL stop keeping tables for a clone whose objects were deleted without destroy.
+It refuses if the clone is still at CLONE, and otherwise asks: a clone that has only
+moved, or is on another machine's disk, would lose the tables that it shares.`,
+		Example: "  slatekv release-clone ./data ./staging",
+		Args:    arguments(cobra.ExactArgs(2)),
+		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
+			if !yes {
+				if err := t.confirm("released", "Is "+printable(withoutSecrets(args[1]))+" gone for good, and not just moved?"); err != nil {
+					return err
+				}
+			}
+			return db.ReleaseClone(ctx, args[0], args[1], o)
+		}),
+	}
+	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
+	return cmd
+}
+
 func (t *tool) backup() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "backup SRC DST",

@@ -3,7 +3,6 @@ package cli
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -40,13 +39,18 @@ func (t *tool) confirmDestroy(ctx context.Context, url string, o *db.Options) er
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(t.stderr, "Destroy %s (%s, %s) for good? [y/N] ", printable(info.URL), size(info.Bytes), count(len(info.Checkpoints), "checkpoint"))
+	return t.confirm("destroyed", fmt.Sprintf("Destroy %s (%s, %s) for good?", printable(info.URL), size(info.Bytes), count(len(info.Checkpoints), "checkpoint")))
+}
+
+// confirm asks a question, and fails unless the answer is yes.
+func (t *tool) confirm(done, question string) error {
+	fmt.Fprintf(t.stderr, "%s [y/N] ", question)
 	answers := bufio.NewScanner(t.stdin)
 	if !answers.Scan() {
 		fmt.Fprintln(t.stderr)
 	}
 	if answer := strings.ToLower(strings.TrimSpace(answers.Text())); answer != "y" && answer != "yes" {
-		return errors.New("nothing was destroyed; answer yes, or pass --yes")
+		return fmt.Errorf("nothing was %s; answer yes, or pass --yes", done)
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -20,8 +19,8 @@ var errRegression = errors.New("regression")
 // or if its rate, its cost, or the p99 of a call is worse by more than that share:
 // 0.1 allows a rate of 0.9 times a's, and a latency of 1.1 times.
 func Compare(w io.Writer, a, b string, threshold float64) error {
-	if threshold < 0 || math.IsNaN(threshold) || math.IsInf(threshold, 0) {
-		return fmt.Errorf("the threshold is %v; give a share, such as 0.1, or 0 for none", threshold)
+	if !(0 <= threshold && threshold < 1) { // no rate can fall by more than all of it
+		return fmt.Errorf("the threshold is %v; give a share below 1, such as 0.1 for a tenth, or 0 for none", threshold)
 	}
 	before, err := result.Load(a)
 	if err != nil {
