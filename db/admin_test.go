@@ -245,6 +245,20 @@ func TestKilledDestroyIsAllOrNothingAndResumes(t *testing.T) {
 	})
 }
 
+func TestOpenFinishesAKilledDestroy(t *testing.T) {
+	atEveryStep(t, func(e *estate, victim *db.Options) {
+		e.flushed(e.open("p"), "a=1")
+		e.clone("c", e.source("p", ""))
+		e.flushed(e.open("c"), "b=1")
+		old := e.describe("c").ID
+		_ = db.Destroy(e.ctx, e.url("c"), victim)
+		if e.open("c"); e.describe("c").ID != old {
+			e.same(append(e.checkpoints("p"), e.objects("c", old+"/tables/")...))
+			e.holds("c")
+		}
+	})
+}
+
 func TestDestroyCopesWithADamagedWALButNotWithATypo(t *testing.T) {
 	inEstate(t, func(e *estate) {
 		e.put(e.open("p"), "a=1")

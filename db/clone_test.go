@@ -226,6 +226,56 @@ func TestDetachGoesOnBesideAWriterAndNamesWhatHoldsItUp(t *testing.T) {
 	})
 }
 
+func TestKilledDetachCountsAsAliveForItsLease(t *testing.T) {
+	inEstate(t, func(e *estate) {
+		e.load(e.open("p"), "k", 1000)
+		e.clone("c", e.source("p", ""))
+		o, faulty := e.process(0)
+		o.Lease = 100 * time.Second
+		e.once(faulty, storetest.Put, "/tables/", faulty.Kill)
+		e.fails(db.Detach(e.ctx, e.url("c"), o), storetest.ErrKilled, "detach")
+
+		start := time.Now()
+		e.ok(db.Detach(e.ctx, e.url("c"), e.options()))
+		time.Sleep(time.Until(start.Add(80 * time.Second)))
+		live := func() bool {
+			return slices.ContainsFunc(e.describe("c").Compactors, func(p db.ProcessInfo) bool { return p.Live })
+		}
+		before := live()
+		if time.Sleep(40 * time.Second); !before || live() {
+			e.Fatalf("its pin was live before the lease ended: %v, and after: %v", before, live())
+		}
+	})
+}
+
+func TestParentOfACloneDeletedByHandCanReleaseIt(t *testing.T) {
+	inEveryEstate(t, func(e *estate) {
+		p := e.open("p")
+		e.flushed(p, "a=1")
+		release := func(name string) error { return db.ReleaseClone(e.ctx, e.url("p"), e.url(name), e.keyless()) }
+		e.clone("c", e.source("p", ""))
+		e.flushed(e.open("c"), "b=1")
+		e.fails(release("c"), db.ErrConflict, "still there")
+		e.fails(release("typo"), db.ErrInvalid, "typo")
+		e.ok(e.store.Delete(e.ctx, []string{"c/MANIFEST"})) // which may yet be restored
+		e.fails(release("c"), db.ErrCorrupt, "MANIFEST")
+
+		// A new clone in its place keeps its own hold.
+		e.ok(e.store.Delete(e.ctx, e.objects("c", "")))
+		e.clone("c", e.source("p", ""))
+		e.same(e.checkpoints("p"), "clone c", "clone c")
+		e.ok(release("c"))
+		e.same(e.checkpoints("p"), "clone c")
+		e.churn("p", p)
+		e.holds("c", "a=1")
+
+		e.ok(e.store.Delete(e.ctx, e.objects("c", "")))
+		e.fails(db.Destroy(e.ctx, e.url("p"), e.keyless()), db.ErrConflict, "release it")
+		e.ok(release("c"))
+		e.ok(db.Destroy(e.ctx, e.url("p"), e.keyless()))
+	})
+}
+
 func TestUnionOfASplitIsTheOriginal(t *testing.T) {
 	inEveryEstate(t, func(e *estate) {
 		p := e.open("p")

@@ -13,6 +13,7 @@ import (
 	"github.com/slatekv/slatekv/internal/collect"
 	"github.com/slatekv/slatekv/internal/commit"
 	"github.com/slatekv/slatekv/internal/compact"
+	"github.com/slatekv/slatekv/internal/destroy"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/pin"
 	"github.com/slatekv/slatekv/internal/txn"
@@ -88,6 +89,14 @@ func (h *handle) openWriter(ctx context.Context) (*DB, error) {
 }
 
 func (h *handle) create(ctx context.Context) (*manifest.State, error) {
+	// The marker of an interrupted Destroy is the only record of what it left.
+	if marker := h.site.Manifest.Latest(); marker != nil {
+		if err := destroy.Unfinished(ctx, h.site, marker); errors.Is(err, ErrUnavailable) || ctx.Err() != nil {
+			return nil, cmp.Or(ctx.Err(), err)
+		} else if err != nil {
+			h.site.Report("remove all of the destroyed database that was here", err)
+		}
+	}
 	first := manifest.New()
 	if keys := h.options.Keyring; keys != nil {
 		first.Settings.KeyID = keys.Current
@@ -101,7 +110,7 @@ func (h *handle) takeOver(ctx context.Context, terms PromoteOptions) (*manifest.
 	if err := h.site.Equip(ctx, state); err != nil {
 		return nil, err
 	}
-	wanted := commit.Wanted{Settings: manifest.Settings{
+	wanted := commit.Wanted{Reset: o.ResetSettings, Settings: manifest.Settings{
 		Uncompressed: o.NoCompression, BlockSize: o.BlockSize, TableSize: int(o.MemtableSize/4 + 1),
 		Retention: o.Retention, WALStore: o.WALStore,
 	}}
@@ -131,6 +140,9 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State, tidy bo
 	}, state, h.follower)
 	if err != nil {
 		return nil, err
+	}
+	if err := h.site.Hooks().LackingForTables(state.Settings); err != nil {
+		h.site.Logger.Warn("writing tables without a hook that the database remembers; supply it, or end its use with ResetSettings", "error", err)
 	}
 	d := &DB{handle: *h, writer: w, collector: collect.New(h.site, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
 	d.reads = reads{d}
@@ -185,18 +197,23 @@ func (d *DB) Flush(ctx context.Context) error { return d.writer.Flush(ctx) }
 type CompactOptions struct {
 	// Full rewrites everything into one run. That applies the compaction filter to
 	// every row, retires old encryption keys, and detaches a clone from its parent.
+	// It fails with ErrInvalid if the writer lacks the database's filter or extractor.
 	Full bool
 }
 
 // Compact flushes, and then merges tables until the database is in shape. That
 // also happens by itself, soon after writes stop.
 func (d *DB) Compact(ctx context.Context, o *CompactOptions) error {
+	full := value(o).Full
+	if err := d.site.Hooks().LackingForTables(d.tree.State().Settings); err != nil && full {
+		return err
+	}
 	if err := d.Flush(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := d.tree.Bind(ctx)
 	defer cancel()
-	err := d.engine().Once(ctx, d.options.pool().Jobs(), 250*time.Millisecond, o != nil && o.Full)
+	err := d.engine().Once(ctx, d.options.pool().Jobs(), 250*time.Millisecond, full)
 	if errors.Is(err, ErrFenced) && d.closed.Load() {
 		return ErrClosed // it is Close that has ended the writer's role
 	} else if err != nil {

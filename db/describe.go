@@ -105,6 +105,9 @@ func (d *Info) listProcesses(state *manifest.State, pins []*pin.Stored) {
 	}
 	if state.Writer.Epoch != 0 {
 		d.Writer = new(process(state.Writer))
+		if slices.ContainsFunc(pins, func(p *pin.Stored) bool { return p.ID == state.Writer.Pin && p.Holder != pin.Writer }) {
+			d.Writer.Live = false // its promotion failed, and it is a reader again
+		}
 	}
 	seen := map[layout.ID]bool{state.Writer.Pin: true}
 	for _, role := range state.Compactors {

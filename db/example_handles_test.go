@@ -10,16 +10,8 @@ import (
 	"github.com/slatekv/slatekv/db"
 )
 
-// openShared returns a new database in memory that other handles can open by its URL.
-func openShared() (ctx context.Context, url string, d *db.DB) {
-	ctx, url = context.Background(), "mem://"+rand.Text()
-	d, err := db.Open(ctx, url, nil)
-	fatalIf(err)
-	return ctx, url, d
-}
-
 func ExampleKeyring() {
-	ctx, url := context.Background(), "mem://"+rand.Text()
+	ctx, url := context.Background(), newURL()
 	key := make([]byte, 32) // a real program keeps this in its secret store
 	_, _ = rand.Read(key)
 
@@ -38,7 +30,8 @@ func ExampleKeyring() {
 }
 
 func ExampleReader() {
-	ctx, url, d := openShared()
+	url := newURL()
+	ctx, d := openAt(url, nil)
 	defer d.Close(ctx)
 
 	r, err := db.OpenReader(ctx, url, nil) // in any process
@@ -55,7 +48,8 @@ func ExampleReader() {
 }
 
 func ExampleReader_Promote() {
-	ctx, url, old := openShared()
+	url := newURL()
+	ctx, old := openAt(url, nil)
 	defer old.Close(ctx)
 	fatalIf(old.Put(ctx, []byte("1"), []byte("before")))
 	standby, err := db.OpenReader(ctx, url, nil)

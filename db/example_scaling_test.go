@@ -9,7 +9,7 @@ import (
 )
 
 func Example_readReplica() {
-	ctx, url := context.Background(), "mem://examples/replica"
+	ctx, url := context.Background(), newURL()
 	writer, err := db.Open(ctx, url, nil)
 	fatalIf(err)
 	defer writer.Close(ctx)
@@ -31,7 +31,7 @@ func Example_readReplica() {
 }
 
 func Example_failover() {
-	ctx, url := context.Background(), "mem://examples/failover"
+	ctx, url := context.Background(), newURL()
 	old, err := db.Open(ctx, url, nil)
 	fatalIf(err)
 	defer old.Close(ctx)
@@ -53,7 +53,7 @@ func Example_failover() {
 
 func Example_resharding() {
 	ctx := context.Background()
-	const whole, low, high, joined = "mem://shards/whole", "mem://shards/low", "mem://shards/high", "mem://shards/joined"
+	whole, low, high, joined := newURL(), newURL(), newURL(), newURL()
 	d, err := db.Open(ctx, whole, nil)
 	fatalIf(err)
 	fatalIf(errors.Join(d.Put(ctx, []byte("ada"), []byte("1")), d.Put(ctx, []byte("zoe"), []byte("2"))))
@@ -66,15 +66,8 @@ func Example_resharding() {
 	// Later, when both have stopped in their turn:
 	fatalIf(db.Union(ctx, joined, []db.Source{{URL: low}, {URL: high}}, nil))
 
-	for _, url := range []string{high, joined} {
-		r, err := db.OpenReader(ctx, url, nil)
-		fatalIf(err)
-		printAll(ctx, r)
-		fatalIf(r.Close(ctx))
-	}
-	for _, url := range []string{joined, low, high, whole} {
-		fatalIf(db.Destroy(ctx, url, nil))
-	}
+	printAt(ctx, high)
+	printAt(ctx, joined)
 	// Output:
 	// zoe=2
 	// ada=1

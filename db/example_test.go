@@ -5,35 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"time"
 
 	"github.com/slatekv/slatekv/db"
 )
-
-func fatalIf(err error) {
-	if err != nil {
-		log.Fatal(err)
-	}
-}
-
-// openWith returns a new database in memory that holds these keys and values.
-func openWith(o *db.Options, pairs ...string) (context.Context, *db.DB) {
-	ctx := context.Background()
-	d, err := db.Open(ctx, "mem://", o)
-	fatalIf(err)
-	for ; len(pairs) > 0; pairs = pairs[2:] {
-		fatalIf(d.Put(ctx, []byte(pairs[0]), []byte(pairs[1])))
-	}
-	return ctx, d
-}
-
-func printAll(ctx context.Context, r db.Readable) {
-	for row, err := range r.Scan(ctx, db.Range{}, nil) {
-		fatalIf(err)
-		fmt.Printf("%s=%s\n", row.Key, row.Value)
-	}
-}
 
 func Example() {
 	ctx := context.Background()

@@ -132,6 +132,7 @@ func (h *history) open() {
 	o := h.options
 	o.MemtableSize, o.BlockSize = 1<<(10+h.IntN(7)), 1<<(5+h.IntN(8))
 	o.NoWAL, o.NoCompression, o.NoUpkeep = h.IntN(6) == 0, h.IntN(2) == 0, h.IntN(3) == 0
+	o.ResetSettings = true
 	var err error
 	h.db, err = db.Open(h.Context(), h.url, &o)
 	h.check(err)

@@ -16,6 +16,9 @@ import (
 
 // Options configure a writer, a reader, or a function that takes a database's URL.
 // Each uses the fields that concern it. The zero value of a field is its default.
+//
+// The database remembers the fields that say so. A writer that leaves one of those
+// zero, as a tool would, keeps what an earlier writer chose.
 type Options struct {
 	// MustExist makes Open fail with ErrNoDatabase rather than create a database.
 	MustExist bool
@@ -64,15 +67,20 @@ type Options struct {
 	// MergeOperator enables Merge. Its name is remembered, and any other is refused.
 	// Built-in and WebAssembly operators then load by themselves.
 	MergeOperator MergeOperator
-	// CompactionFilter applies while this is the database's latest writer.
+	// CompactionFilter deletes or rewrites rows during compaction. Its name is
+	// remembered. A writer that lacks it logs a warning, and compacts without it.
 	CompactionFilter CompactionFilter
-	// PrefixExtractor adds prefixes to the filters of new tables.
+	// PrefixExtractor adds prefixes to the filters of new tables. Its name is
+	// remembered, as the filter's is. Built-in extractors then load by themselves.
 	PrefixExtractor PrefixExtractor
 	// Keyring encrypts all new objects. Once used, it is needed for every read.
 	Keyring *Keyring
-	// NoCompression stores blocks as they are, which spends storage to save CPU.
-	// Without it, data that does not compress is already noticed and left alone.
+	// NoCompression stores blocks as they are, which spends storage to save CPU. It is
+	// remembered. Without it, data that does not compress is noticed and left alone.
 	NoCompression bool
+	// ResetSettings makes a writer forget the remembered CompactionFilter,
+	// PrefixExtractor, NoCompression and BlockSize, so that only its own apply.
+	ResetSettings bool
 
 	// NoUpkeep leaves compaction and GC to a standalone compactor even while none is
 	// running. The writer still compacts rather than let writes slow down.
@@ -88,7 +96,7 @@ type Options struct {
 	// about a quarter of it. Tiny or often rewritten rows may fill twice as much first.
 	// The default is a quarter of Memory, up to 64 MiB.
 	MemtableSize int64
-	// BlockSize is the unit in which tables are read. The default is 4 KiB.
+	// BlockSize is the unit in which tables are read. It is remembered. The default is 4 KiB.
 	BlockSize int
 
 	// Stores opens URLs in place of objstore.Open. See objstore.Use.

@@ -103,7 +103,10 @@ func (d *DB) checkOperand(op *batch.Op) error {
 	}
 	operator := d.site.Hooks().Operator
 	if operator == nil {
-		return fmt.Errorf("%w: Merge needs the database's merge operator, in Options.MergeOperator", ErrInvalid)
+		if name := d.tree.State().Settings.Operator; name != "" {
+			return fmt.Errorf("%w: Merge needs the database's merge operator, %q, in Options.MergeOperator", ErrInvalid, name)
+		}
+		return fmt.Errorf("%w: Merge needs a merge operator, in Options.MergeOperator", ErrInvalid)
 	}
 	if checker, ok := operator.(OperandChecker); ok {
 		if err := checker.CheckOperand(op.Value); err != nil {

@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -9,10 +10,14 @@ import (
 	"github.com/slatekv/slatekv/manifest"
 )
 
-// Wanted is the settings that a new writer brings. Most replace the stored ones.
-// The operator, the key, the retention and the WAL's store stay unless it names
-// others, because forgetting one would lose data.
-type Wanted struct{ manifest.Settings }
+// Wanted is the settings that a new writer brings. One that it leaves zero stays as it
+// is stored, so a tool that knows nothing of the program's choices changes none. Only
+// the size of tables always follows the writer, whose memory must hold them.
+type Wanted struct {
+	manifest.Settings
+	// Reset first forgets the filter, the extractor and the form of blocks.
+	Reset bool
+}
 
 // Prepare adds the names of the site's hooks, and stores what the settings refer to.
 func (w *Wanted) Prepare(ctx context.Context, s *site.Site) (err error) {
@@ -71,11 +76,11 @@ func (w *Wanted) Amend(state *manifest.State) error {
 	if w.Retention != 0 {
 		have.Retention = max(w.Retention, 0)
 	}
-	if w.KeyID != "" {
-		have.KeyID = w.KeyID
+	if w.Reset {
+		have.Filter, have.Prefixes, have.Uncompressed, have.BlockSize = "", "", false, 0
 	}
-	have.Filter, have.Prefixes = w.Filter, w.Prefixes
-	have.Uncompressed, have.BlockSize, have.TableSize = w.Uncompressed, w.BlockSize, w.TableSize
+	have.KeyID, have.Filter, have.Prefixes = cmp.Or(w.KeyID, have.KeyID), cmp.Or(w.Filter, have.Filter), cmp.Or(w.Prefixes, have.Prefixes)
+	have.Uncompressed, have.BlockSize, have.TableSize = w.Uncompressed || have.Uncompressed, cmp.Or(w.BlockSize, have.BlockSize), w.TableSize
 	state.Origin.Backup = false // it has a life of its own now, which a later backup must not erase
 	return nil
 }

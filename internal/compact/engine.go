@@ -114,6 +114,10 @@ func (e *Engine) active(s *manifest.State) bool {
 	} else if e.writer == 0 || len(s.Runs) >= urgentRuns {
 		return true
 	}
+	// Whoever asked for a full merge counts on the filter meeting every row.
+	if slices.ContainsFunc(s.Merges, func(m manifest.Merge) bool { return m.Rewrite }) && e.site.Hooks().LackingForTables(s.Settings) != nil {
+		return false
+	}
 	return !e.deferent && !slices.ContainsFunc(s.Compactors, func(r manifest.Role) bool { return !r.Embedded })
 }
 

@@ -95,9 +95,9 @@ func TestProcessWithoutTheMergeOperatorLosesNoOperand(t *testing.T) {
 
 		d = w.open(tiny)
 		d.throughUpkeep(func() {
-			w.fails(failure(d.Get(w.ctx, []byte("n"))), db.ErrInvalid, "merge operator")
-			w.fails(failure(tryScan(w.ctx, d, all, false)), db.ErrInvalid, "merge operator")
-			w.fails(d.Merge(w.ctx, []byte("n"), db.EncodeInt64(1)), db.ErrInvalid, "merge operator")
+			w.fails(failure(d.Get(w.ctx, []byte("n"))), db.ErrInvalid, "merge operator", "private-sum")
+			w.fails(failure(tryScan(w.ctx, d, all, false)), db.ErrInvalid, "merge operator", "private-sum")
+			w.fails(d.Merge(w.ctx, []byte("n"), db.EncodeInt64(1)), db.ErrInvalid, "merge operator", "private-sum")
 		})
 		d.close()
 		w.holds(w.open(o), rows{"n": string(db.EncodeInt64(4))})

@@ -99,6 +99,7 @@ func (p *process) writerOptions() *db.Options {
 	o, d := p.options(), p.dice
 	o.MemtableSize, o.BlockSize = 1<<(10+d.IntN(6)), 1<<(5+d.IntN(8))
 	o.FlushInterval = pick(d, time.Millisecond, 100*time.Millisecond, 2*time.Second)
+	o.ResetSettings = true
 	o.MaxPutsPerSecond, o.NoCompression, o.NoUpkeep = pick(d, 0., 5, 1000), !d.oneIn(4), d.oneIn(4)
 	o.NoWAL = !p.separateWAL && p.retention == 0 && d.Float64() < p.noWAL
 	if o.Retention = p.retention; p.separateWAL {

@@ -21,7 +21,24 @@ type Hooks struct {
 	Filter   kv.CompactionFilter
 	Prefixes kv.PrefixExtractor
 
-	loaded layout.ID // the hash of Operator's code, if it came from the store
+	loaded layout.ID        // the hash of Operator's code, if it came from the store
+	absent kv.MergeOperator // stands in for an Operator that the settings name
+}
+
+// ForReads returns the operator or, if this process lacks it, one whose error names it.
+func (h *Hooks) ForReads() kv.MergeOperator {
+	if h.Operator == nil {
+		return h.absent
+	}
+	return h.Operator
+}
+
+type absentOperator string
+
+func (a absentOperator) Name() string { return string(a) }
+
+func (a absentOperator) Merge(_, _ []byte, _ [][]byte) ([]byte, error) {
+	return nil, errors.New(lacking("merge operator", string(a)))
 }
 
 // Hooks returns what the last call of Equip found.
@@ -38,6 +55,9 @@ func (s *Site) Equip(ctx context.Context, state *manifest.State) (err error) {
 		return err
 	}
 	h := Hooks{Operator: s.Operator, Prefixes: builtin.Extractor(want.Prefixes)}
+	if want.Operator != "" {
+		h.absent = absentOperator(want.Operator)
+	}
 	if s.Filter != nil && s.Filter.Name() == want.Filter {
 		h.Filter = s.Filter
 	}
@@ -75,18 +95,25 @@ func OtherOperator(stored, supplied string) error {
 
 // Lacking names a hook that the settings call for and h does not have.
 func (h *Hooks) Lacking(want manifest.Settings) error {
-	lack := func(what, name string) error {
-		return fmt.Errorf("%w: the database uses the %s %q, which this program lacks", kv.ErrInvalid, what, name)
+	if want.Operator != "" && h.Operator == nil {
+		return fmt.Errorf("%w: %s", kv.ErrInvalid, lacking("merge operator", want.Operator))
 	}
+	return h.LackingForTables(want)
+}
+
+// LackingForTables is like Lacking for the hooks that only shape new tables.
+func (h *Hooks) LackingForTables(want manifest.Settings) error {
 	switch {
-	case want.Operator != "" && h.Operator == nil:
-		return lack("merge operator", want.Operator)
 	case want.Filter != "" && h.Filter == nil:
-		return lack("compaction filter", want.Filter)
+		return fmt.Errorf("%w: %s", kv.ErrInvalid, lacking("compaction filter", want.Filter))
 	case want.Prefixes != "" && h.Prefixes == nil:
-		return lack("prefix extractor", want.Prefixes)
+		return fmt.Errorf("%w: %s", kv.ErrInvalid, lacking("prefix extractor", want.Prefixes))
 	}
 	return nil
+}
+
+func lacking(what, name string) string {
+	return fmt.Sprintf("the database uses the %s %q, which this program lacks", what, name)
 }
 
 func hashOf(module []byte) layout.ID {

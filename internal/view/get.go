@@ -76,7 +76,7 @@ func (m *Moment) get(ctx context.Context, g *getter, dst, key []byte) (cache.Row
 			g.upper.Push(e)
 		}
 		var err error
-		if e, err = g.upper.Resolve(key, m.tree.Site.Hooks().Operator, m.now()); err != nil {
+		if e, err = g.upper.Resolve(key, m.tree.Site.Hooks().ForReads(), m.now()); err != nil {
 			return cache.Row{}, err
 		}
 	}
@@ -154,7 +154,7 @@ func (m *Moment) fromTables(ctx context.Context, g *getter) (e *kv.Entry, err er
 		return nil, nil
 	}
 	timeless := g.lower.Uniform()
-	if e, err = g.lower.Resolve(g.key, m.tree.Site.Hooks().Operator, m.now()); e != nil && timeless {
+	if e, err = g.lower.Resolve(g.key, m.tree.Site.Hooks().ForReads(), m.now()); e != nil && timeless {
 		m.remember(g, e)
 	}
 	return e, err

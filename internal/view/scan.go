@@ -93,7 +93,7 @@ func (s *Scan) step() (e *kv.Entry, more bool, err error) {
 	if e.Kind > kv.Tombstone {
 		key, stack, err := s.merger.Gather()
 		if err == nil {
-			e, err = stack.Resolve(key, s.moment.tree.Site.Hooks().Operator, s.moment.Now)
+			e, err = stack.Resolve(key, s.moment.tree.Site.Hooks().ForReads(), s.moment.Now)
 		}
 		return e, true, err
 	}
