@@ -84,6 +84,7 @@ func (s *Settings) keys() *flag.FlagSet {
 	k.DurationVar(&s.db.DefaultTTL, "default_ttl", 0, duration)
 	k.Func("merge_operator", "int64-add or append", s.setOperator)
 	k.Func("prefix_extractor", "fixed:LENGTH or delimited:BYTE, such as fixed:8 or delimited:/", s.setExtractor)
+	k.BoolVar(&s.db.ResetSettings, "reset_settings", false, boolean)
 	k.StringVar(&s.KeyFile, "key_file", "", "a path")
 
 	k.BoolVar(&s.db.NoUpkeep, "no_upkeep", false, boolean)
