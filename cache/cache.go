@@ -4,7 +4,7 @@
 //
 // A program needs this package only to share one budget between databases: it
 // calls [New], hands the [Cache] to each database, and closes it after them.
-// [Object], [Resident] and [Rows] are for the engine.
+// [Object], [Resident] and [Rows] are for the engine, and may change in any release.
 package cache
 
 import (

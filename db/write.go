@@ -83,9 +83,13 @@ func (d *DB) Write(ctx context.Context, b *Batch, o *WriteOptions) (Seq, error) 
 	} else if b.err != nil {
 		return 0, b.err
 	}
-	var op batch.Op
-	for ops := b.ops; b.merges && ops.Next(&op); {
-		if err := d.checkOperand(&op); err != nil {
+	if b.merges {
+		checker, err := d.checker()
+		var op batch.Op
+		for ops := b.ops; err == nil && checker != nil && ops.Next(&op); {
+			err = check(checker, &op)
+		}
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -97,23 +101,36 @@ func (d *DB) Write(ctx context.Context, b *Batch, o *WriteOptions) (Seq, error) 
 	return seq, d.writer.Settle(ctx, seq)
 }
 
+// checker returns what checks operands, if anything does, or why there can be none.
+func (d *DB) checker() (OperandChecker, error) {
+	if operator := d.site.Hooks().Operator; operator != nil {
+		checker, _ := operator.(OperandChecker)
+		return checker, nil
+	}
+	if name := d.tree.State().Settings.Operator; name != "" {
+		return nil, fmt.Errorf("%w: Merge needs the database's merge operator, %q, in Options.MergeOperator", ErrInvalid, name)
+	}
+	return nil, fmt.Errorf("%w: Merge needs a merge operator, in Options.MergeOperator", ErrInvalid)
+}
+
+func check(checker OperandChecker, op *batch.Op) error {
+	if op.Verb != batch.Merge {
+		return nil
+	} else if err := checker.CheckOperand(op.Value); err != nil {
+		return fmt.Errorf("%w operand: %w", ErrInvalid, err)
+	}
+	return nil
+}
+
 func (d *DB) checkOperand(op *batch.Op) error {
 	if op.Verb != batch.Merge {
 		return nil
 	}
-	operator := d.site.Hooks().Operator
-	if operator == nil {
-		if name := d.tree.State().Settings.Operator; name != "" {
-			return fmt.Errorf("%w: Merge needs the database's merge operator, %q, in Options.MergeOperator", ErrInvalid, name)
-		}
-		return fmt.Errorf("%w: Merge needs a merge operator, in Options.MergeOperator", ErrInvalid)
+	checker, err := d.checker()
+	if checker == nil {
+		return err
 	}
-	if checker, ok := operator.(OperandChecker); ok {
-		if err := checker.CheckOperand(op.Value); err != nil {
-			return fmt.Errorf("%w operand: %w", ErrInvalid, err)
-		}
-	}
-	return nil
+	return check(checker, op)
 }
 
 // write applies one operation, durably.

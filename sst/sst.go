@@ -7,6 +7,8 @@
 //
 // Damage is reported as an error that matches kv.ErrCorrupt. A wrong encryption
 // key and a newer format match kv.ErrInvalid.
+//
+// The package is for the engine. Its names may change in any release; the format may not.
 package sst
 
 import (

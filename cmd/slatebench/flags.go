@@ -53,6 +53,7 @@ func addRunFlags(set *pflag.FlagSet) *runFlags {
 	set.BoolVar(&c.WAL, "wal", false, "keep the WAL on in sustained-ingest")
 	set.BoolVar(&f.wasm, "wasm", false, "run ledger-deposit with a WebAssembly operator")
 	set.Int64Var(&c.Accounts, "accounts", 1_000_000, "accounts in ledger-deposit")
+	set.Int64Var(&c.Batch, "batch", 1000, "the most deposits in one write of ledger-deposit")
 
 	set.Var(&f.ram, "ram", "memory for all caches together")
 	set.Var(&f.disk, "disk", "the cache's disk tier, for a remote store; 0 is RAM only")

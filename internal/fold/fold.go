@@ -30,6 +30,8 @@ type Stack struct {
 	parts [][]byte
 	entry kv.Entry
 	err   error
+
+	expiring bool // some step may have an expiry
 }
 
 // Reset empties the stack.
@@ -37,7 +39,7 @@ func (s *Stack) Reset() {
 	if cap(s.buf) > 1<<20 {
 		*s = Stack{}
 	}
-	s.steps, s.buf, s.err = s.steps[:0], s.buf[:0], nil
+	s.steps, s.buf, s.err, s.expiring = s.steps[:0], s.buf[:0], nil, false
 }
 
 // Empty reports whether nothing has been pushed.
@@ -53,11 +55,14 @@ func (s *Stack) Push(e *kv.Entry) {
 	if len(s.steps) == 0 {
 		s.entry.Seq, s.entry.Written = e.Seq, e.Written
 	}
+	s.expiring = s.expiring || e.Expires != 0 || e.Kind == kv.Chain
 	start := len(s.buf)
 	s.buf = append(s.buf, e.Value...)
 	value := s.buf[start:len(s.buf):len(s.buf)]
 	if e.Kind != kv.Chain {
-		s.steps = append(s.steps, step{e.Kind, e.Expires, value})
+		s.steps = append(s.steps, step{}) // filled in place, which is measurably faster than a copy
+		last := &s.steps[len(s.steps)-1]
+		last.kind, last.expires, last.value = e.Kind, e.Expires, value
 		return
 	}
 	for len(value) > 0 && s.err == nil {
@@ -101,6 +106,9 @@ func (s *Stack) Uniform() bool {
 
 // expire drops the operands that have expired, and buries an expired value.
 func (s *Stack) expire(now kv.Time) {
+	if !s.expiring {
+		return
+	}
 	live := s.steps[:0]
 	for _, each := range s.steps {
 		if !each.expires.Passed(now) {

@@ -26,8 +26,7 @@ const (
 )
 
 const (
-	depositBatch = 1000
-	depositSize  = 16 // an account's number and an amount
+	depositSize = 16 // an account's number and an amount
 	// Commits take turns, so more writers than this would only queue.
 	ledgerWriters = 2
 	fullLoad      = -1
@@ -92,7 +91,7 @@ func (l *Ledger) load(ctx context.Context, p *harness.Phase, rate float64) error
 			return p.Run(ctx, ledgerWriters, func(ctx context.Context, _ int) error {
 				t := l.newTeller(p, c)
 				for now := p.Now(); p.Running(now); now = p.Now() {
-					if err := t.deposit(ctx, depositBatch, now); err != nil {
+					if err := t.deposit(ctx, l.config.Batch, now); err != nil {
 						return err
 					}
 				}
@@ -101,7 +100,7 @@ func (l *Ledger) load(ctx context.Context, p *harness.Phase, rate float64) error
 		}
 		if rate > 0 {
 			t, s := l.newTeller(p, c), newSchedule(p, rate, p.Length())
-			err := s.run(ctx, depositBatch, func(first, end int64) error {
+			err := s.run(ctx, l.config.Batch, func(first, end int64) error {
 				if first > 0 && end < s.count && !p.Running(p.Now()) {
 					return errOver
 				}

@@ -28,6 +28,7 @@ type Host interface {
 // A Config sizes a workload.
 type Config struct {
 	Accounts int64         // of the ledger
+	Batch    int64         // the most deposits in one of its writes
 	Rate     float64       // unless zero, replaces the workload's own load, in operations a second
 	Duration time.Duration // of the measured phase, from which the length of a step follows
 }

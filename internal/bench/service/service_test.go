@@ -81,7 +81,7 @@ func TestLedgerAuditNoticesMoneyMadeOrMoved(t *testing.T) {
 	for _, taken := range []int64{0, -1} {
 		synctest.Test(t, func(t *testing.T) {
 			h := newHost(t)
-			l, p := NewLedger(h, Config{Accounts: 100, Rate: 5000}), harness.NewPhase(2*time.Second)
+			l, p := NewLedger(h, Config{Accounts: 100, Batch: 1000, Rate: 5000}), harness.NewPhase(2*time.Second)
 			must(t, l.Measure(t.Context(), p))
 			if n := p.Count(OpDeposit); n != 10_000 || len(l.backlog.Rows) != 2 {
 				t.Errorf("%d deposits, and %d seconds of backlog", n, len(l.backlog.Rows))

@@ -105,7 +105,7 @@ func Select(names []string, withWasm bool) ([]Workload, error) {
 }
 
 func (c *Config) service() service.Config {
-	return service.Config{Accounts: c.Accounts, Rate: c.Rate, Duration: c.Duration}
+	return service.Config{Accounts: c.Accounts, Batch: c.Batch, Rate: c.Rate, Duration: c.Duration}
 }
 
 // A keyValueJob adapts the workloads that any store can run.

@@ -16,6 +16,7 @@ import (
 const (
 	maxRecords  = 1 << 40
 	maxAccounts = 100_000_000
+	maxBatch    = 1_000_000
 	maxBuffers  = 4 << 30 // the keys and values that all clients hold at once
 	maxPhase    = 24 * time.Hour
 )
@@ -24,6 +25,7 @@ const (
 type Config struct {
 	workload.Config
 	Accounts int64 // of the ledger
+	Batch    int64 // the most deposits in one of its writes
 
 	Store            string // a URL; empty for a temporary folder
 	Keep             bool   // leave the data set in the store, or use the one that is there
@@ -56,6 +58,7 @@ func (c *Config) Check(workloads []Workload) error {
 		{c.Reads == nil || *c.Reads >= 0 && *c.Reads <= 1, "--reads must be from 0 to 1"},
 		{c.Rate == 0 || c.Rate >= 0.001 && c.Rate <= math.MaxInt32, "--rate must be 0, for a closed loop, or from 0.001 to two billion"},
 		{c.Accounts >= 2 && c.Accounts <= maxAccounts, fmt.Sprintf("--accounts must be from 2 to %d", maxAccounts)},
+		{c.Batch >= 1 && c.Batch <= maxBatch, fmt.Sprintf("--batch must be from 1 to %d", maxBatch)},
 		{c.Warmup >= 0 && c.Warmup <= maxPhase, "--warmup must be from 0 to 24h"},
 		{c.Duration >= time.Millisecond && c.Duration <= maxPhase, "--duration must be from 1ms to 24h"},
 		{c.AuditTime >= 0, "--audit-time must not be negative"},

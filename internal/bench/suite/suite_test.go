@@ -35,7 +35,7 @@ func must(t *testing.T, err error) {
 func tiny(store string) Config {
 	return Config{
 		Config:   workload.Config{Shape: dataset.Shape{Records: 2000, KeySize: 20, ValueSize: 400}, Clients: 4},
-		Accounts: 1000, Store: store, Warmup: 10 * time.Millisecond, Duration: 50 * time.Millisecond,
+		Accounts: 1000, Batch: 1000, Store: store, Warmup: 10 * time.Millisecond, Duration: 50 * time.Millisecond,
 		Options: db.Options{CacheRAM: 16 << 20, CacheDisk: 64 << 20},
 	}
 }

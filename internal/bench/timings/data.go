@@ -86,7 +86,7 @@ func (l *life) keys(n int) (keys [][]byte) {
 func (l *life) reads(ctx context.Context) error {
 	return l.write(ctx, func(d *db.DB) error {
 		cold := &db.ReadOptions{NoCache: true}
-		if _, err := d.GetMany(ctx, l.keys(int(min(l.shape.Records/2000, 10_000))), nil); err != nil { // brings the filters in
+		if _, err := d.GetMany(ctx, l.keys(int(min(l.shape.Records/2000, 25_000))), nil); err != nil { // brings the filters in
 			return err
 		}
 		keys, before := l.keys(200), d.Stats().Requests
@@ -108,7 +108,7 @@ func (l *life) reads(ctx context.Context) error {
 			return err
 		}
 		fmt.Printf("that is %.1f cold Gets; filters and indexes take %d MiB\n", float64(many)/float64(get), d.Stats().Cache.MetaBytes>>20)
-		rows := min(l.shape.Records-1, 1_000_000)
+		rows := min(l.shape.Records-1, 4_000_000)
 		took, err := timed("long cold scan", 1, func() error {
 			for _, err := range d.Scan(ctx, db.Range{End: l.key(rows)}, &db.ScanOptions{Borrow: true, NoCache: true}) {
 				if err != nil {
@@ -120,6 +120,14 @@ func (l *life) reads(ctx context.Context) error {
 		fmt.Printf("that is %.0f MB a second\n", float64(rows*l.shape.RowSize())/1e6/took.Seconds())
 		return err
 	})
+}
+
+// starved repeats the reads with a cache too small for the filters of a large database.
+func (l *life) starved(ctx context.Context) error {
+	small := *l
+	small.ram = 64 << 20
+	fmt.Printf("with %d MiB of cache:\n", small.ram>>20)
+	return small.reads(ctx)
 }
 
 func (l *life) clones(ctx context.Context) error {

@@ -38,6 +38,7 @@ var steps = []struct {
 }{
 	{"open", (*life).open},
 	{"reads", (*life).reads},
+	{"starved", (*life).starved},
 	{"clones", (*life).clones},
 	{"reader", (*life).reader},
 	{"handover", (*life).handover},
