@@ -32,6 +32,7 @@ type table struct {
 	delay         time.Duration
 	err           error
 	gets, fetched atomic.Int64
+	outage        atomic.Int64 // how many more requests fail
 }
 
 func newTable(n byte, size int) *table {
@@ -54,6 +55,9 @@ func (t *table) ReadAt(ctx context.Context, _ string, dst []byte, off int64) err
 	}
 	if off > int64(len(t.data)) || copy(dst, t.data[off:]) < len(dst) {
 		return objstore.ErrShort
+	}
+	if t.outage.Add(-1) >= 0 {
+		return objstore.ErrUnavailable
 	}
 	return t.err
 }

@@ -81,13 +81,12 @@ func TestAStoresErrorReachesEveryReaderAndIsNotCached(t *testing.T) {
 
 func TestAReaderDoesNotInheritTheEndOfAnothersOutage(t *testing.T) {
 	withSlowTable(t, mib, func(t *testing.T, tab *table, o *cache.Object) {
-		tab.err = objstore.ErrUnavailable
+		tab.outage.Store(1)
 		var readers sync.WaitGroup
 		readers.Go(func() {
 			if err := o.Read(t.Context(), make([]byte, block), 0, cache.Demand); !errors.Is(err, objstore.ErrUnavailable) {
 				t.Errorf("got %v", err)
 			}
-			tab.err = nil
 		})
 		time.Sleep(tab.delay / 2)
 		tab.read(t, o, 0, cache.Demand)
