@@ -77,7 +77,22 @@ func (r *Reader) openKept(b *sst.Block, off int64) bool {
 		return false
 	}
 	content := r.object.Block(off)
+	if len(content) <= 2*sst.DefaultBlockSize {
+		touch(content)
+	}
 	return content != nil && b.Reopen(content, off) == nil
+}
+
+// touch brings data into the processor's cache. These loads do not wait for each
+// other, whereas those that read a block would each wait for main memory in turn.
+//
+//go:noinline
+func touch(data []byte) (sum byte) {
+	const cacheLine = 64
+	for i := 0; i < len(data); i += cacheLine {
+		sum += data[i]
+	}
+	return sum
 }
 
 // costly reports whether b is worth a place in the RAM tier. A plain block from a
