@@ -8,7 +8,9 @@ import (
 )
 
 const (
-	// crowdedRuns is the number of runs at which some are merged whatever their sizes.
+	// crowdedRuns is the number of neighbouring runs, none being merged, at which some
+	// are merged whatever their sizes. In a shorter stretch that would rewrite a large
+	// run for the sake of a small one, just when compaction is behind.
 	crowdedRuns = 14
 	// tablesPerPart sets how much of a merge one job does.
 	tablesPerPart = 16
@@ -39,10 +41,6 @@ func plan(s *manifest.State, p policy, now kv.Time) *manifest.Merge {
 		// Runs below a certain size cost the same to merge: a few requests.
 		sizes[i] = float64(max(s.Runs[i].Bytes(kv.Range{}), int64(s.Settings.TableSize/16), 1))
 	}
-	runs := len(s.Runs)
-	for _, m := range s.Merges {
-		runs -= m.Runs - 1
-	}
 	for _, free := range freeSpans(s) {
 		if free.last == len(s.Runs)-1 && worthReclaiming(s, free, p, now) {
 			return newMerge(s, free)
@@ -50,7 +48,7 @@ func plan(s *manifest.State, p policy, now kv.Time) *manifest.Merge {
 		if tier, ok := similar(sizes, free, p); ok {
 			return newMerge(s, tier)
 		}
-		if runs >= crowdedRuns && free.last > free.first {
+		if free.last-free.first+1 >= crowdedRuns {
 			return newMerge(s, cheapest(sizes, free))
 		}
 	}
@@ -88,7 +86,8 @@ func similar(sizes []float64, free span, p policy) (span, bool) {
 
 // cheapest returns the few neighbouring runs that are smallest together.
 func cheapest(sizes []float64, free span) (best span) {
-	width, least := min(4, free.last-free.first+1), math.Inf(1)
+	const width = 4
+	least := math.Inf(1)
 	for first := free.first; first+width-1 <= free.last; first++ {
 		var sum float64
 		for _, size := range sizes[first : first+width] {

@@ -22,6 +22,7 @@ type worker struct {
 	epoch layout.Epoch
 	names *build.Namer
 	job   *job // run, but not yet known to be committed
+	jobs  int  // started so far
 }
 
 // find returns the worker's role in s, which it may hold without knowing.
@@ -54,7 +55,7 @@ func (w *worker) advance(s *manifest.State) error {
 		}
 	}
 	if changed = w.schedule(s) || changed; w.active(s) && !w.leaving {
-		part = neediest(s)
+		part = w.choose(s)
 	}
 	switch {
 	case part == nil && !w.resident:
@@ -75,10 +76,14 @@ func (w *worker) advance(s *manifest.State) error {
 	return nil
 }
 
-// neediest returns a free part of the merge that has the fewest workers, and of
+// choose returns a free part of the merge that has the fewest workers, and of
 // those the newest, since small merges are what keep writes flowing.
-func neediest(s *manifest.State) (best *manifest.Part) {
-	var fewest, newest int
+//
+// While writes are being slowed there is always a small merge, and the large ones
+// that free space would starve. So then the oldest gets two jobs in three.
+func (w *worker) choose(s *manifest.State) (best *manifest.Part) {
+	oldestFirst := len(s.Runs) >= manifest.SlowRuns && w.jobs%3 != 0
+	var fewest, bestAge int
 	for _, m := range s.Merges {
 		free, workers := slices.IndexFunc(m.Parts, func(p manifest.Part) bool { return p.Owner == 0 }), 0
 		for _, p := range m.Parts {
@@ -86,8 +91,13 @@ func neediest(s *manifest.State) (best *manifest.Part) {
 				workers++
 			}
 		}
-		if first, _ := s.Span(&m); free >= 0 && (best == nil || workers < fewest || workers == fewest && first < newest) {
-			best, fewest, newest = &m.Parts[free], workers, first
+		age, _ := s.Span(&m)
+		better := workers < fewest || workers == fewest && age < bestAge
+		if oldestFirst {
+			better = age > bestAge
+		}
+		if free >= 0 && (best == nil || better) {
+			best, fewest, bestAge = &m.Parts[free], workers, age
 		}
 	}
 	return best
@@ -112,6 +122,7 @@ func (w *worker) step(ctx context.Context) (worked bool, err error) {
 		return false, err
 	}
 	defer done()
+	w.jobs++
 	j := newJob(ctx, w.site, state, claim, w.names)
 	if err = j.run(ctx); err == nil {
 		w.job = j
