@@ -63,8 +63,9 @@ func (h *handle) Feed(ctx context.Context, after Seq) (*Feed, error) {
 	return &Feed{f}, nil
 }
 
-// Next waits for the next batch. It never skips one: where it cannot go on, it fails
-// with ErrExpired, or a [BypassError]. After other errors it may be called again.
+// Next waits for the next batch, which reads on the same handle then show. It never
+// skips one: where it cannot go on, it fails with ErrExpired, or a [BypassError]. After
+// other errors it may be called again.
 func (f *Feed) Next(ctx context.Context) (Commit, error) {
 	if f.feed == nil {
 		return Commit{}, ErrClosed

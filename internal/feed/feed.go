@@ -122,19 +122,22 @@ func (f *Feed) Next(ctx context.Context) (*batch.Committed, error) {
 		if err := errors.Join(f.tree.Err(), ctx.Err()); err != nil {
 			return nil, err
 		}
-		if len(f.queue) > 0 {
+		// The queue may be ahead of the tree, which must show a batch before a feed does.
+		switch raised, shown := f.tree.Durable.Next(), f.tree.Durable.Load(); {
+		case len(f.queue) > 0 && f.queue[0].Seq <= shown:
 			next := &f.queue[0]
 			f.queue = f.queue[1:]
 			return next, nil
-		}
-		if raised := f.tree.Durable.Next(); f.tree.Durable.Load() <= f.fetched {
+		case f.fetched < shown:
+			if err := f.fill(ctx); err != nil {
+				return nil, cmp.Or(f.tree.Err(), err) // a handle that has ended holds no WAL
+			}
+		default:
 			select {
 			case <-raised:
 			case <-ctx.Done():
 			case <-f.tree.Life.Done():
 			}
-		} else if err := f.fill(ctx); err != nil {
-			return nil, cmp.Or(f.tree.Err(), err) // a handle that has ended holds no WAL
 		}
 	}
 }
