@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
 type feeder interface {
@@ -195,5 +198,33 @@ func TestFeedRefusesAPositionThatNoWriteHas(t *testing.T) {
 		for _, from := range []feeder{d, r} {
 			w.fails(failure(from.Feed(w.ctx, 1<<62)), db.ErrInvalid, "no write")
 		}
+	})
+}
+
+func TestFeedDeliversNothingThatItsReaderDoesNotShow(t *testing.T) {
+	story(t, func(w *world) {
+		w.open(defaults).close()
+		r := w.follow(defaults)
+		d := w.open(defaults)
+		first, second := d.write(rows{"a": "1"}, nil), d.write(rows{"b": "2"}, nil)
+		w.ok(d.Release(w.ctx))
+
+		// The reader is stuck between the two slots, while a feed can fetch both.
+		var stuck atomic.Bool
+		stuck.Store(true)
+		secondSlot := w.objects(slots)[1]
+		fetch := r.strand(func(e storetest.Event) bool { return stuck.Load() && strings.HasSuffix(e.Name, secondSlot) })
+		synced := start(func() error { return r.Sync(w.ctx) })
+		fetch.await()
+		pass(time.Millisecond)
+		stuck.Store(false)
+		f := w.feed(r, 0)
+		w.delivers(f, first)
+		w.lacks(r, "b")
+
+		fetch.release()
+		w.delivers(f, second)
+		w.holds(r, rows{"a": "1", "b": "2"})
+		w.ok(synced())
 	})
 }
