@@ -3,6 +3,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -115,11 +116,12 @@ func (w *Writer) replay(ctx context.Context, state *manifest.State, f *follow.Fo
 	for more := true; more; {
 		var err error
 		if more, err = f.TailEnded(ctx); err != nil {
-			_, _ = w.site.Manifest.Read(ctx) // finds out if a successor is the cause
+			// Only the manifest can tell damage from a successor's GC.
+			_, readErr := w.site.Manifest.Read(ctx)
 			if dead := w.Tree.Err(); dead != nil {
 				return dead
 			}
-			return fmt.Errorf("replay the WAL: %w", err)
+			return fmt.Errorf("replay the WAL: %w", cmp.Or(readErr, err))
 		}
 		w.mu.Lock()
 		for _, each := range f.Take() {
