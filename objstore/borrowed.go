@@ -50,5 +50,6 @@ func (b *borrowed) List(ctx context.Context, prefix string, token PageToken) (Pa
 
 func (b *borrowed) Occupy(name string) (func(), error) { return Occupy(b.whole, b.prefix+name) }
 func (b *borrowed) Vacant(name string) bool            { return Vacant(b.whole, b.prefix+name) }
+func (b *borrowed) Room() (int64, bool)                { return Room(b.whole) }
 func (b *borrowed) Traits() Traits                     { return b.traits }
 func (b *borrowed) Close() error                       { return nil }

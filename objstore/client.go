@@ -227,6 +227,9 @@ func (c *Client) Occupy(name string) (release func(), err error) { return Occupy
 // Vacant implements [Occupier].
 func (c *Client) Vacant(name string) bool { return Vacant(c.store, name) }
 
+// Room implements [Bounded].
+func (c *Client) Room() (free int64, known bool) { return Room(c.store) }
+
 // Traits implements [Store].
 func (c *Client) Traits() Traits { return c.traits }
 

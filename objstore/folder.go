@@ -183,6 +183,16 @@ func readNames(dir string) (names []string, err error) {
 
 func (f *folder) Traits() Traits { return Traits{URL: f.url, Local: true} }
 
+// Room asks the file system that holds the folder, or that will once it is made.
+func (f *folder) Room() (free int64, known bool) {
+	for dir := f.root; ; dir = filepath.Dir(dir) {
+		free, err := freeSpace(dir)
+		if !missing(err) || dir == filepath.Dir(dir) {
+			return free, err == nil
+		}
+	}
+}
+
 func (f *folder) Close() error {
 	f.files.closeAll()
 	return nil
@@ -205,6 +215,8 @@ func fileError(err error) error {
 	switch {
 	case !errors.As(err, &errno):
 		return err
+	case slices.Contains(fullErrors, errno):
+		return fmt.Errorf("%w: %w", ErrFull, err)
 	case slices.Contains(passingErrors, errno):
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	case errors.Is(errno, fs.ErrPermission), errno == syscall.EROFS:

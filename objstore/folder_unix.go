@@ -10,8 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// fullErrors say that there is no room.
+var fullErrors = []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT}
+
 // passingErrors are those that a retry may mend.
-var passingErrors = []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EMFILE, syscall.ENFILE, syscall.ENOLCK}
+var passingErrors = []syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOLCK}
 
 func openFile(path string) (*os.File, error) { return os.Open(path) }
 

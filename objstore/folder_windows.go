@@ -10,10 +10,13 @@ import (
 	"golang.org/x/sys/windows"
 )
 
+// fullErrors say that there is no room.
+var fullErrors = []syscall.Errno{windows.ERROR_DISK_FULL, windows.ERROR_HANDLE_DISK_FULL, windows.ERROR_DISK_QUOTA_EXCEEDED}
+
 // passingErrors are those that a retry may mend. Windows denies access to a file
 // that is being deleted, and refuses to replace one that is being read.
 var passingErrors = []syscall.Errno{
-	windows.ERROR_DISK_FULL, windows.ERROR_SHARING_VIOLATION, windows.ERROR_ACCESS_DENIED, windows.ERROR_DELETE_PENDING,
+	windows.ERROR_SHARING_VIOLATION, windows.ERROR_ACCESS_DENIED, windows.ERROR_DELETE_PENDING,
 }
 
 func openFile(path string) (*os.File, error) {
@@ -66,4 +69,14 @@ func tryLock(file *os.File, exclusive bool) (bool, error) {
 
 func unlock(file *os.File) {
 	_ = windows.UnlockFileEx(windows.Handle(file.Fd()), 0, 1, 0, lockedByte())
+}
+
+func freeSpace(dir string) (int64, error) {
+	name, err := windows.UTF16PtrFromString(dir)
+	if err != nil {
+		return 0, err
+	}
+	var free uint64
+	err = windows.GetDiskFreeSpaceEx(name, &free, nil, nil)
+	return int64(free), err
 }

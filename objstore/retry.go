@@ -41,13 +41,15 @@ func call[T any](ctx context.Context, c *Client, r request[T]) (T, error) {
 	var none T
 	left, pause, timeout := c.patience, firstPause, firstTimeout
 	var locked time.Duration
+	var failure error
 	for tries := 1; ; tries++ {
 		began, allowed := time.Now(), min(timeout, max(left, min(c.patience, time.Second)))
-		v, err := attempt(ctx, c, r, allowed)
+		v, err := attempt(ctx, c, r, allowed, failure)
+		failure = err
 		if err != nil && ctx.Err() != nil && (retryable(err) || errors.Is(err, context.Canceled)) {
 			err = ctx.Err()
 		}
-		if !retryable(err) || errors.Is(err, errNoPlace) {
+		if !retryable(err) || errors.Is(err, errNoPlace) || errors.Is(err, ErrFull) {
 			return v, c.named(r.op, r.name, err)
 		}
 		// Time spent queued or frozen is not the store's fault, and a large body
@@ -90,7 +92,7 @@ func (c *Client) responds(ctx context.Context, limit time.Duration) bool {
 
 // attempt sends r once, or twice at once, and allows it timeout plus the time
 // for its body. It waits for a place as long as the store answers others.
-func attempt[T any](ctx context.Context, c *Client, r request[T], timeout time.Duration) (v T, err error) {
+func attempt[T any](ctx context.Context, c *Client, r request[T], timeout time.Duration, failure error) (v T, err error) {
 	if err := ctx.Err(); err != nil {
 		return v, err
 	}
@@ -112,13 +114,15 @@ func attempt[T any](ctx context.Context, c *Client, r request[T], timeout time.D
 	defer cancel(nil)
 	deadline := time.AfterFunc(timeout+transferTime(int64(r.size)), func() { cancel(errTimeout) })
 	defer deadline.Stop()
+	watch := &transfer.Attempt{Failure: failure}
+	ctx = transfer.Watch(ctx, watch)
 	if r.op == opGet {
 		var large atomic.Bool
 		r.allow = func() bool { return !large.Load() }
-		ctx = transfer.Watch(ctx, func(size int64) {
+		watch.Announce = func(size int64) {
 			large.Store(size > maxHedgedRead)
 			deadline.Reset(timeout + transferTime(size))
-		})
+		}
 	}
 
 	if r.hedger != nil {

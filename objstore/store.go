@@ -10,6 +10,7 @@ package objstore
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/kv"
@@ -106,6 +107,9 @@ var (
 	// ErrUnavailable marks a failure that a retry may mend. A write that fails
 	// this way may have been applied, or may yet be.
 	ErrUnavailable = kv.ErrUnavailable
+	// ErrFull means that the store has no room for a write. It matches
+	// ErrUnavailable too, but a [Client] returns it at once.
+	ErrFull = fmt.Errorf("%w: the store is full", ErrUnavailable)
 	// ErrInvalid marks a bad URL or name, a missing bucket, or a request that the
 	// store does not support.
 	ErrInvalid = kv.ErrInvalid

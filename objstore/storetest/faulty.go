@@ -21,6 +21,7 @@ type Faults struct {
 	Delay time.Duration
 
 	Unavailable float64 // refused, as by a 503
+	Refused     float64 // refused with ErrDenied or ErrInvalid, as by a stray 403 or 400
 	Conflict    float64 // a conditional Put is refused, as by a 409
 	LostReply   float64 // applied, and then fails
 	Late        float64 // a Put or Delete fails, and is applied up to LateBy afterwards
@@ -31,6 +32,10 @@ type Faults struct {
 	LateBy time.Duration
 	// Outage refuses every request.
 	Outage bool
+	// Full fails every Put with ErrFull.
+	Full bool
+	// Link, if set, carries the bodies of objects.
+	Link *Link
 	// PageSize, if set, cuts listings into shuffled pages of this many objects.
 	PageSize int
 	// Skew is added to every time that the store reports, which is how its clock
@@ -115,6 +120,16 @@ func (f *Faulty) Traits() objstore.Traits {
 	return t
 }
 
+// Room is that of the wrapped store, or none while [Faults.Full] is set.
+func (f *Faulty) Room() (free int64, known bool) {
+	var full bool
+	f.update(func() { full = f.faults.Full })
+	if full {
+		return 0, true
+	}
+	return objstore.Room(f.store)
+}
+
 // Close does nothing, since the wrapped store is shared.
 func (f *Faulty) Close() error { return nil }
 
@@ -122,6 +137,7 @@ func (f *Faulty) Close() error { return nil }
 func (f *Faulty) Get(ctx context.Context, name string, unless objstore.Version) (objstore.Object, error) {
 	var o objstore.Object
 	p := f.plan(Event{Op: Get, Name: name})
+	p.download = func() int { return len(o.Data) }
 	err := f.run(ctx, p, func(ctx context.Context) (err error) {
 		o, err = f.store.Get(ctx, name, unless)
 		return err
@@ -138,6 +154,7 @@ func (f *Faulty) Get(ctx context.Context, name string, unless objstore.Version) 
 // ReadAt implements [objstore.Store].
 func (f *Faulty) ReadAt(ctx context.Context, name string, dst []byte, off int64) error {
 	p := f.plan(Event{Op: ReadAt, Name: name})
+	p.download = func() int { return len(dst) }
 	err := f.run(ctx, p, func(ctx context.Context) error { return f.store.ReadAt(ctx, name, dst, off) })
 	if err != nil {
 		for i := len(dst) / 2; i < len(dst); i++ {
@@ -150,6 +167,7 @@ func (f *Faulty) ReadAt(ctx context.Context, name string, dst []byte, off int64)
 // Put implements [objstore.Store].
 func (f *Faulty) Put(ctx context.Context, name string, data []byte, cond objstore.Condition) (objstore.Version, error) {
 	p := f.plan(Event{Op: Put, Name: name, Cond: cond})
+	p.upload = len(data)
 	if p.fault == late {
 		data = bytes.Clone(data)
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/objstore"
+	"github.com/slatekv/slatekv/objstore/internal/transfer"
 )
 
 type fault string
@@ -13,6 +14,9 @@ type fault string
 const (
 	outage    fault = "outage"
 	slowDown  fault = "503"
+	denied    fault = "403"
+	invalid   fault = "400"
+	full      fault = "full store"
 	conflict  fault = "409"
 	lostReply fault = "lost reply"
 	late      fault = "late write"
@@ -20,7 +24,18 @@ const (
 	hang      fault = "hang"
 )
 
-func (f fault) err() error { return fmt.Errorf("%w: injected %s", objstore.ErrUnavailable, f) }
+func (f fault) err() error {
+	kind := objstore.ErrUnavailable
+	switch f {
+	case denied:
+		kind = objstore.ErrDenied
+	case invalid:
+		kind = objstore.ErrInvalid
+	case full:
+		kind = objstore.ErrFull
+	}
+	return fmt.Errorf("%w: injected %s", kind, f)
+}
 
 // A plan is the fate of one request.
 type plan struct {
@@ -28,6 +43,8 @@ type plan struct {
 	event               Event
 	fault               fault
 	there, back, lateBy time.Duration
+	upload              int        // the size of the request's body
+	download            func() int // the size of the reply's body, if it has one
 }
 
 func (f *Faulty) plan(e Event) plan {
@@ -45,6 +62,10 @@ func (f *Faulty) plan(e Event) plan {
 	switch {
 	case p.Outage:
 		p.fault = outage
+	case p.Full && e.Op == Put:
+		p.fault = full
+	case p.Refused > 0 && meets(p.Refused):
+		p.fault = []fault{denied, invalid}[f.rand.IntN(2)]
 	case meets(p.Unavailable):
 		p.fault = slowDown
 	case meets(p.Hang):
@@ -67,12 +88,17 @@ func (f *Faulty) run(ctx context.Context, p plan, request func(context.Context) 
 	if err := f.travel(ctx, p.there); err != nil {
 		return err
 	}
+	if p.Link != nil {
+		if err := f.carry(ctx, &p.Link.up, p.upload); err != nil {
+			return err
+		}
+	}
 	if err := f.pass(ctx, p.event); err != nil {
 		return err
 	}
 	apply := func() error { return f.apply(func() error { return request(context.WithoutCancel(ctx)) }) }
 	switch p.fault {
-	case outage, slowDown, conflict:
+	case outage, slowDown, conflict, denied, invalid, full:
 		err = p.fault.err()
 	case hang:
 		err = f.wait(ctx, nil)
@@ -96,6 +122,10 @@ func (f *Faulty) run(ctx context.Context, p plan, request func(context.Context) 
 	}
 	if err := f.travel(ctx, p.back); err != nil {
 		return err
+	}
+	if p.Link != nil && p.download != nil && err == nil {
+		transfer.Announce(ctx, int64(p.download()))
+		err = f.carry(ctx, &p.Link.down, p.download())
 	}
 	if err := f.awake(); err != nil {
 		return err
