@@ -18,6 +18,7 @@ import (
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/gc"
 	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/offheap"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -82,6 +83,7 @@ type history struct {
 }
 
 func TestRandomOperationsAgreeWithAMap(t *testing.T) {
+	defer offheap.Poison()()
 	for seed := range uint64(*modelSeeds) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -33,11 +33,17 @@ var (
 // power of two; what lies well past the last byte written costs no memory.
 func Alloc(n int) []byte {
 	if n < Min {
+		if poisoning() {
+			return allocSmall(n)
+		}
 		return make([]byte, n)
 	}
 	shift := bits.Len(uint(n - 1))
 	lent.Add(1 << shift)
 	if b := reuse(&classes[shift]); b != nil {
+		if poisoning() {
+			markLent(b[:n])
+		}
 		return b[:n]
 	}
 	return reserve(1 << shift)[:n]
@@ -70,6 +76,9 @@ func Grow(b []byte, n int) []byte {
 // Free takes back a buffer from Alloc or Grow. It may have been resliced, as
 // long as it keeps its start and capacity.
 func Free(b []byte) {
+	if poisoning() && cap(b) > 0 {
+		markFree(b)
+	}
 	if cap(b) < Min {
 		return
 	}

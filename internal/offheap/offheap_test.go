@@ -25,3 +25,29 @@ func TestGrowingKeepsTheContentAndFreeingReturnsEverything(t *testing.T) {
 	}
 	b[0]++ // a stray reference must not crash
 }
+
+func TestPoisonExposesMisuseOfBuffersOfEverySize(t *testing.T) {
+	defer Poison()()
+	for _, n := range []int{1, 1000, Min, 3 * Min} {
+		b := Alloc(n)
+		clear(b)
+		Free(b[:0])
+		if b[0] == 0 || b[n-1] == 0 {
+			t.Errorf("a freed buffer of %d bytes kept its content", n)
+		}
+		again := Alloc(n)
+		if &again[0] != &b[0] {
+			t.Errorf("a freed buffer of %d bytes was not reused", n)
+		}
+		Free(again)
+		if !panics(func() { Free(again) }) {
+			t.Errorf("a buffer of %d bytes was freed twice", n)
+		}
+	}
+}
+
+func panics(f func()) (did bool) {
+	defer func() { did = recover() != nil }()
+	f()
+	return false
+}

@@ -18,12 +18,14 @@ import (
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/gc"
+	"github.com/slatekv/slatekv/internal/offheap"
 )
 
 const roleVariable, writerRole, compactorRole = "SLATEKV_SIM_ROLE", "writer", "compactor"
 
 // TestMain runs the tests or, in a child of TestRealKills, a role until it is killed.
 func TestMain(m *testing.M) {
+	offheap.Poison()
 	role := os.Getenv(roleVariable)
 	if role == "" {
 		os.Exit(m.Run())
