@@ -318,7 +318,7 @@ func TestUnionKeepsEachMomentOfASharedAncestor(t *testing.T) {
 func TestDeletedKeysNeitherOverlapNorHideInAUnion(t *testing.T) {
 	inEstate(t, func(e *estate) {
 		low, high := e.open("low"), e.open("high")
-		e.ok(low.DeleteRange(e.ctx, db.Range{}))
+		e.ok(low.DeleteRange(e.ctx, db.Everything()))
 		e.flushed(low, "a=1", "x=stale", "y=stale")
 		e.ok(errors.Join(low.DeleteRange(e.ctx, db.Range{Start: []byte("y")}), low.Delete(e.ctx, []byte("x"))))
 		e.put(low, "b=1")

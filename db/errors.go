@@ -101,3 +101,16 @@ func (e *BypassError) Error() string { return (*feed.BypassError)(e).Error() }
 
 // Unwrap returns ErrExpired.
 func (e *BypassError) Unwrap() error { return (*feed.BypassError)(e).Unwrap() }
+
+// A KeyError is a failure that concerns one row, such as operands that cannot be merged.
+// Its text leaves the key out, because errors end up in logs, and keys may be secret.
+type KeyError struct {
+	Key []byte
+	Err error
+}
+
+// Error gives the cause, and never the key.
+func (e *KeyError) Error() string { return (*kv.KeyError)(e).Error() }
+
+// Unwrap returns the cause.
+func (e *KeyError) Unwrap() error { return e.Err }

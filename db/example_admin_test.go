@@ -29,7 +29,7 @@ func ExampleClone() {
 	ctx, d := openAt(app, nil, "ann", "1")
 	_, err := d.Checkpoint(ctx, "nightly", 0)
 	fatalIf(err)
-	fatalIf(d.DeleteRange(ctx, db.Range{})) // a mistake
+	fatalIf(d.DeleteRange(ctx, db.Everything())) // a mistake
 	fatalIf(d.Close(ctx))
 
 	fatalIf(db.Clone(ctx, restored, db.Source{URL: app, Checkpoint: "nightly"}, nil))

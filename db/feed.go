@@ -6,6 +6,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/batch"
 	"github.com/slatekv/slatekv/internal/feed"
+	"github.com/slatekv/slatekv/internal/kv"
 )
 
 // A Feed delivers durable batches in order, each once, across takeovers. On a DB
@@ -80,7 +81,7 @@ func (f *Feed) Next(ctx context.Context) (Commit, error) {
 		change := Change{Op: opOf[op.Verb], Key: op.Key}
 		switch op.Verb {
 		case batch.DeleteRange:
-			change.Key, change.Range = nil, Range(op.Range())
+			change.Key, change.Range = nil, deletable(op.Range())
 		case batch.Put, batch.Merge:
 			change.Value, change.Expires = op.Value, b.Expires(op.Expiry).Std()
 		}
@@ -95,4 +96,16 @@ func (f *Feed) Close() {
 		f.feed.Close()
 		f.feed = nil
 	}
+}
+
+// deletable returns keys in a form that DeleteRange accepts, so that a change can be
+// applied to another database as it is.
+func deletable(keys kv.Range) Range {
+	switch {
+	case len(keys.End) > 0:
+		return Range(keys)
+	case len(keys.Start) > 0:
+		return Range{Start: keys.Start}
+	}
+	return Everything()
 }

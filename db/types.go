@@ -20,7 +20,8 @@ const (
 // is issued twice, not even by a later writer. Zero comes before the first write.
 type Seq = kv.Seq
 
-// A Range is a stretch of keys. The zero Range is every key.
+// A Range is a stretch of keys. The zero Range is every key, but to delete them all
+// takes [Everything].
 type Range struct {
 	Start []byte // the first key that it may hold
 	End   []byte // the first key beyond it; empty for no upper bound
@@ -28,6 +29,9 @@ type Range struct {
 
 // Prefix returns the range of keys that start with p.
 func Prefix(p []byte) Range { return Range(kv.Prefix(p)) }
+
+// Everything returns the range of all keys, in the one form that DeleteRange accepts.
+func Everything() Range { return Range{Start: []byte{0}} }
 
 // Contains reports whether key is in r.
 func (r Range) Contains(key []byte) bool { return kv.Range(r).Contains(key) }

@@ -168,6 +168,10 @@ func (d *DB) Delete(ctx context.Context, key []byte) error {
 
 // DeleteRange removes every key in keys, at a cost that does not depend on how many
 // there are, and returns when that is durable.
+//
+// An empty string must not wipe a database by accident. So DeleteRange refuses a range
+// with neither bound, such as an empty prefix, and an End that is empty but not nil.
+// To delete all rows, pass [Everything].
 func (d *DB) DeleteRange(ctx context.Context, keys Range) error {
 	return d.write(ctx, deleteRange(keys))
 }
@@ -191,7 +195,9 @@ func (d *DB) Ingest(ctx context.Context, rows iter.Seq2[Row, error]) (Seq, error
 		stamp := d.writer.Stamp(0, d.site.Clock.Now())
 		var last []byte
 		var e kv.Entry
+		var count int64
 		for row, err := range rows {
+			count++
 			if err == nil {
 				err = (&batch.Op{Key: row.Key, Value: row.Value}).Validate()
 			}
@@ -199,7 +205,7 @@ func (d *DB) Ingest(ctx context.Context, rows iter.Seq2[Row, error]) (Seq, error
 				return err
 			}
 			if bytes.Compare(row.Key, last) <= 0 {
-				return fmt.Errorf("%w: Ingest needs ascending keys, but %.100q follows %.100q", ErrInvalid, row.Key, last)
+				return kv.ForKey(row.Key, fmt.Errorf("%w: Ingest needs ascending keys, but that of row %d is not after the one before it", ErrInvalid, count))
 			}
 			last = append(last[:0], row.Key...)
 			e = kv.Entry{Key: row.Key, Value: row.Value, Written: stamp.Time, Expires: kv.TimeOf(row.Expires)}

@@ -136,6 +136,15 @@ func (ops *Ops) Admit(o *Op) error {
 	if err := o.Validate(); err != nil {
 		return err
 	}
+	if o.Verb == DeleteRange && len(o.Value) == 0 {
+		// A stored batch may hold these, so they are not Validate's to refuse.
+		if len(o.Key) == 0 {
+			return fmt.Errorf("%w: the range to delete has no bounds, as if its prefix were empty; to delete every row, pass db.Everything()", kv.ErrInvalid)
+		}
+		if o.Value != nil {
+			return fmt.Errorf("%w: the range to delete has an empty End; to delete every row from Start on, leave End nil", kv.ErrInvalid)
+		}
+	}
 	if len(*ops)+len(o.Key)+len(o.Value) > kv.MaxBatch {
 		return fmt.Errorf("%w: a batch may hold at most %d MiB", kv.ErrInvalid, kv.MaxBatch>>20)
 	}

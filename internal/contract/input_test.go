@@ -208,7 +208,7 @@ func TestUseAfterClose(t *testing.T) {
 			refuses(view)
 		}
 		for i, err := range []error{
-			d.Err(), d.Put(w.ctx, k, nil), d.Delete(w.ctx, k), d.DeleteRange(w.ctx, all), failure(d.Write(w.ctx, nil, nil)),
+			d.Err(), d.Put(w.ctx, k, nil), d.Delete(w.ctx, k), d.DeleteRange(w.ctx, db.Everything()), failure(d.Write(w.ctx, nil, nil)),
 			d.Flush(w.ctx), d.Sync(w.ctx), d.Compact(w.ctx, nil), d.Preload(w.ctx, all), failure(d.Snapshot(nil)),
 			failure(d.Begin(w.ctx, nil)), failure(d.PutIfAbsent(w.ctx, k, nil)), failure(d.Feed(w.ctx, 0)),
 			failure(d.Ingest(w.ctx, rows{"a": ""}.sorted())), failure(d.Checkpoint(w.ctx, "late", 0)),

@@ -35,7 +35,7 @@ func TestDurable(t *testing.T) {
 			variants(t, map[string]write{
 				"Put":            {func(d *writer) error { return d.Put(d.w.ctx, k, v) }, written},
 				"Delete":         {func(d *writer) error { return d.Delete(d.w.ctx, k) }, rows{}},
-				"DeleteRange":    {func(d *writer) error { return d.DeleteRange(d.w.ctx, all) }, rows{}},
+				"DeleteRange":    {func(d *writer) error { return d.DeleteRange(d.w.ctx, db.Everything()) }, rows{}},
 				"Merge":          {func(d *writer) error { return d.Merge(d.w.ctx, k, v) }, rows{"k": "oldnew"}},
 				"Write":          {func(d *writer) error { return failure(d.Write(d.w.ctx, written.batch(), nil)) }, written},
 				"Ingest":         {func(d *writer) error { return failure(d.Ingest(d.w.ctx, written.sorted())) }, written},

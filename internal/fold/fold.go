@@ -157,7 +157,7 @@ func (s *Stack) Resolve(key []byte, op kv.MergeOperator, now kv.Time) (*kv.Entry
 	if steps[0].kind == kv.Operand {
 		var err error
 		if row.value, err = s.merge(key, steps, op); err != nil {
-			return nil, fmt.Errorf("%w: cannot merge the operands of a row: %w", kv.ErrInvalid, err)
+			return nil, kv.ForKey(key, fmt.Errorf("%w: cannot merge the operands of a row, which a put or a delete would mend: %w", kv.ErrInvalid, err))
 		}
 	}
 	for _, each := range steps {

@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"reflect"
@@ -68,3 +69,21 @@ func (e *OutcomeUnknownError) Unwrap() []error { return []error{ErrOutcomeUnknow
 
 // As matches db.OutcomeUnknownError.
 func (e *OutcomeUnknownError) As(target any) bool { return As(e, target) }
+
+// A KeyError is a failure that concerns one row. Its text leaves the key out, because
+// errors end up in logs, and keys may be secret.
+type KeyError struct {
+	Key []byte
+	Err error
+}
+
+// ForKey returns a [KeyError] that holds a copy of key.
+func ForKey(key []byte, err error) error { return &KeyError{bytes.Clone(key), err} }
+
+func (e *KeyError) Error() string { return e.Err.Error() }
+
+// Unwrap returns the cause.
+func (e *KeyError) Unwrap() error { return e.Err }
+
+// As matches db.KeyError.
+func (e *KeyError) As(target any) bool { return As(e, target) }

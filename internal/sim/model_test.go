@@ -51,7 +51,12 @@ func (c change) deadline() (t time.Time) {
 	return t
 }
 
-func (c change) keys() db.Range { return db.Range{Start: []byte(c.key), End: []byte(c.value)} }
+func (c change) keys() db.Range {
+	if c.value == "" {
+		return db.Range{Start: []byte(c.key)}
+	}
+	return db.Range{Start: []byte(c.key), End: []byte(c.value)}
+}
 
 func changeOf(c db.Change) change {
 	if c.Op == db.OpDeleteRange {

@@ -141,7 +141,7 @@ func TestTransfersThatACrashUndoesAreCountedAsLost(t *testing.T) {
 		h := newHost(t)
 		transfers := newTransfers(t, h)
 		h.reopened = func(d *db.DB) { // as if nothing since the opening had been durable
-			must(t, d.DeleteRange(t.Context(), db.Range{}))
+			must(t, d.DeleteRange(t.Context(), db.Everything()))
 			_, err := openBooks(t.Context(), d)
 			must(t, err)
 		}
