@@ -96,8 +96,8 @@ func VerifyCheckpoint(ctx context.Context, url, name string, o *AdminOptions) (V
 // [Options.Generation], and fails with ErrConflict while a clone uses its tables.
 //
 // It needs no key, and if it is interrupted it can be repeated. It leaves a few tiny
-// objects that keep old writers fenced. Open can create a database over them, and first
-// finishes an interrupted Destroy.
+// objects that keep old writers fenced. Open can create a database over them. It first
+// finishes an interrupted Destroy, and fails if it cannot.
 func Destroy(ctx context.Context, url string, o *Options) error {
 	return visit(ctx, "destroy", url, o, func(s *site.Site, o *Options) error {
 		return destroy.Run(ctx, s, destroy.Terms{RefuseLive: o.RefuseLiveWriter, Generation: o.Generation})

@@ -91,10 +91,8 @@ func (h *handle) openWriter(ctx context.Context) (*DB, error) {
 func (h *handle) create(ctx context.Context) (*manifest.State, error) {
 	// The marker of an interrupted Destroy is the only record of what it left.
 	if marker := h.site.Manifest.Latest(); marker != nil {
-		if err := destroy.Unfinished(ctx, h.site, marker); errors.Is(err, ErrUnavailable) || ctx.Err() != nil {
-			return nil, cmp.Or(ctx.Err(), err)
-		} else if err != nil {
-			h.site.Report("remove all of the destroyed database that was here", err)
+		if err := destroy.Unfinished(ctx, h.site, marker); err != nil {
+			return nil, err
 		}
 	}
 	first := manifest.New()

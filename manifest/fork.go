@@ -2,11 +2,35 @@ package manifest
 
 import (
 	"bytes"
+	"fmt"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 )
+
+const (
+	// divergeGap is how far ahead of its source a copy starts: the leases of 65,536
+	// crashes. It is small enough for 21 generations of copies to stay below 2^53,
+	// which every reader of JSON holds exactly.
+	divergeGap = seqLease << 16
+	// lastDivergence leaves a copy some room below 2^63, where reserved numbers begin.
+	lastDivergence = 1<<63 - 4*divergeGap
+)
+
+// Diverge moves a copy's sequence numbers far beyond those that its source may go on
+// to issue, and marks all in between as lost. The distance is random, which keeps two
+// copies of one source apart. No stream may be open.
+func (s *State) Diverge() error {
+	if s.Ceiling > lastDivergence {
+		return fmt.Errorf("%w: copies of copies have used up the sequence numbers; export the rows, and import them into a new database", kv.ErrInvalid)
+	}
+	ceiling := s.Ceiling + divergeGap + rand.N[kv.Seq](divergeGap/2)
+	s.skip(Skip{First: s.Ceiling + 1, Last: ceiling, Lost: true})
+	s.Ceiling = ceiling
+	return nil
+}
 
 // Last returns the last batch of a state that has no open stream.
 func (s *State) Last() kv.Seq {

@@ -220,7 +220,7 @@ func (s *State) Fate(seq kv.Seq) error {
 		return fmt.Errorf("%w: no write has the number %d", kv.ErrInvalid, seq)
 	}
 	if skip := s.Skip(seq); skip != nil && skip.Lost {
-		return fmt.Errorf("write %d was %w: its writer was replaced before it was durable", seq, kv.ErrLost)
+		return fmt.Errorf("write %d was %w: its writer was replaced before it was durable, or it was made after this copy of the database", seq, kv.ErrLost)
 	}
 	if seq != 0 && seq <= s.Horizon {
 		return fmt.Errorf("%w: write %d is too old for its fate to be known", kv.ErrExpired, seq)

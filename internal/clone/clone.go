@@ -171,6 +171,9 @@ func (j *job) fill(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := image.Diverge(); err != nil {
+		return err
+	}
 	image.Settings = settings
 	image.Settings.WALStore = j.draft.Settings.WALStore
 	ancestors, err := j.settle(ctx, image)

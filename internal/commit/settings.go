@@ -81,6 +81,9 @@ func (w *Wanted) Amend(state *manifest.State) error {
 	}
 	have.KeyID, have.Filter, have.Prefixes = cmp.Or(w.KeyID, have.KeyID), cmp.Or(w.Filter, have.Filter), cmp.Or(w.Prefixes, have.Prefixes)
 	have.Uncompressed, have.BlockSize, have.TableSize = w.Uncompressed || have.Uncompressed, cmp.Or(w.BlockSize, have.BlockSize), w.TableSize
+	if !state.Origin.Backup {
+		return nil
+	}
 	state.Origin.Backup = false // it has a life of its own now, which a later backup must not erase
-	return nil
+	return state.Diverge()
 }

@@ -112,7 +112,7 @@ func sweep(ctx context.Context, s *site.Site, dead *manifest.State) error {
 	}
 	tasks.Wait()
 	if err := cmp.Or(errs...); err != nil {
-		return fmt.Errorf("the database is gone but has left remains, which destroying it again removes until another is made there: %w", err)
+		return fmt.Errorf("the database there is destroyed, but no other can take its place until its remains are removed; mend the cause and try again, or empty the location by hand: %w", err)
 	}
 	if _, err := s.Manifest.Commit(ctx, 0, (*manifest.State).Bury); !errors.Is(err, kv.ErrFenced) {
 		return err
