@@ -2,6 +2,7 @@ package db
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/slatekv/slatekv/internal/bulk"
@@ -76,7 +77,7 @@ func Verify(ctx context.Context, url string, o *AdminOptions) (VerifyReport, err
 	var report verify.Report
 	err := visit(ctx, "verify", url, o.options(), func(s *site.Site, with *Options) (err error) {
 		report, err = verify.Database(ctx, s, with.Lease, o.bulk(with.pool().Memory()))
-		return err
+		return errors.Join(err, report.Err())
 	})
 	return reportOf(report), err
 }
@@ -86,7 +87,7 @@ func VerifyCheckpoint(ctx context.Context, url, name string, o *AdminOptions) (V
 	var report verify.Report
 	err := visit(ctx, "verify", url, o.options(), func(s *site.Site, with *Options) (err error) {
 		report, err = verify.Checkpoint(ctx, s, name, o.bulk(with.pool().Memory()))
-		return err
+		return errors.Join(err, report.Err())
 	})
 	return reportOf(report), err
 }

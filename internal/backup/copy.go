@@ -60,7 +60,12 @@ func (j *job) copyTables(ctx context.Context, image *manifest.State) error {
 
 // nameOf names a copy. Whoever writes to that name, however late, writes the same bytes.
 func (j *job) nameOf(tag sst.Tag) layout.TableID {
-	return layout.TableID{Owner: j.base.ID, Epoch: j.copies, Number: layout.TableNumber(binary.BigEndian.Uint64(tag[:]) >> 1)}
+	return layout.TableID{Owner: j.base.ID, Epoch: j.copies, Number: NumberOf(tag)}
+}
+
+// NumberOf returns the number that any backup gives to its copy of the table with this tag.
+func NumberOf(tag sst.Tag) layout.TableNumber {
+	return layout.TableNumber(binary.BigEndian.Uint64(tag[:]) >> 1)
 }
 
 // copyTable sends the very bytes that it has verified.

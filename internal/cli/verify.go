@@ -22,6 +22,8 @@ type damage struct {
 	Problem string `json:"problem"`
 }
 
+func damageOf(e *db.CorruptError) damage { return damage{e.Object, e.Err.Error()} }
+
 func (t *tool) verify() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "verify URL",
@@ -45,7 +47,7 @@ func (t *tool) verify() *cobra.Command {
 			result.Damaged = []damage{}
 			text, verdict := "", "no damage"
 			for _, d := range result.Damage {
-				result.Damaged = append(result.Damaged, damage{d.Object, d.Err.Error()})
+				result.Damaged = append(result.Damaged, damageOf(d))
 				text, verdict = text+d.Error()+"\n", fmt.Sprint(len(result.Damage), " damaged")
 			}
 			return cmp.Or(err, t.report(result, "%sread %s in %s (%s, %s): %s\n", text, size(result.Bytes),

@@ -32,7 +32,13 @@ func (c *check) tables(ctx context.Context, views []view) error {
 	}
 	var listed map[layout.TableID]bool // by the manifest that judges this round
 	return c.bulk.Each(ctx, todo, func(ctx context.Context, t *manifest.Table) error {
-		return c.note(c.table(ctx, t, users[t.ID][0].Settings), func(fresh *manifest.State) bool {
+		err := c.table(ctx, t, users[t.ID][0].Settings)
+		if err != nil {
+			c.mu.Lock()
+			c.unsound[t.ID.Name()] = t
+			c.mu.Unlock()
+		}
+		return c.note(err, func(fresh *manifest.State) bool {
 			if listed == nil {
 				listed = fresh.Listed()
 			}
@@ -56,6 +62,9 @@ func (c *check) table(ctx context.Context, t *manifest.Table, settings manifest.
 	if err == nil {
 		c.count(func(r *Report) {
 			r.Tables, r.Rows, r.Bytes, c.sound[t.ID] = r.Tables+1, r.Rows+t.Rows, r.Bytes+t.Size, true
+			if t.Operands > 0 {
+				r.addOperands(t.Bounds)
+			}
 		})
 	}
 	return err

@@ -44,6 +44,36 @@ type Report struct {
 	Bytes   int64 // in tables and slots
 	// Damage has one error for each damaged object, in the order of their names.
 	Damage []*kv.CorruptError
+	// DamagedTables describes those of them that are tables, by name.
+	DamagedTables map[string]DamagedTable
+	// Operands is a range that covers every merge operand that was read, if there was one.
+	Operands *kv.Range
+}
+
+// A DamagedTable is a table as a manifest describes it, and what is wrong with it.
+type DamagedTable struct {
+	manifest.Table
+	Damage *kv.CorruptError
+}
+
+// Err returns an error that names the first few damaged objects, or nil.
+func (r *Report) Err() error {
+	var errs []error
+	for _, damage := range r.Damage[:min(len(r.Damage), maxNamed)] {
+		errs = append(errs, damage)
+	}
+	if more := len(r.Damage) - maxNamed; more > 0 {
+		errs = append(errs, fmt.Errorf("and %d more", more))
+	}
+	return errors.Join(errs...)
+}
+
+func (r *Report) addOperands(keys kv.Range) {
+	if r.Operands == nil {
+		r.Operands = new(keys.Clone())
+	} else if !r.Operands.Covers(keys) {
+		r.Operands = new(r.Operands.Hull(keys).Clone())
+	}
 }
 
 // A need reports whether a fresh manifest still needs an object as it should be.
@@ -64,14 +94,16 @@ type check struct {
 	damage   map[string]*kv.CorruptError
 	suspects []suspect
 	sound    map[layout.TableID]bool
+	unsound  map[string]*manifest.Table      // by name; damaged, or only suspected
 	headers  map[layout.Position]*wal.Header // of the sound slots, but for those that are only retained
 }
 
-// Database checks all that the database at s needs, under a pin with this lease.
+// Database checks all that the database at s needs, under a pin with this lease if
+// one can be written. Damage is in the report, and is no error.
 func Database(ctx context.Context, s *site.Site, lease time.Duration, o bulk.Options) (Report, error) {
 	return run(ctx, s, o, func(c *check, state *manifest.State) error {
 		pins, err := pin.Keep(ctx, s.Store, state, pin.Reader, lease, s.Logger)
-		if err != nil && !errors.Is(err, objstore.ErrDenied) {
+		if err != nil && !errors.Is(err, objstore.ErrDenied) && !errors.Is(err, objstore.ErrFull) {
 			return err
 		}
 		defer pins.Drop(ctx)
@@ -124,7 +156,7 @@ func Checkpoint(ctx context.Context, s *site.Site, name string, o bulk.Options) 
 
 func run(ctx context.Context, s *site.Site, o bulk.Options, work func(*check, *manifest.State) error) (Report, error) {
 	c := &check{
-		site: s, bulk: o, report: Report{Objects: 1},
+		site: s, bulk: o, report: Report{Objects: 1, DamagedTables: map[string]DamagedTable{}}, unsound: map[string]*manifest.Table{},
 		damage: map[string]*kv.CorruptError{}, sound: map[layout.TableID]bool{}, headers: map[layout.Position]*wal.Header{},
 	}
 	state, err := s.Load(ctx)
@@ -133,16 +165,14 @@ func run(ctx context.Context, s *site.Site, o bulk.Options, work func(*check, *m
 	} else if err == nil {
 		err = work(c, state)
 	}
-	errs := []error{c.note(err, nil)}
-	for i, name := range slices.Sorted(maps.Keys(c.damage)) {
-		if c.report.Damage = append(c.report.Damage, c.damage[name]); i < maxNamed {
-			errs = append(errs, c.damage[name])
+	err = c.note(err, nil)
+	for _, name := range slices.Sorted(maps.Keys(c.damage)) {
+		c.report.Damage = append(c.report.Damage, c.damage[name])
+		if t := c.unsound[name]; t != nil {
+			c.report.DamagedTables[name] = DamagedTable{*t, c.damage[name]}
 		}
 	}
-	if more := len(c.damage) - maxNamed; more > 0 {
-		errs = append(errs, fmt.Errorf("and %d more", more))
-	}
-	return c.report, errors.Join(errs...)
+	return c.report, err
 }
 
 func (c *check) reread(ctx context.Context) (*manifest.State, error) {

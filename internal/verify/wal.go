@@ -130,7 +130,7 @@ func (c *check) slots(ctx context.Context, positions []layout.Position, once boo
 		group.Go(func() error {
 			slot, err := c.site.WAL().Get(ctx, p)
 			if slot != nil && !slot.Seal {
-				err = slot.Each(c.site.Keyring, func(*batch.Committed) {})
+				err = slot.Each(c.site.Keyring, c.noteOperands)
 			}
 			if headers[i] = nil; err != nil || slot == nil {
 				return c.note(err, nil)
@@ -145,6 +145,16 @@ func (c *check) slots(ctx context.Context, positions []layout.Position, once boo
 		})
 	}
 	return headers, group.Wait()
+}
+
+func (c *check) noteOperands(b *batch.Committed) {
+	for op, ops := (batch.Op{}), b.Ops; ops.Next(&op); {
+		if op.Verb == batch.Merge {
+			c.mu.Lock()
+			c.report.addOperands(kv.Range{Start: op.Key, End: kv.After(op.Key)})
+			c.mu.Unlock()
+		}
+	}
 }
 
 // A chain is slots whose batches must follow one another.
