@@ -18,6 +18,8 @@ import (
 
 	"github.com/slatekv/slatekv/internal/diskcache"
 	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/offheap"
+	"github.com/slatekv/slatekv/internal/quota"
 	"github.com/slatekv/slatekv/internal/rowcache"
 )
 
@@ -54,6 +56,9 @@ type Cache struct {
 	meta   metaTier
 	split  split
 
+	reads         *quota.Reads
+	withdrawSpare func()
+
 	disk        *diskcache.Cache // nil without a disk tier
 	fetchMemory *semaphore.Weighted
 	logger      *slog.Logger
@@ -81,7 +86,7 @@ func New(o Options) (*Cache, error) {
 		return nil, err
 	}
 	ram := cmp.Or(o.RAM, DefaultRAM)
-	c := &Cache{logger: cmp.Or(o.Logger, slog.Default())}
+	c := &Cache{logger: cmp.Or(o.Logger, slog.Default()), reads: quota.ForReads(ram), withdrawSpare: offheap.AllowSpare(ram / 8)}
 	c.rows = rowcache.New(ram, c.offered)
 	c.blocks.limit.Store(ram)
 	c.meta.limit = ram / 2
@@ -127,6 +132,7 @@ func (c *Cache) Close() error {
 	}
 	c.rows.Close()
 	c.blocks.close()
+	c.withdrawSpare()
 	if c.disk == nil {
 		return nil
 	}
@@ -134,6 +140,15 @@ func (c *Cache) Close() error {
 		return fmt.Errorf("close the disk cache: %w", err)
 	}
 	return nil
+}
+
+// Reads returns the working memory that the cache's databases share. It is for the
+// engine. A nil *Cache returns new limits of the default size.
+func (c *Cache) Reads() *quota.Reads {
+	if c == nil {
+		return quota.ForReads(DefaultRAM)
+	}
+	return c.reads
 }
 
 // Stats returns the totals over all databases that use the cache.

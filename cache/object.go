@@ -70,6 +70,9 @@ func (o *Object) onDisk(off int64, n int) bool {
 	return o.file != nil && off >= 0 && off <= o.id.Size-int64(n) && !o.closed.Load()
 }
 
+// Near reports whether TryRead can ever succeed.
+func (o *Object) Near() bool { return o.local || o.file != nil }
+
 // TryRead fills dst from the disk tier or from a local store, and reports whether
 // it could. It never uses the network.
 func (o *Object) TryRead(dst []byte, off int64) bool {

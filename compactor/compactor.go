@@ -128,7 +128,7 @@ func standalone(ctx context.Context, url string, o *Options, work func(context.C
 	}
 	pool := budget.Of(o.Budget, 0, o.Jobs)
 	s, err := site.Open(ctx, url, site.Config{
-		Stores: o.Stores, Limiter: pool.Requests, Keyring: (*crypt.Keyring)(o.Keyring), Logger: o.Logger, Now: o.Now,
+		Stores: o.Stores, Limiter: pool.Requests, Upkeep: pool.Upkeep, Keyring: (*crypt.Keyring)(o.Keyring), Logger: o.Logger, Now: o.Now,
 		Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor,
 	})
 	if err != nil {

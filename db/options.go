@@ -177,7 +177,7 @@ func (o *Options) pool() *budget.Pool { return budget.Of(o.Budget, 0, 0) }
 
 func (o *Options) site() site.Config {
 	return site.Config{
-		Stores: o.Stores, Limiter: o.pool().Requests, Cache: o.Cache, Keyring: (*crypt.Keyring)(o.Keyring), Logger: o.Logger, Now: o.Now,
+		Stores: o.Stores, Limiter: o.pool().Requests, Upkeep: o.pool().Upkeep, Cache: o.Cache, Keyring: (*crypt.Keyring)(o.Keyring), Logger: o.Logger, Now: o.Now,
 		Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor,
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/quota"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -44,6 +45,7 @@ func Of(b *Budget, memory int64, compactions int) *Pool {
 // account among several. So a database that floods or stalls cannot stop another.
 type Pool struct {
 	Requests *objstore.Limiter
+	Upkeep   *quota.Upkeep
 	Freed    kv.Signal
 
 	private     bool // only one database uses it
@@ -58,8 +60,8 @@ type Pool struct {
 func New(memory int64, requests, compactions int) *Pool {
 	memory, requests, compactions = cmp.Or(memory, defaultMemory), cmp.Or(requests, defaultRequests), cmp.Or(compactions, defaultCompactions)
 	return &Pool{
-		Requests: objstore.NewLimiter(requests),
-		memory:   memory, compactions: compactions, slots: semaphore.NewWeighted(int64(compactions)),
+		Requests: objstore.NewLimiter(requests), Upkeep: quota.ForUpkeep(memory),
+		memory: memory, compactions: compactions, slots: semaphore.NewWeighted(int64(compactions)),
 	}
 }
 

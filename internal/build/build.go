@@ -63,7 +63,7 @@ type Options struct {
 	Namer    *Namer
 	Settings manifest.Settings
 	Expect   int64 // about how many bytes are coming, if that is known
-	Uploads  int   // how many tables may be uploading while the next is filled
+	Uploads  int   // how many tables may be uploading while the next is filled, if memory allows
 	Interim  bool  // the tables will probably be rewritten, so packing them tightly is wasted
 	Persist  bool  // outlast an outage, rather than fail
 }
@@ -177,7 +177,13 @@ func (b *Builder) finishTable(end []byte) error {
 	t := manifest.Table{ID: b.Namer.name(), Info: info}
 	open := b.Site.Table(&t)
 	b.tables, b.open = append(b.tables, t), append(b.open, open)
+	room, size := &b.Site.Upkeep.Uploads, len(data)
+	reserved, uploaded := room.Take(size), make(chan struct{})
 	b.uploads.Go(func() error {
+		defer close(uploaded)
+		if reserved {
+			defer room.Return(size)
+		}
 		defer offheap.Free(data)
 		put := func() error {
 			_, err := b.Site.Store.Put(b.ctx, t.ID.Name(), data, objstore.Condition{})
@@ -194,6 +200,9 @@ func (b *Builder) finishTable(end []byte) error {
 		}
 		return err
 	})
+	if !reserved {
+		<-uploaded // there is no memory to fill another table meanwhile
+	}
 	return nil
 }
 

@@ -15,8 +15,8 @@ import (
 const (
 	// Min is the size below which buffers come from the Go heap.
 	Min = 256 << 10
-	// warmLimit bounds the freed bytes that stay resident for quick reuse.
-	warmLimit = 96 << 20
+	// minWarm and maxWarm bound the freed bytes that stay resident for quick reuse.
+	minWarm, maxWarm = 4 << 20, 96 << 20
 )
 
 // A class holds the free buffers of one power-of-two size.
@@ -26,6 +26,7 @@ var (
 	mu      sync.Mutex
 	classes [bits.UintSize]class
 	warm    int
+	allowed int64 // the sum of what AllowSpare has granted
 	lent    atomic.Int64
 )
 
@@ -47,6 +48,42 @@ func Alloc(n int) []byte {
 		return b[:n]
 	}
 	return reserve(1 << shift)[:n]
+}
+
+// Size returns the capacity of the buffer that Alloc(n) returns.
+func Size(n int) int {
+	if n < Min {
+		return n
+	}
+	return 1 << bits.Len(uint(n-1))
+}
+
+// AllowSpare lets n more freed bytes stay resident for reuse, until withdraw is called.
+// Each budget grants a part of itself, so what is kept follows the budgets in use.
+func AllowSpare(n int64) (withdraw func()) {
+	n = min(n, maxWarm)
+	mu.Lock()
+	defer mu.Unlock()
+	allowed += n
+	return sync.OnceFunc(func() {
+		mu.Lock()
+		allowed -= n
+		excess := warm > warmLimit()
+		mu.Unlock()
+		if excess {
+			Trim()
+		}
+	})
+}
+
+// warmLimit is called with mu held.
+func warmLimit() int { return int(min(max(allowed, minWarm), maxWarm)) }
+
+// Spare returns the freed bytes that are still resident.
+func Spare() int64 {
+	mu.Lock()
+	defer mu.Unlock()
+	return int64(warm)
 }
 
 func reuse(c *class) (b []byte) {
@@ -84,7 +121,7 @@ func Free(b []byte) {
 	}
 	lent.Add(-int64(cap(b)))
 	mu.Lock()
-	keep := warm+cap(b) <= warmLimit
+	keep := warm+cap(b) <= warmLimit()
 	if keep {
 		c := &classes[bits.Len(uint(cap(b)-1))]
 		c.warm = append(c.warm, b)

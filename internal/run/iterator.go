@@ -6,9 +6,8 @@ import (
 	"slices"
 	"sort"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/quota"
 	"github.com/slatekv/slatekv/internal/table"
 )
 
@@ -19,8 +18,8 @@ const longScan = 1 << 20
 // A cursor is an iterator over one member.
 type cursor struct {
 	kv.Iterator
-	pace table.Pace
-	lent int64 // of the read-ahead memory
+	pace  table.Pace
+	whole int64 // the size of a table that is being fetched whole
 }
 
 // An iterator is a kv.Iterator over a run.
@@ -28,7 +27,7 @@ type iterator struct {
 	ctx     context.Context
 	members []member
 	options table.IterOptions
-	memory  *semaphore.Weighted // for fetching whole tables ahead
+	memory  *quota.Pool // for reading ahead
 	at      int
 	current cursor   // over members[at]; empty outside them
 	ahead   []cursor // over the members after it that are being fetched already
@@ -99,23 +98,24 @@ func (it *iterator) turn() {
 	it.ahead = slices.Delete(it.ahead, 0, 1)
 }
 
-// fetchAhead starts on members[at] and the one after. A scan also fetches whole tables,
-// as memory allows, up to a few times what it has read. Compaction does not: it is in
-// no hurry, and reads many runs at once.
+// fetchAhead starts on members[at] and, as memory allows, the one after. A scan also
+// fetches whole tables, up to a few times what it has read. Compaction does not: it is
+// in no hurry, and reads many runs at once.
 func (it *iterator) fetchAhead(step int) {
 	const reach = 4
-	var lent int64
+	room, free := min(reach*it.read, it.memory.Limit()), it.memory.Free()
 	for _, c := range it.ahead {
-		lent += c.lent
+		room -= c.whole
 	}
 	for at := it.at + step*len(it.ahead); it.has(at); at += step {
 		var c cursor
-		if size := it.members[at].size; it.options.Pace == table.Adaptive && lent+size <= reach*it.read && it.memory.TryAcquire(size) {
+		switch size := it.members[at].size; {
+		case it.options.Pace == table.Adaptive && size <= min(room, free):
 			c = it.open(at, table.Whole)
-			c.lent, lent = size, lent+size
-		} else if len(it.ahead) < 2 {
+			c.whole, room, free = size, room-size, free-size
+		case len(it.ahead) == 0, len(it.ahead) == 1 && free >= it.memory.Limit()/4:
 			c = it.open(at, table.Bulk)
-		} else {
+		default:
 			return
 		}
 		c.Seek(nil)
@@ -126,9 +126,6 @@ func (it *iterator) fetchAhead(step int) {
 func (it *iterator) release(c *cursor) {
 	if c.Iterator != nil {
 		c.Close()
-	}
-	if c.lent > 0 {
-		it.memory.Release(c.lent)
 	}
 	*c = cursor{}
 }

@@ -40,17 +40,23 @@ type Merger struct {
 	sources []*source // newest first; those beyond the length are kept for reuse
 	hiders  []*source // the sources that have range deletes
 	heap    []*source // the sources that have an entry, by key and then age
-	sought  bool      // the sources have been sought but not yet read
+	sought  bool      // the sources have yet to seek key
 	yielded bool      // key has been yielded, and sources may still stand on it
 	fresh   bool      // the top of the heap is the entry that was yielded
 	key     []byte
+	runs    int // among the sources
+	start   table.Start
 	stack   fold.Stack
 	err     error
 }
 
 // Init starts a merger with no sources. Add them, newest first, and then Seek.
 func (m *Merger) Init(ctx context.Context, options table.IterOptions) {
-	m.ctx, m.options, m.err = ctx, options, nil
+	m.ctx, m.options, m.runs, m.err = ctx, options, 0, nil
+	m.options.Background = options.Pace == table.Bulk
+	if !m.options.Background {
+		m.options.Start = &m.start
+	}
 }
 
 func (m *Merger) add(hides bool) *source {
@@ -77,17 +83,31 @@ func (m *Merger) AddMemtable(mem *memtable.Table, seq kv.Seq) {
 func (m *Merger) AddRun(r *Run) {
 	if members := r.within(m.options.Range); len(members) > 0 {
 		s := m.add(r.deletes)
-		s.runIter = iterator{ctx: m.ctx, members: members, options: m.options, memory: r.readAhead}
+		s.runIter = iterator{ctx: m.ctx, members: members, options: m.options, memory: r.limits.Ahead(&m.options)}
+		m.runs++
 		s.Iterator, s.run = &s.runIter, r
 	}
 }
 
-// Seek implements kv.Iterator. All sources start their fetches together.
+// Seek implements kv.Iterator. The work is left to Next, so that a merger holds no
+// turn while its caller is away.
 func (m *Merger) Seek(key []byte) {
+	m.key, m.heap, m.sought, m.yielded = append(m.key[:0], key...), m.heap[:0], true, false
+}
+
+// position moves the sources to key. They all start their fetches together.
+func (m *Merger) position() {
+	m.start.Begin(m.runs)
+	defer m.start.End()
 	for _, s := range m.sources {
-		s.Seek(key)
+		s.Seek(m.key)
 	}
-	m.heap, m.sought, m.yielded = m.heap[:0], true, false
+	for _, s := range m.sources {
+		if m.read(s) {
+			m.heap = append(m.heap, s)
+		}
+	}
+	m.reorder()
 }
 
 // Next implements kv.Iterator. If the entry is an operand or a chain, Gather
@@ -95,12 +115,7 @@ func (m *Merger) Seek(key []byte) {
 func (m *Merger) Next() *kv.Entry {
 	if m.sought {
 		m.sought = false
-		for _, s := range m.sources {
-			if m.read(s) {
-				m.heap = append(m.heap, s)
-			}
-		}
-		m.reorder()
+		m.position()
 	}
 	if m.yielded && m.fresh {
 		top := m.heap[0]

@@ -6,10 +6,8 @@ import (
 	"bytes"
 	"context"
 	"sort"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/site"
@@ -36,9 +34,9 @@ func (m *member) stamp(e *kv.Entry) *kv.Entry {
 
 // A Run is an open run. It is safe for concurrent use.
 type Run struct {
-	members   []member
-	deletes   bool
-	readAhead *semaphore.Weighted
+	members []member
+	deletes bool
+	limits  *table.Limits
 
 	// ends abbreviates each member's upper bound after a prefix that all share,
 	// so that a search stays in a few cache lines.
@@ -48,7 +46,7 @@ type Run struct {
 
 // Open opens sorted tables that do not overlap. The caller closes the run.
 func Open(s *site.Site, tables []manifest.Table) *Run {
-	r := &Run{members: make([]member, len(tables)), ends: make([]uint64, len(tables)), readAhead: s.ReadAhead}
+	r := &Run{members: make([]member, len(tables)), ends: make([]uint64, len(tables)), limits: s.Limits()}
 	for i := range tables {
 		t := &tables[i]
 		r.members[i] = member{s.Table(t), t.Range(), t.Size, t.Seq, t.RangeDeletes > 0}
@@ -124,9 +122,8 @@ func (r *Run) Get(ctx context.Context, l *table.Lookup) (*kv.Entry, error) {
 }
 
 // GetMany looks up sorted keys in the background, as tasks of group. It passes
-// each entry to found, from any goroutine but one at a time.
+// each entry to found, from many goroutines at once.
 func (r *Run) GetMany(ctx context.Context, group *errgroup.Group, keys [][]byte, noFill bool, found func(int, *kv.Entry)) {
-	var mu sync.Mutex
 	for next := 0; next < len(keys); {
 		first, m := next, r.find(keys[next])
 		for next++; m != nil && next < len(keys) && m.keys.Contains(keys[next]); {
@@ -134,11 +131,7 @@ func (r *Run) GetMany(ctx context.Context, group *errgroup.Group, keys [][]byte,
 		}
 		if some := keys[first:next]; m != nil {
 			group.Go(func() error {
-				return m.GetMany(ctx, some, noFill, func(i int, e *kv.Entry) {
-					mu.Lock()
-					defer mu.Unlock()
-					found(first+i, m.stamp(e))
-				})
+				return m.GetMany(ctx, some, noFill, func(i int, e *kv.Entry) { found(first+i, m.stamp(e)) })
 			})
 		}
 	}

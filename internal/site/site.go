@@ -13,23 +13,22 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/internal/crypt"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/quota"
+	"github.com/slatekv/slatekv/internal/table"
 	"github.com/slatekv/slatekv/internal/wal"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
 )
 
-const readAhead = 80 << 20
-
 // Config is what the program supplies. Every field may be left zero.
 type Config struct {
 	Stores   objstore.Opener
 	Limiter  *objstore.Limiter
+	Upkeep   *quota.Upkeep
 	Meter    *objstore.Meter
 	Cache    *cache.Cache
 	Keyring  *crypt.Keyring
@@ -47,8 +46,8 @@ type Site struct {
 	Manifest *manifest.Object
 	Clock    *kv.Clock
 	Counters Counters
-	// ReadAhead bounds the bytes of the tables that long scans fetch whole.
-	ReadAhead *semaphore.Weighted
+	// Limits returns the working memory of reads. Cache must be set before the first call.
+	Limits func() *table.Limits
 
 	hooks atomic.Pointer[Hooks]
 
@@ -82,9 +81,11 @@ func Open(ctx context.Context, url string, c Config) (*Site, error) {
 	}
 	c.Meter = cmp.Or(c.Meter, new(objstore.Meter))
 	s := &Site{
-		Config: c, Clock: kv.NewClock(c.Now), ReadAhead: semaphore.NewWeighted(readAhead),
+		Config: c, Clock: kv.NewClock(c.Now),
 		others: map[string]*objstore.Client{}, owners: map[layout.ID]*objstore.Client{}, tables: map[layout.TableID]*Table{},
 	}
+	s.Upkeep = cmp.Or(c.Upkeep, quota.ForUpkeep(0))
+	s.Limits = sync.OnceValue(func() *table.Limits { return table.NewLimits(s.Cache.Reads(), s.Upkeep) })
 	s.hooks.Store(&Hooks{Operator: c.Operator, Prefixes: c.Prefixes})
 	var err error
 	if s.Store, err = s.OpenStore(ctx, url); err != nil {
@@ -92,6 +93,11 @@ func Open(ctx context.Context, url string, c Config) (*Site, error) {
 	}
 	s.Logger = cmp.Or(c.Logger, slog.Default()).With("database", s.URL())
 	s.Manifest = manifest.Open(s.Store, c.Keyring, s.Clock)
+	leave := s.Upkeep.Join()
+	s.closers = append(s.closers, func() error {
+		leave()
+		return nil
+	})
 	return s, nil
 }
 

@@ -20,7 +20,7 @@ func (s *Site) Table(t *manifest.Table) *Table {
 	defer s.mu.Unlock()
 	open := s.tables[t.ID]
 	if open == nil {
-		env := table.Env{Store: s.owners[t.ID.Owner], Cache: s.Cache, Keyring: s.Keyring, Prefixes: s.Hooks().Prefixes}
+		env := table.Env{Store: s.owners[t.ID.Owner], Cache: s.Cache, Limits: s.Limits(), Keyring: s.Keyring, Prefixes: s.Hooks().Prefixes}
 		open = &Table{Reader: table.Open(env, t.ID.Name(), t.Info), Rows: t.Rows, Tombstones: t.Tombstones, id: t.ID}
 		s.tables[t.ID] = open
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"math/bits"
 
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/internal/kv"
@@ -30,6 +29,9 @@ func metaMode(noFill bool) cache.Mode {
 	}
 	return cache.Metadata
 }
+
+// mayHave reports whether tryRead is worth a buffer.
+func (r *Reader) mayHave(m *meta) bool { return r.object.Near() || m.tiny.Get() != nil }
 
 // tryRead fills dst if that needs no network.
 func (r *Reader) tryRead(m *meta, dst []byte, off int64) bool {
@@ -58,6 +60,11 @@ func (r *Reader) check(ctx context.Context, buf []byte, off int64, decode func()
 
 // readChecked reads span into a buffer that lasts only while decode runs.
 func (r *Reader) readChecked(ctx context.Context, span sst.Span, mode cache.Mode, decode func([]byte) error) error {
+	turn, err := r.env.Limits.fetches.Enter(ctx, offheap.Size(span.Len()))
+	if err != nil {
+		return r.explain(err)
+	}
+	defer turn.Leave()
 	buf := offheap.Alloc(span.Len())
 	defer offheap.Free(buf)
 	if err := r.object.Read(ctx, buf, span.Offset, mode); err != nil {
@@ -112,4 +119,9 @@ func (r *Reader) keep(b *sst.Block, off int64) {
 }
 
 // roomy rounds a buffer's size up, so that slightly larger needs can reuse it.
-func roomy(n int) int { return max(n, 1<<bits.Len(uint(min(n, 1<<20)-1))) }
+func roomy(n int) int {
+	if n >= offheap.Min {
+		return n
+	}
+	return n + n/8
+}

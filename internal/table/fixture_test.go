@@ -156,6 +156,7 @@ func (f *fixture) within(r kv.Range) []kv.Entry {
 // get, getMany and read fail the test on a wrong answer, and return any error.
 func (f *fixture) get(r *table.Reader, key []byte) error {
 	var l table.Lookup
+	defer l.Release()
 	l.Reset(key)
 	e, err := r.Get(f.Context(), &l)
 	if err == nil && !tabletest.Same(e, f.row(key)) {

@@ -2,33 +2,59 @@ package table
 
 import (
 	"context"
+	"sync"
 
 	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/offheap"
 	"github.com/slatekv/slatekv/sst"
 )
 
-// lookupBuffer is the largest buffer that a Lookup keeps from one key to the next.
-const lookupBuffer = 4 << 20
+const (
+	// largeBlock is the size above which a block waits its turn even if it is at hand.
+	largeBlock = 2 * sst.MaxBlockSize
+	// maxScratch is the largest buffer that a decoder keeps from one use to the next.
+	maxScratch = 4 << 20
+)
+
+// A decoder is the memory for opening one block. Nobody holds one while waiting for
+// the store, so there are about as many as there are processors.
+type decoder struct {
+	frame []byte // for a block that is at hand and not large
+	block sst.Block
+}
+
+var decoders = sync.Pool{New: func() any { return new(decoder) }}
 
 // A Lookup is one key on its way through any number of tables, with the memory
-// that reading it needs. It is used by one goroutine at a time.
+// that reading it needs. It is used by one goroutine at a time, and then released.
 type Lookup struct {
 	Key    []byte // set by Reset
 	NoFill bool   // add no data to any cache tier; Reset leaves it alone
 
-	hashed bool
-	probe  sst.Probe
-	frame  []byte
-	block  sst.Block
+	hashed  bool
+	probe   sst.Probe
+	decoder *decoder // may be nil
+	fetched []byte   // from offheap; may be nil
 }
 
 // Reset starts on another key.
-func (l *Lookup) Reset(key []byte) {
-	l.Key, l.hashed = key, false
-	if max(cap(l.frame), len(l.block.Content())) > lookupBuffer {
-		l.frame = nil
-		l.block.Release(lookupBuffer)
+func (l *Lookup) Reset(key []byte) { l.Key, l.hashed = key, false }
+
+// Release frees the memory of the last entry. The lookup may be used again.
+func (l *Lookup) Release() {
+	if l.decoder != nil {
+		l.decoder.block.Release(maxScratch)
+		decoders.Put(l.decoder)
+		offheap.Free(l.fetched)
+		l.decoder, l.fetched = nil, nil
 	}
+}
+
+func (l *Lookup) block() *sst.Block {
+	if l.decoder == nil {
+		l.decoder = decoders.Get().(*decoder)
+	}
+	return &l.decoder.block
 }
 
 // locate returns the only block of p that can hold the key, unless the filter
@@ -67,37 +93,63 @@ func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
 	}
 	warm, err := r.openWarm(ctx, m, l, span)
 	if !warm {
-		if err = r.explain(r.object.Read(ctx, l.frame, span.Offset, dataMode(l.NoFill))); err == nil {
-			err = r.openFor(ctx, m, l, l.frame, span.Offset, true)
-		}
+		err = r.openCold(ctx, m, l, span)
 	}
 	if err != nil {
 		return nil, err
 	}
-	e, err := l.block.Get(l.Key)
+	e, err := l.block().Get(l.Key)
 	return e, r.explain(err)
 }
 
-// openWarm opens the block at span if it is at hand. If not, it leaves l.frame
-// the block's size.
+// openWarm opens the block at span if it is at hand, and needs little memory.
 func (r *Reader) openWarm(ctx context.Context, m *meta, l *Lookup, span sst.Span) (bool, error) {
-	if r.openKept(&l.block, span.Offset) {
+	if r.openKept(l.block(), span.Offset) {
 		return true, nil
 	}
-	if cap(l.frame) < span.Len() {
-		l.frame = make([]byte, roomy(span.Len()))
-	}
-	if l.frame = l.frame[:span.Len()]; !r.tryRead(m, l.frame, span.Offset) {
+	if span.Len() > largeBlock || !r.mayHave(m) {
 		return false, nil
 	}
-	return true, r.openFor(ctx, m, l, l.frame, span.Offset, false)
+	d := l.decoder
+	if cap(d.frame) < span.Len() {
+		d.frame = make([]byte, roomy(span.Len()))
+	}
+	frame := d.frame[:span.Len()]
+	if !r.tryRead(m, frame, span.Offset) {
+		return false, nil
+	}
+	return true, r.openFor(ctx, m, l, frame, span.Offset, false)
+}
+
+// openCold waits for the memory to read the block at span, and opens it.
+func (r *Reader) openCold(ctx context.Context, m *meta, l *Lookup, span sst.Span) error {
+	l.Release()
+	turn, err := r.env.Limits.fetches.Enter(ctx, offheap.Size(span.Len()))
+	if err != nil {
+		return r.explain(err)
+	}
+	defer turn.Leave()
+	if turn.Waited {
+		if r.openKept(l.block(), span.Offset) {
+			return nil
+		}
+		l.Release()
+	}
+	frame := offheap.Alloc(span.Len())
+	if err := r.object.Read(ctx, frame, span.Offset, dataMode(l.NoFill)); err != nil {
+		offheap.Free(frame)
+		return r.explain(err)
+	}
+	l.fetched = frame
+	return r.openFor(ctx, m, l, frame, span.Offset, true)
 }
 
 // openFor opens a block for a point read.
 func (r *Reader) openFor(ctx context.Context, m *meta, l *Lookup, frame []byte, off int64, remote bool) error {
-	err := r.openBlock(ctx, m, &l.block, frame, off)
-	if err == nil && !l.NoFill && costly(&l.block, remote) && r.object.WantsBlock(off) {
-		r.keep(&l.block, off)
+	block := l.block()
+	err := r.openBlock(ctx, m, block, frame, off)
+	if err == nil && !l.NoFill && costly(block, remote) && r.object.WantsBlock(off) {
+		r.keep(block, off)
 	}
 	return err
 }

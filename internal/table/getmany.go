@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/offheap"
@@ -13,12 +12,10 @@ import (
 )
 
 const (
-	maxFetches = 128       // in flight for one GetMany; a large one counts as several
+	maxFetches = 128       // in flight for one GetMany
 	joinGap    = 64 << 10  // the most unwanted bytes between two blocks of one fetch
 	joinSize   = 256 << 10 // the most that blocks are joined up to
 )
-
-var lookups = sync.Pool{New: func() any { return new(Lookup) }}
 
 // A batch is one call of GetMany.
 type batch struct {
@@ -99,8 +96,8 @@ func (b *batch) partitions(ctx context.Context) (homes []home, err error) {
 
 // readWarm answers the keys whose blocks are at hand, and plans the rest.
 func (b *batch) readWarm(ctx context.Context, homes []home) (fetches []fetch, err error) {
-	l := b.lookup()
-	defer release(l)
+	l := &Lookup{NoFill: b.noFill}
+	defer l.Release()
 	var last sst.Span
 	var warm bool
 	for _, h := range homes {
@@ -108,7 +105,7 @@ func (b *batch) readWarm(ctx context.Context, homes []home) (fetches []fetch, er
 			return nil, b.explain(err)
 		}
 		for i := h.first; i < h.end; i++ {
-			l.Key, l.hashed = b.keys[i], false
+			l.Reset(b.keys[i])
 			span, ok := l.locate(h.Partition)
 			if !ok {
 				continue
@@ -143,15 +140,15 @@ func plan(fetches []fetch, w want) []fetch {
 
 func (b *batch) readCold(ctx context.Context, fetches []fetch) error {
 	group, ctx := errgroup.WithContext(ctx)
-	room := semaphore.NewWeighted(maxFetches)
+	group.SetLimit(maxFetches)
 	for _, f := range fetches {
-		weight := int64(min(1+(f.Len()-1)/joinSize, maxFetches))
-		if err := room.Acquire(ctx, weight); err != nil {
+		turn, err := b.env.Limits.fetches.Enter(ctx, offheap.Size(f.Len()))
+		if err != nil {
 			group.Go(func() error { return b.explain(err) })
 			break
 		}
 		group.Go(func() error {
-			defer room.Release(weight)
+			defer turn.Leave()
 			return b.read(ctx, f)
 		})
 	}
@@ -164,8 +161,8 @@ func (b *batch) read(ctx context.Context, f fetch) error {
 	if err := b.object.Read(ctx, buf, f.Offset, dataMode(b.noFill)); err != nil {
 		return b.explain(err)
 	}
-	l := b.lookup()
-	defer release(l)
+	l := &Lookup{NoFill: b.noFill}
+	defer l.Release()
 	for i, w := range f.wants {
 		if i == 0 || w.Span != f.wants[i-1].Span {
 			if err := b.openFor(ctx, b.m, l, w.Cut(buf, f.Offset), w.Offset, true); err != nil {
@@ -181,22 +178,11 @@ func (b *batch) read(ctx context.Context, f fetch) error {
 
 // answer looks for keys[i] in l's open block.
 func (b *batch) answer(l *Lookup, i int) error {
-	e, err := l.block.Get(b.keys[i])
+	e, err := l.block().Get(b.keys[i])
 	if e != nil {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.found(i, e)
 	}
 	return b.explain(err)
-}
-
-func (b *batch) lookup() *Lookup {
-	l := lookups.Get().(*Lookup)
-	l.NoFill = b.noFill
-	return l
-}
-
-func release(l *Lookup) {
-	l.Reset(nil)
-	lookups.Put(l)
 }

@@ -14,6 +14,9 @@ import (
 // partitionBatch is how many evicted partitions a long scan reads at once.
 const partitionBatch = 16
 
+// batchMemory is about what that many partitions take.
+const batchMemory = partitionBatch * 16 << 10
+
 // fewBlocks is how many blocks of a scan, however large, may take spare RAM.
 const fewBlocks = 12
 
@@ -23,6 +26,9 @@ type IterOptions struct {
 	Reverse bool
 	NoFill  bool // add no data to any cache tier
 	Pace    Pace // any but Adaptive implies NoFill
+
+	Background bool   // use the memory of compactions, not that of scans
+	Start      *Start // shared by the iterators of one scan; may be nil
 }
 
 // A Pace says how far ahead of an iterator its requests reach.
@@ -32,7 +38,7 @@ type Pace uint8
 const (
 	Adaptive Pace = iota // nowhere at first, and further as the scan goes on
 	Bulk                 // megabytes from the start, for reading all of the range
-	Whole                // to the end of the range, which takes as much memory
+	Whole                // to the end of the range, as far as memory allows
 )
 
 // A seek is a Seek that has to wait for the store. It owns the iterator until done.
@@ -56,11 +62,13 @@ type iterator struct {
 	partition        *sst.Partition
 	block            sst.Block
 	open             sst.Span // of block
+	lastSize         int      // of the last block, as stored
 
 	filtered bool // the range lies within the prefix that probe asks for
 	probe    sst.Probe
 
 	batch      []*sst.Partition // evicted partitions that only this iterator holds
+	batched    bool             // batchMemory has been reserved for them
 	batchFirst int
 }
 
@@ -95,6 +103,10 @@ func (it *iterator) Seek(key []byte) {
 	it.target = append(it.target[:0], target...)
 	if err := it.position(it.ctx, false); err == nil || !errors.Is(err, errCold) {
 		it.err = err
+		return
+	}
+	if err := it.opts.Start.wait(it.ctx, it.r.env.Limits); err != nil {
+		it.err = it.r.explain(err)
 		return
 	}
 	ctx, cancel := context.WithCancel(it.ctx)
@@ -243,7 +255,10 @@ func (it *iterator) loadPartition(ctx context.Context, wait bool) (*sst.Partitio
 	if !wait {
 		return nil, errCold
 	}
-	if it.short() {
+	if !it.short() && !it.batched {
+		it.batched = it.pool().Buffers.Take(batchMemory)
+	}
+	if it.short() || !it.batched {
 		return it.r.partition(ctx, it.m, it.part, metaMode(it.opts.NoFill))
 	}
 	far := it.part
@@ -278,7 +293,11 @@ func (it *iterator) enterBlock(ctx context.Context, wait bool) (bool, error) {
 func (it *iterator) openBlock(ctx context.Context, span sst.Span, wait bool) error {
 	short := it.short()
 	it.blocks++
-	if it.opts.Pace == Adaptive && len(it.ahead) == 0 && !it.current.Covers(span) && it.r.openKept(&it.block, span.Offset) {
+	if len(it.block.Content()) > maxLocalRead && span.Len() < it.lastSize/4 {
+		it.block.Release(maxLocalRead) // one huge row must not burden the rest of the scan
+	}
+	it.lastSize = span.Len()
+	if it.opts.Pace == Adaptive && !it.expects(span) && it.r.openKept(&it.block, span.Offset) {
 		it.run += span.Len()
 		return nil
 	}
@@ -338,6 +357,10 @@ func (it *iterator) Err() error { return it.err }
 
 func (it *iterator) Close() {
 	it.abandonSeek()
+	if it.batched {
+		it.pool().Buffers.Return(batchMemory)
+		it.batched = false
+	}
 	it.close()
 	it.block.Release(maxLocalRead)
 	it.live, it.filtered, it.err, it.open, it.partition, it.batch = false, false, nil, sst.Span{}, nil, nil

@@ -18,6 +18,7 @@ import (
 	"github.com/slatekv/slatekv/internal/crypt"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/offheap"
+	"github.com/slatekv/slatekv/internal/quota"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/sst"
 )
@@ -26,6 +27,7 @@ import (
 type Env struct {
 	Store    objstore.Store // does its own retrying and hedging
 	Cache    *cache.Cache   // if nil, each reader keeps its metadata and nothing else
+	Limits   *Limits        // if nil, the reader has limits of its own
 	Keyring  *crypt.Keyring
 	Prefixes kv.PrefixExtractor
 }
@@ -48,6 +50,9 @@ type Reader struct {
 
 // Open returns a reader of the table that info describes. It does no I/O.
 func Open(env Env, name string, info sst.Info) *Reader {
+	if env.Limits == nil {
+		env.Limits = NewLimits(env.Cache.Reads(), quota.ForUpkeep(0))
+	}
 	return &Reader{object: env.Cache.Object(info.Tag, info.Size, env.Store, name), env: env, name: name, info: info}
 }
 

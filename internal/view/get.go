@@ -44,6 +44,7 @@ func (m *Moment) Get(ctx context.Context, dst, key []byte, noFill bool) (cache.R
 	g := getters.Get().(*getter)
 	g.noFill = noFill
 	row, err := m.get(ctx, g, dst, key)
+	g.lookup.Release()
 	getters.Put(g)
 	if err != nil && err != kv.ErrNotFound { //nolint:errorlint // never wrapped here, and this is the hot path
 		err = m.tree.Explain(ctx, err)
@@ -140,9 +141,11 @@ func (m *Moment) fromTables(ctx context.Context, g *getter) (e *kv.Entry, err er
 			return e, nil
 		}
 		if e != nil {
-			if g.lower.Push(e); g.lower.Complete() {
-				break
-			}
+			g.lower.Push(e)
+		}
+		g.lookup.Release() // the next run may take a long wait
+		if g.lower.Complete() {
+			break
 		}
 		if _, hidden, err := r.Covering(ctx, g.key); err != nil {
 			return nil, err
@@ -205,6 +208,7 @@ func (m *Moment) GetMany(ctx context.Context, keys [][]byte, noFill bool) ([][]b
 		fetched, err := m.fetch(ctx, distinct, noFill)
 		for at := 0; err == nil && len(some) > 0; some = some[1:] {
 			if !bytes.Equal(keys[some[0]], distinct[at]) {
+				fetched[at] = nil // its value has been copied
 				at++
 			}
 			g.fetched = fetched[at]
@@ -217,8 +221,15 @@ func (m *Moment) GetMany(ctx context.Context, keys [][]byte, noFill bool) ([][]b
 	return values, nil
 }
 
-// fetch returns, for each of the sorted keys, every run's entry.
+// fetch returns, for each of the sorted keys, each run's entry, down to the first
+// that hides the rest.
 func (m *Moment) fetch(ctx context.Context, keys [][]byte, noFill bool) ([][]*kv.Entry, error) {
+	turn, err := m.tree.Site.Limits().StartBatch(ctx, len(keys))
+	if err != nil {
+		return nil, err
+	}
+	defer turn.Leave()
+	var mu sync.Mutex
 	fetched := make([][]*kv.Entry, len(keys))
 	for i := range fetched {
 		fetched[i] = make([]*kv.Entry, len(m.view.runs))
@@ -227,6 +238,14 @@ func (m *Moment) fetch(ctx context.Context, keys [][]byte, noFill bool) ([][]*kv
 	group.SetLimit(256)
 	for age, r := range m.view.runs {
 		r.GetMany(ctx, group, keys, noFill, func(i int, e *kv.Entry) {
+			mu.Lock()
+			defer mu.Unlock()
+			if slices.ContainsFunc(fetched[i][:age], hidesOlder) {
+				return
+			}
+			if hidesOlder(e) {
+				clear(fetched[i][age:])
+			}
 			kept := *e
 			kept.Key, kept.Value = keys[i], bytes.Clone(e.Value)
 			fetched[i][age] = &kept
@@ -234,3 +253,5 @@ func (m *Moment) fetch(ctx context.Context, keys [][]byte, noFill bool) ([][]*kv
 	}
 	return fetched, group.Wait()
 }
+
+func hidesOlder(e *kv.Entry) bool { return e != nil && e.Kind <= kv.Tombstone }
