@@ -21,6 +21,7 @@ import (
 	"github.com/slatekv/slatekv/internal/collect"
 	"github.com/slatekv/slatekv/internal/compact"
 	"github.com/slatekv/slatekv/internal/crypt"
+	"github.com/slatekv/slatekv/internal/inspect"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/site"
 	"github.com/slatekv/slatekv/objstore"
@@ -44,7 +45,8 @@ type Options struct {
 	// databases that share it.
 	Budget *db.Budget
 	// Full makes RunOnce rewrite everything into one run. That applies the filter
-	// to every row, retires old encryption keys, and detaches a clone.
+	// to every row, retires old encryption keys, and detaches a clone. It fails if the
+	// Keyring's current key is not the writer's, or if it leaves rows under another.
 	Full bool
 	// PollInterval is how often Run looks for work. The default is 2 seconds.
 	PollInterval time.Duration
@@ -100,7 +102,16 @@ func Run(ctx context.Context, url string, o *Options) error {
 // that are still only in the WAL are left there, and garbage is left to package gc.
 func RunOnce(ctx context.Context, url string, o *Options) (Stats, error) {
 	return standalone(ctx, url, o, func(ctx context.Context, p *process) error {
-		return p.engine.Once(ctx, p.Jobs, p.PollInterval/8, p.Full)
+		if !p.Full {
+			return p.engine.Once(ctx, p.Jobs, p.PollInterval/8, false)
+		}
+		if err := inspect.CheckCurrentKey(p.site, p.site.Manifest.Latest()); err != nil {
+			return err
+		}
+		if err := p.engine.Once(ctx, p.Jobs, p.PollInterval/8, true); err != nil {
+			return err
+		}
+		return inspect.CheckRotated(ctx, p.site)
 	})
 }
 

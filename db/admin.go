@@ -58,6 +58,9 @@ type VerifyReport struct {
 	Bytes   int64 `json:"bytes"`   // in those tables and slots
 	// Damage has one error for each damaged object, in the order of their names.
 	Damage []*CorruptError `json:"-"`
+	// Unmergeable has the first 1,000 rows, in order, whose operands cannot be merged. A put
+	// or a delete mends each.
+	Unmergeable []*KeyError `json:"-"`
 }
 
 func reportOf(r verify.Report) VerifyReport {
@@ -70,26 +73,33 @@ func reportOf(r verify.Report) VerifyReport {
 
 // Verify reads every object that the database or one of its checkpoints needs, and
 // checks checksums, order, filters and references. It goes on past damage, and its
-// error matches ErrCorrupt if the report lists any.
+// error matches ErrCorrupt if the report lists any. If it has the merge operator, it also
+// finds the rows whose operands cannot be merged, and its error then holds a [KeyError].
 //
-// It is safe beside a writer and GC, and works with credentials that cannot write.
-func Verify(ctx context.Context, url string, o *AdminOptions) (VerifyReport, error) {
-	var report verify.Report
-	err := visit(ctx, "verify", url, o.options(), func(s *site.Site, with *Options) (err error) {
-		report, err = verify.Database(ctx, s, with.Lease, o.bulk(with.pool().Memory()))
-		return errors.Join(err, report.Err())
+// It is safe beside a writer and GC, and works where it cannot write.
+func Verify(ctx context.Context, url string, o *AdminOptions) (report VerifyReport, err error) {
+	err = visit(ctx, "verify", url, o.options(), func(s *site.Site, with *Options) error {
+		found, err := verify.Database(ctx, s, with.Lease, o.bulk(with.pool().Memory()))
+		report = reportOf(found)
+		if err != nil {
+			return errors.Join(err, found.Err())
+		}
+		return report.checkMerges(ctx, s, with, &found, func(o *Options) (*Reader, error) { return OpenReader(ctx, url, o) })
 	})
-	return reportOf(report), err
+	return report, err
 }
 
 // VerifyCheckpoint is like [Verify] for what one checkpoint needs. It writes nothing.
-func VerifyCheckpoint(ctx context.Context, url, name string, o *AdminOptions) (VerifyReport, error) {
-	var report verify.Report
-	err := visit(ctx, "verify", url, o.options(), func(s *site.Site, with *Options) (err error) {
-		report, err = verify.Checkpoint(ctx, s, name, o.bulk(with.pool().Memory()))
-		return errors.Join(err, report.Err())
+func VerifyCheckpoint(ctx context.Context, url, name string, o *AdminOptions) (report VerifyReport, err error) {
+	err = visit(ctx, "verify", url, o.options(), func(s *site.Site, with *Options) error {
+		found, err := verify.Checkpoint(ctx, s, name, o.bulk(with.pool().Memory()))
+		report = reportOf(found)
+		if err != nil {
+			return errors.Join(err, found.Err())
+		}
+		return report.checkMerges(ctx, s, with, &found, func(o *Options) (*Reader, error) { return OpenCheckpoint(ctx, url, name, o) })
 	})
-	return reportOf(report), err
+	return report, err
 }
 
 // Destroy erases the database at url and its checkpoints, or an unfinished clone or

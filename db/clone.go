@@ -3,6 +3,7 @@ package db
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/slatekv/slatekv/internal/backup"
 	"github.com/slatekv/slatekv/internal/clone"
@@ -30,7 +31,7 @@ func Clone(ctx context.Context, dst string, src Source, o *Options) error {
 }
 
 // Union is like [Clone] for up to 256 sources. Their key ranges must not overlap, and
-// they must not have different merge operators.
+// they must not have different merge operators. A [KeyError] says where an overlap starts.
 func Union(ctx context.Context, dst string, sources []Source, o *Options) error {
 	return fork(ctx, "join into", dst, sources, o)
 }
@@ -74,13 +75,35 @@ func Detach(ctx context.Context, url string, o *Options) error {
 // whose objects were deleted without [Destroy]. It fails with ErrConflict if the clone
 // is still there, and needs no key.
 //
-// The call is the caller's word that the clone is gone, and not merely moved or on
-// another machine's disk: such a clone would lose the tables that it shares.
+// It cannot see a clone that has merely moved, or is on another machine's disk. So the
+// tables stay for seven more days, within which that clone's writer claims them again by
+// itself. [DeleteCheckpoint] with the name in [Info.Released] frees them at once.
 func ReleaseClone(ctx context.Context, url, cloneURL string, o *Options) error {
 	return visitLive(ctx, "release a clone of", url, o, func(s *site.Site, state *manifest.State) error {
 		return clone.Release(ctx, s, state, cloneURL)
 	})
 }
+
+// keepHolds undoes any [ReleaseClone] of this database, which is evidently not gone: once
+// now, and then in the background until upkeep ends.
+func (d *DB) keepHolds(ctx, upkeep context.Context) {
+	if len(d.site.Manifest.Latest().Ancestors) == 0 {
+		return
+	}
+	const what = "check that the ancestors keep this clone's tables"
+	reclaim := func(ctx context.Context) error { return clone.Reclaim(ctx, d.site) }
+	ctx, cancel := context.WithTimeout(ctx, reclaimPatience)
+	defer cancel()
+	d.tidy(ctx, what, reclaim)
+	d.upkeep.Go(func() {
+		for kv.Sleep(upkeep, clone.ReclaimEvery, nil) == nil {
+			d.tidy(upkeep, what, reclaim)
+		}
+	})
+}
+
+// reclaimPatience is how long an ancestor that does not answer may hold up Open.
+const reclaimPatience = 3 * time.Second
 
 // A BackupReport says what a backup holds, and how much of it had to be sent. It encodes
 // as JSON.

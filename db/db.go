@@ -151,6 +151,7 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State, tidy bo
 	}
 	upkeep, stop := context.WithCancel(h.tree.Life)
 	d.stopUpkeep = stop
+	d.keepHolds(ctx, upkeep)
 	d.upkeep.Go(func() { _ = engine.Run(upkeep, d.options.pool().Jobs(), poll) }) // an embedded engine only logs
 	if !o.NoUpkeep {
 		d.upkeep.Go(func() { d.collector.Run(upkeep, collect.FirstSweep(state)) })

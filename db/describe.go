@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/slatekv/slatekv/internal/checkpoint"
 	"github.com/slatekv/slatekv/internal/compact"
 	"github.com/slatekv/slatekv/internal/feed"
 	"github.com/slatekv/slatekv/internal/inspect"
@@ -28,7 +29,17 @@ func Describe(ctx context.Context, url string, o *Options) (info Info, err error
 		}
 		pins, err := pin.List(ctx, s.Store, state.ID)
 		info = describe(s, state, pins)
-		return err
+		if err != nil {
+			return err
+		}
+		uses, err := inspect.KeyUses(ctx, s, state)
+		for _, use := range uses {
+			info.Encryption = append(info.Encryption, KeyInfo(use))
+		}
+		if err != nil {
+			info.EncryptionError = err.Error()
+		}
+		return ctx.Err()
 	})
 	return info, err
 }
@@ -61,6 +72,9 @@ func describe(s *site.Site, state *manifest.State, pins []*pin.Stored) Info {
 			PrefixExtractor: set.Prefixes, KeyID: set.KeyID, Compression: !set.Uncompressed, BlockSize: set.BlockSize,
 			TableSize: set.TableSize, Retention: set.Retention, WALStore: set.WALStore, Generation: state.Generation,
 		},
+	}
+	for _, c := range checkpoint.ListReleased(s, state) {
+		d.Released = append(d.Released, checkpointOf(c))
 	}
 	d.measure(state)
 	d.listProcesses(state, pins)

@@ -42,6 +42,24 @@ type Info struct {
 	Checkpoints []Checkpoint   `json:"checkpoints"` // oldest first
 	Ancestors   []AncestorInfo `json:"ancestors"`   // the databases whose tables it uses
 	Settings    SettingsInfo   `json:"settings"`
+	// Released are the checkpoints that [ReleaseClone] has left to expire.
+	Released []Checkpoint `json:"released,omitzero"`
+
+	// Encryption says what needs each key, the current one first, and what is in clear. The
+	// database can do without a key that is not listed, unless EncryptionError is set.
+	Encryption []KeyInfo `json:"encryption,omitzero"`
+	// EncryptionError says why a checkpoint or some WAL had to be left out of that.
+	EncryptionError string `json:"encryption_error,omitzero"`
+}
+
+// KeyInfo describes all that is stored under one encryption key, or under none.
+type KeyInfo struct {
+	ID           KeyID    `json:"id"`                   // empty for what is in clear
+	Current      bool     `json:"current"`              // new objects get it
+	Bytes        int64    `json:"bytes"`                // of the tables in use, each counted whole
+	UnflushedWAL bool     `json:"unflushed_wal"`        // it may have writes that no table holds yet
+	RetainedWAL  bool     `json:"retained_wal"`         // it has flushed WAL, which feeds may read until GC takes it
+	Checkpoints  []string `json:"checkpoints,omitzero"` // those that need it
 }
 
 // RunInfo describes a run: a sorted list of tables that do not overlap.

@@ -100,7 +100,7 @@ func (run *Run) rejoin() {
 
 // Become makes s a live database with the rows and settings of image, whose tables
 // hold all its batches. Tables that s no longer uses are retired. No writer may
-// ever have opened s.
+// ever have opened s, but it may be locked.
 func (s *State) Become(image *State) {
 	var old []Table
 	added := map[layout.TableID]layout.Version{}
@@ -118,6 +118,9 @@ func (s *State) Become(image *State) {
 		}
 	}
 	s.retire(old)
+	if s.Locked() { // the changes have the only other key ranges
+		s.sealed, s.Changes = nil, nil
+	}
 	s.change(kv.Range{})
 	s.Flushed, s.Ceiling, s.Time = image.Flushed, image.Ceiling, max(s.Time, image.Time)
 	s.Skips, s.Horizon = slices.Clone(image.Skips), image.Horizon

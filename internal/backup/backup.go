@@ -25,7 +25,11 @@ import (
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/site"
 	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
 )
+
+// maxRounds stops a backup that has no checkpoint from chasing compaction for ever.
+const maxRounds = 64
 
 var errRival = fmt.Errorf("%w: another backup, or a compactor, is at work there", kv.ErrConflict)
 
@@ -47,12 +51,14 @@ type Options struct {
 // A job is one attempt at a backup.
 type job struct {
 	Options
-	dst    *site.Site
-	src    clone.Source
-	origin layout.ID // tells this source from any other
+	dst     *site.Site
+	src     clone.Source
+	origin  layout.ID   // tells this source from any other
+	aliases []layout.ID // what origin is, or was, under each key
 
 	base            *manifest.State // the destination, once it lists the roles
 	copies, attempt layout.Epoch
+	names           *build.Namer // of the attempt
 	report          Report
 }
 
@@ -66,6 +72,7 @@ func Run(ctx context.Context, dst *site.Site, src clone.Source, o Options) (Repo
 	if err := j.enlist(ctx, state, entry); err != nil {
 		return Report{}, err
 	}
+	j.names = build.NewNamer(j.base.ID, j.attempt)
 	if entry != nil {
 		err = j.send(ctx, entry)
 	} else {
@@ -119,10 +126,8 @@ func (j *job) admissible(state *manifest.State, seq kv.Seq) error {
 	switch {
 	case !state.Origin.Backup:
 		return fmt.Errorf("%w: the destination holds a database that is no backup, or one that a writer has opened; choose an empty location", kv.ErrInvalid)
-	case state.Origin.Source != j.origin:
+	case !slices.Contains(j.aliases, state.Origin.Source):
 		return fmt.Errorf("%w: the destination holds a backup of another database or key range; choose an empty location", kv.ErrInvalid)
-	case state.Locked():
-		return site.Locked(state)
 	case state.Flushed > seq:
 		return fmt.Errorf("%w: the backup there is newer than the source, and would lose writes; choose an empty location", kv.ErrInvalid)
 	}
@@ -132,6 +137,12 @@ func (j *job) admissible(state *manifest.State, seq kv.Seq) error {
 // enlist takes the two roles. It takes an earlier attempt's place, and its copies.
 func (j *job) enlist(ctx context.Context, source *manifest.State, entry *manifest.Checkpoint) error {
 	j.origin = j.src.Fingerprint(layout.ID{}, source.ID, source.Settings.KeyID)
+	j.aliases = []layout.ID{j.src.Fingerprint(layout.ID{}, source.ID, "")}
+	if keys := j.src.Site.Keyring; keys != nil {
+		for key := range keys.Keys {
+			j.aliases = append(j.aliases, j.src.Fingerprint(layout.ID{}, source.ID, key))
+		}
+	}
 	if err := j.prepare(ctx, source); err != nil {
 		return err
 	}
@@ -143,6 +154,10 @@ func (j *job) enlist(ctx context.Context, source *manifest.State, entry *manifes
 	j.base, err = j.dst.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
 		if err := j.admissible(state, seq); err != nil {
 			return err
+		}
+		if was := state.Origin.Source; was != j.origin { // the source has a new key
+			state.Compactors = slices.DeleteFunc(state.Compactors, func(r manifest.Role) bool { return r.Pin == was })
+			state.Origin.Source = j.origin
 		}
 		// The roles have no pins, and are told from compactors' by what stands for one.
 		state.Compactors = slices.DeleteFunc(state.Compactors, func(r manifest.Role) bool { return r.Pin == state.ID })
@@ -166,7 +181,9 @@ func (j *job) sendPresent(ctx context.Context, source *manifest.State) error {
 		}
 	}
 	entry, err := checkpoint.Create(ctx, s, fmt.Sprint(prefix, j.attempt), checkpoint.Provisional)
-	if err != nil {
+	if errors.Is(err, objstore.ErrDenied) || errors.Is(err, objstore.ErrFull) {
+		return j.sendUnkept(ctx)
+	} else if err != nil {
 		return s.Name("checkpoint", err)
 	}
 	defer checkpoint.Drop(ctx, s, entry.ID)
@@ -182,7 +199,28 @@ func (j *job) sendPresent(ctx context.Context, source *manifest.State) error {
 			}
 		}
 	})
-	return j.send(ctx, &entry)
+	if err := j.send(ctx, &entry); !errors.Is(err, kv.ErrExpired) {
+		return err
+	}
+	return j.sendUnkept(ctx) // the source has refused the renewals
+}
+
+// sendUnkept sends the present without writing to the source. Whenever GC takes something
+// first, it starts again from a later state, and sends only the tables that are new.
+func (j *job) sendUnkept(ctx context.Context) (err error) {
+	s := j.src.Site
+	for range maxRounds {
+		var frozen *manifest.State
+		if frozen, err = checkpoint.Glimpse(ctx, s); err != nil {
+			err = s.Name("read", err)
+		} else {
+			err = checkpoint.Overtaken(ctx, s, j.sendState(ctx, frozen))
+		}
+		if !errors.Is(err, checkpoint.ErrOvertaken) {
+			break
+		}
+	}
+	return err
 }
 
 // send makes the backup hold what a checkpoint keeps.
@@ -192,6 +230,13 @@ func (j *job) send(ctx context.Context, entry *manifest.Checkpoint) error {
 	if err != nil {
 		return s.Name("read", err)
 	}
+	return checkpoint.Explain(ctx, s, entry, j.sendState(ctx, frozen))
+}
+
+// sendState makes the backup hold the rows of frozen, whose streams have all ended.
+func (j *job) sendState(ctx context.Context, frozen *manifest.State) error {
+	s := j.src.Site
+	j.report = Report{}
 	if err := s.Attach(ctx, frozen); err != nil {
 		return s.Name("read", err)
 	}
@@ -201,13 +246,13 @@ func (j *job) send(ctx context.Context, entry *manifest.Checkpoint) error {
 	if err := clone.CopyModule(ctx, j.dst, s, frozen); err != nil {
 		return err
 	}
-	target := clone.Target{Site: j.dst, Namer: build.NewNamer(j.base.ID, j.attempt), MemtableSize: j.MemtableSize}
+	target := clone.Target{Site: j.dst, Namer: j.names, MemtableSize: j.MemtableSize}
 	image, err := target.Image(ctx, s, frozen, j.src.Keys)
 	if err == nil {
 		err = j.copyTables(ctx, image)
 	}
 	if err != nil {
-		return checkpoint.Explain(ctx, s, entry, err)
+		return err
 	}
 	image.Settings.WALStore, j.report.Seq = "", image.Flushed
 	return j.swap(ctx, image)

@@ -17,6 +17,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/slatekv/slatekv/internal/collect"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/site"
@@ -55,11 +56,20 @@ func check(name string, lifetime time.Duration) error {
 // no copy of the state.
 func Held(c *manifest.Checkpoint) bool { return c.Holder != layout.ID{} }
 
+// Released reports whether c is the hold of a clone that is said to be gone. It lasts
+// a while longer, in case the clone turns up.
+func Released(c *manifest.Checkpoint) bool { return Held(c) && c.Ready && c.Expires != 0 }
+
+// ListReleased returns the released holds of state that have not ended.
+func ListReleased(s *site.Site, state *manifest.State) []manifest.Checkpoint {
+	return slices.DeleteFunc(slices.Clone(state.Checkpoints), func(c manifest.Checkpoint) bool { return c.Expires.Passed(Now(s)) || !Released(&c) })
+}
+
 // List returns the checkpoints of state that are in force, oldest first: those
 // that can be opened, and those of clones.
 func List(s *site.Site, state *manifest.State) []manifest.Checkpoint {
 	return slices.DeleteFunc(slices.Clone(state.Checkpoints), func(c manifest.Checkpoint) bool {
-		return c.Expires.Passed(Now(s)) || !c.Ready && !Held(&c)
+		return c.Expires.Passed(Now(s)) || !c.Ready && !Held(&c) || Released(&c)
 	})
 }
 
@@ -155,11 +165,20 @@ func storeCopy(ctx context.Context, s *site.Site, frozen *manifest.State, id lay
 
 // Read returns the state that a ready checkpoint keeps. All its streams have ended.
 func Read(ctx context.Context, s *site.Site, c *manifest.Checkpoint) (*manifest.State, error) {
+	state, err := Peek(ctx, s, c)
+	if err == nil && state.Locked() {
+		return nil, site.Locked(state)
+	}
+	return state, err
+}
+
+// Peek is like Read, but needs no key: the state may be locked.
+func Peek(ctx context.Context, s *site.Site, c *manifest.Checkpoint) (*manifest.State, error) {
 	database := s.Manifest.Latest().ID
 	name := database.Checkpoint(c.ID)
 	object, err := s.Store.Get(ctx, name, "")
 	if errors.Is(err, objstore.ErrNotExist) {
-		return nil, Explain(ctx, s, c, kv.Corrupt(name, objstore.ErrNotExist))
+		return nil, Explain(ctx, s, c, kv.Corrupt(name, fmt.Errorf("%w; if checkpoint %q was being deleted, delete it again", objstore.ErrNotExist, c.Name)))
 	} else if err != nil {
 		return nil, err
 	}
@@ -169,8 +188,6 @@ func Read(ctx context.Context, s *site.Site, c *manifest.Checkpoint) (*manifest.
 		return nil, err
 	case state.ID != database || state.Version != c.Version || state.Checkpoint(c.ID) == nil || state.OpenStream() != nil:
 		return nil, kv.Corrupt(name, errors.New("it is not the state that the manifest describes"))
-	case state.Locked():
-		return nil, site.Locked(state)
 	}
 	return state, nil
 }
@@ -211,13 +228,44 @@ func Extend(ctx context.Context, s *site.Site, c manifest.Checkpoint, lifetime t
 	return c, err
 }
 
-// Delete removes the user's checkpoint that has this name in state.
+// Delete removes the checkpoint that has this name in state: the user's, or else those
+// of a released clone.
+//
+// A full store gets room for the commit from garbage, and then from the checkpoint
+// itself. Its copy of the state goes first, after which nothing can open or clone it.
 func Delete(ctx context.Context, s *site.Site, state *manifest.State, name string) error {
-	c, err := named(state, name)
-	if err != nil {
+	if c, err := named(state, name); err == nil {
+		return removeWithRoom(ctx, s, c)
+	} else if !slices.ContainsFunc(ListReleased(s, state), func(c manifest.Checkpoint) bool { return c.Name == name }) {
 		return cmp.Or(check(name, 0), err)
 	}
-	return remove(ctx, s, c.ID)
+	_, err := s.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
+		state.Checkpoints = slices.DeleteFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return c.Name == name && Released(&c) })
+		return nil
+	})
+	return err
+}
+
+func removeWithRoom(ctx context.Context, s *site.Site, c *manifest.Checkpoint) error {
+	if err := remove(ctx, s, c.ID); !errors.Is(err, objstore.ErrFull) {
+		return err
+	}
+	if err := collect.MakeRoom(ctx, s, layout.ID{}); err != nil {
+		return err
+	}
+	if err := remove(ctx, s, c.ID); !errors.Is(err, objstore.ErrFull) || !c.Ready {
+		return err
+	}
+	if err := s.Store.Delete(ctx, []string{s.Manifest.Latest().ID.Checkpoint(c.ID)}); err != nil {
+		return err
+	}
+	if err := collect.MakeRoom(ctx, s, c.ID); err != nil {
+		return err
+	}
+	if err := remove(ctx, s, c.ID); err != nil {
+		return fmt.Errorf("the checkpoint's objects are deleted, but it is still listed; delete it again once there is room: %w", err)
+	}
+	return nil
 }
 
 func remove(ctx context.Context, s *site.Site, id layout.ID) error {

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/slatekv/slatekv/internal/site"
 	"github.com/slatekv/slatekv/internal/wal"
 	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
 )
 
 // freeze lists entry, unready, at the version of its own commit. It returns that
@@ -34,44 +36,92 @@ func freeze(ctx context.Context, s *site.Site, entry manifest.Checkpoint, prepar
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Attach(ctx, frozen); err != nil {
-		return nil, err
-	}
-	if frozen.OpenStream() != nil {
-		end, err := survey(ctx, s, frozen, &entry)
-		if err != nil {
-			return nil, Explain(ctx, s, &entry, err)
+	err = endStream(ctx, s, frozen, func(fresh *manifest.State, _ wal.End) error {
+		if fresh.Checkpoint(entry.ID) == nil {
+			return fmt.Errorf("%w: checkpoint %q was deleted or replaced before it was finished", kv.ErrConflict, entry.Name)
 		}
-		frozen.EndStream(manifest.Ending{Slot: end.Slot, Last: end.Last, Sealed: true})
+		return nil
+	})
+	if err != nil {
+		return nil, Explain(ctx, s, &entry, err)
 	}
 	frozen.Checkpoints, frozen.Retired, frozen.Segments = []manifest.Checkpoint{entry}, nil, nil
 	return frozen, nil
 }
 
-// survey returns how far the open stream of frozen carries on from its tables.
+// ErrOvertaken says that GC may have deleted a part of what a [Glimpse] needs.
+var ErrOvertaken = fmt.Errorf("%w: the database changes faster than it can be read without a checkpoint; make room in its store, or use credentials that can write", kv.ErrExpired)
+
+// Glimpse returns every write that is durable now, as a state whose streams have all
+// ended. It writes nothing, so nothing keeps that state's objects from GC.
+func Glimpse(ctx context.Context, s *site.Site) (*manifest.State, error) {
+	state, err := s.Load(ctx)
+	if err != nil {
+		return nil, err
+	} else if state.Locked() {
+		return nil, site.Locked(state)
+	}
+	frozen := state.Clone()
+	err = endStream(ctx, s, frozen, func(fresh *manifest.State, end wal.End) error {
+		// Once the replay point has passed it, the end may be a hole that GC made.
+		if (layout.Position{Epoch: state.Writer.Epoch, Slot: end.Slot}).Before(fresh.Replay) {
+			return ErrOvertaken
+		}
+		return nil
+	})
+	return frozen, Overtaken(ctx, s, err)
+}
+
+// Overtaken turns the error for a missing object into [ErrOvertaken], if the database no
+// longer needs that object. Other errors pass through.
+func Overtaken(ctx context.Context, s *site.Site, err error) error {
+	missing, named := errors.AsType[*kv.CorruptError](err)
+	if !named || !errors.Is(err, objstore.ErrNotExist) {
+		return err
+	}
+	fresh, readErr := s.Load(ctx)
+	if readErr != nil {
+		return readErr
+	}
+	object, _ := layout.Parse(missing.Object)
+	if object.Kind == layout.TableObject && !fresh.Listed()[object.Table] || object.Kind == layout.SlotObject && object.Position.Before(fresh.Replay) {
+		return ErrOvertaken
+	}
+	return err
+}
+
+// endStream attaches frozen, and ends its open stream, if it has one, as far on from
+// its tables as it is durable. Given a later state, kept refuses an end that GC may
+// have made.
 //
 // An ingest that was published since is in neither, so the stream is cut before
 // it. What follows an ingest entered the WAL after that, and is not owed.
-func survey(ctx context.Context, s *site.Site, frozen *manifest.State, entry *manifest.Checkpoint) (wal.End, error) {
+func endStream(ctx context.Context, s *site.Site, frozen *manifest.State, kept func(fresh *manifest.State, end wal.End) error) error {
 	stream := frozen.OpenStream()
+	if err := s.Attach(ctx, frozen); err != nil || stream == nil {
+		return err
+	}
 	start := frozen.StreamStart(stream.Epoch)
 	end, err := s.WAL().Survey(ctx, start)
-	if err != nil || end.Slot == start.Slot {
-		return end, err
+	if err != nil {
+		return err
 	}
 	fresh, err := s.Manifest.Read(ctx)
 	if err != nil {
-		return end, err
-	} else if fresh.Checkpoint(entry.ID) == nil {
-		return end, fmt.Errorf("%w: checkpoint %q was deleted or replaced before it was finished", kv.ErrConflict, entry.Name)
+		return err
+	} else if err := kept(fresh, end); err != nil {
+		return err
 	} else if fresh.Horizon > max(frozen.Flushed, stream.First-1) {
-		return end, fmt.Errorf("%w: the database moved on too far meanwhile; try again", kv.ErrConflict)
+		return fmt.Errorf("%w: the database moved on too far meanwhile; try again", kv.ErrConflict)
 	}
 	i := slices.IndexFunc(fresh.Skips, func(skip manifest.Skip) bool { return !skip.Lost && skip.Last > frozen.Flushed })
-	if i < 0 || fresh.Skips[i].First > end.Last {
-		return end, nil
+	if i >= 0 && fresh.Skips[i].First <= end.Last {
+		if end, err = endBefore(ctx, s.WAL(), start, end.Slot, fresh.Skips[i].First); err != nil {
+			return err
+		}
 	}
-	return endBefore(ctx, s.WAL(), start, end.Slot, fresh.Skips[i].First)
+	frozen.EndStream(manifest.Ending{Slot: end.Slot, Last: end.Last, Sealed: true})
+	return nil
 }
 
 // endBefore searches the slots from start up to limit for the end of those whose

@@ -69,8 +69,9 @@ func (t *tool) releaseClone() *cobra.Command {
 		Use:   "release-clone URL CLONE",
 		Short: "Stop keeping tables for a clone that was deleted by hand",
 		Long: `Make URL stop keeping tables for a clone whose objects were deleted without destroy.
-It refuses if the clone is still at CLONE, and otherwise asks: a clone that has only
-moved, or is on another machine's disk, would lose the tables that it shares.`,
+It refuses if the clone is still at CLONE, and otherwise asks. In case the clone has only
+moved, the tables stay for seven more days, within which its writer claims them again.
+To free them at once, delete the checkpoint that info shows as released.`,
 		Example: "  slatekv release-clone ./data ./staging",
 		Args:    arguments(cobra.ExactArgs(2)),
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {

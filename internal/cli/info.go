@@ -77,8 +77,41 @@ func overview(info *db.Info) (s sheet) {
 	}
 	s.addList("Readers", readers)
 	s.add("Checkpoints", strconv.Itoa(len(info.Checkpoints)))
+	for _, c := range info.Released {
+		s.add("Released", fmt.Sprintf("%s, whose tables stay until %s", printable(c.Name), moment(c.Expires)))
+	}
+	if info.Settings.KeyID != "" {
+		s.addList("Encryption", keyLines(info))
+	}
 	s.add("Settings", settingsLine(info))
 	return s
+}
+
+// keyLines says what needs each key, and what is in clear.
+func keyLines(info *db.Info) (lines []string) {
+	for _, key := range info.Encryption {
+		line := "key " + printable(string(key.ID))
+		if key.ID == "" {
+			line = "in clear"
+		} else if key.Current {
+			line += " (current)"
+		}
+		line += ": " + size(key.Bytes) + " of tables"
+		if key.UnflushedWAL {
+			line += ", unflushed WAL"
+		}
+		if key.RetainedWAL {
+			line += ", retained WAL"
+		}
+		for _, name := range key.Checkpoints {
+			line += ", checkpoint " + printable(name)
+		}
+		lines = append(lines, line)
+	}
+	if info.EncryptionError != "" {
+		lines = append(lines, "and perhaps more: "+printable(info.EncryptionError))
+	}
+	return lines
 }
 
 // addList adds a line for each item, with the label on the first.
@@ -109,7 +142,7 @@ func settingsLine(info *db.Info) string {
 	}
 	add(s.BlockSize > 0, "blocks of "+size(int64(s.BlockSize)))
 	add(!s.Compression, "no compression")
-	add(s.KeyID != "", "encryption key "+string(s.KeyID))
+	add(s.KeyID != "", "new objects under key "+string(s.KeyID))
 	add(s.MergeOperator != "", "merge operator "+s.MergeOperator)
 	add(s.CompactionFilter != "", "compaction filter "+s.CompactionFilter)
 	add(s.PrefixExtractor != "", "prefix extractor "+s.PrefixExtractor)

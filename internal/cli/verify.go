@@ -22,26 +22,33 @@ type damage struct {
 	Problem string `json:"problem"`
 }
 
+type badRow struct {
+	Key     string `json:"key"`
+	Problem string `json:"problem"`
+}
+
 func damageOf(e *db.CorruptError) damage { return damage{e.Object, e.Err.Error()} }
 
 func (t *tool) verify() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "verify URL",
-		Short:   "Read everything, and name each damaged object",
-		Long:    "Read every object that the database needs, and name each that is damaged or missing. The exit code is 2 if any is.",
+		Use:   "verify URL",
+		Short: "Read everything, and name each damaged object",
+		Long: `Read every object that the database needs, and name each that is damaged or missing, and
+each row whose operands cannot be merged. The exit code is 2 if there is any.`,
 		Example: "  slatekv verify ./data\n  slatekv verify ./data --checkpoint nightly --json",
 		Args:    arguments(cobra.ExactArgs(1)),
 		RunE: t.runInBulk(func(ctx context.Context, args []string, o *db.Options) (err error) {
 			var result struct {
 				db.VerifyReport
 				Damaged []damage `json:"damage"`
+				BadRows []badRow `json:"unmergeable,omitzero"`
 			}
 			if admin := t.withProgress("verifying", o); t.checkpoint != "" {
 				result.VerifyReport, err = db.VerifyCheckpoint(ctx, args[0], t.checkpoint, admin)
 			} else {
 				result.VerifyReport, err = db.Verify(ctx, args[0], admin)
 			}
-			if err != nil && len(result.Damage) == 0 {
+			if err != nil && len(result.Damage)+len(result.Unmergeable) == 0 {
 				return err
 			}
 			result.Damaged = []damage{}
@@ -50,11 +57,19 @@ func (t *tool) verify() *cobra.Command {
 				result.Damaged = append(result.Damaged, damageOf(d))
 				text, verdict = text+d.Error()+"\n", fmt.Sprint(len(result.Damage), " damaged")
 			}
+			for _, row := range result.Unmergeable {
+				result.BadRows = append(result.BadRows, badRow{t.keyText(row.Key), row.Err.Error()})
+				text += fmt.Sprintf("key %s: %s\n", t.keyText(row.Key), printable(row.Err.Error()))
+			}
+			if n := len(result.Unmergeable); n > 0 {
+				verdict += ", and " + count(n, "row") + " that cannot be merged; a put or a delete mends each"
+			}
 			return cmp.Or(err, t.report(result, "%sread %s in %s (%s, %s): %s\n", text, size(result.Bytes),
 				count(result.Objects, "object"), count(result.Tables, "table"), count(result.Slots, "WAL slot"), verdict))
 		}),
 	}
 	t.checkpointFlag(cmd)
+	t.hexFlag(cmd)
 	t.jsonFlag(cmd)
 	return cmd
 }

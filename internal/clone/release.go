@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/slatekv/slatekv/internal/checkpoint"
 	"github.com/slatekv/slatekv/internal/kv"
@@ -13,8 +14,15 @@ import (
 	"github.com/slatekv/slatekv/manifest"
 )
 
-// Release drops the holds that state, of the ancestor at s, lists for clones that were
-// made at url and are no longer there.
+const (
+	// grace is how long a released hold lasts, in case the clone has only moved.
+	grace = 7 * 24 * time.Hour
+	// ReclaimEvery is how often a clone's writer calls [Reclaim].
+	ReclaimEvery = 6 * time.Hour
+)
+
+// Release puts an end, after a grace period, to the holds that state, of the ancestor at
+// s, lists for clones that were made at url and are no longer there.
 //
 // A clone stores its manifest before it takes a hold. So a holder that state lists, and
 // that a later look does not find, cannot be one that is still to come.
@@ -29,7 +37,7 @@ func Release(ctx context.Context, s *site.Site, state *manifest.State, url strin
 
 	holders := map[layout.ID]bool{}
 	for _, c := range state.Checkpoints {
-		if checkpoint.Held(&c) && c.Name == checkpoint.HoldName(there.URL()) {
+		if checkpoint.Held(&c) && !checkpoint.Released(&c) && c.Name == checkpoint.HoldName(there.URL()) {
 			holders[c.Holder] = true
 		}
 	}
@@ -45,8 +53,36 @@ func Release(ctx context.Context, s *site.Site, state *manifest.State, url strin
 		return fmt.Errorf("%w: the clone at %s is still there; detach or destroy it instead", kv.ErrConflict, there.URL())
 	}
 	_, err = s.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
-		state.Checkpoints = slices.DeleteFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return holders[c.Holder] })
+		// A hold that is not ready belongs to no clone that was ever served.
+		state.Checkpoints = slices.DeleteFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return holders[c.Holder] && !c.Ready })
+		for i := range state.Checkpoints {
+			if c := &state.Checkpoints[i]; holders[c.Holder] {
+				c.Expires = checkpoint.Now(s) + kv.Time(grace.Milliseconds())
+			}
+		}
 		return nil
 	})
 	return err
+}
+
+// Reclaim takes back the holds of the attached clone at s that were released by mistake.
+// They get its present URL.
+func Reclaim(ctx context.Context, s *site.Site) error {
+	clone := s.Manifest.Latest()
+	var errs []error
+	for _, a := range clone.Ancestors {
+		_, err := manifest.Open(s.StoreOf(a.ID), nil, kv.NewClock(nil)).Commit(ctx, 0, func(state *manifest.State) error {
+			outcome := manifest.ErrUnchanged
+			for i := range state.Checkpoints {
+				if c := &state.Checkpoints[i]; c.Holder == clone.ID && checkpoint.Released(c) {
+					c.Name, c.Expires, outcome = checkpoint.HoldName(s.URL()), 0, nil
+				}
+			}
+			return outcome
+		})
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", a.URL, err))
+		}
+	}
+	return errors.Join(errs...)
 }

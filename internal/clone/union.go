@@ -79,8 +79,8 @@ func overlap(sources []*source) error {
 	slices.SortFunc(parts, func(a, b part) int { return bytes.Compare(a.Start, b.Start) })
 	for i := 1; i < len(parts); i++ {
 		if a, b := parts[i-1], parts[i]; a.Overlaps(b.Range) {
-			return fmt.Errorf("%w: the keys of %s and %s overlap from %.100q on; give each source a range of its own",
-				kv.ErrInvalid, a.of.Site.URL(), b.of.Site.URL(), b.Start)
+			return kv.ForKey(b.Start, fmt.Errorf("%w: the keys of %s and %s overlap; give each source a range of its own",
+				kv.ErrInvalid, a.of.Site.URL(), b.of.Site.URL()))
 		}
 	}
 	return nil

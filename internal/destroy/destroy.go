@@ -38,7 +38,8 @@ func Run(ctx context.Context, s *site.Site, terms Terms) error {
 	if state.Status != manifest.Live {
 		return Unfinished(ctx, s, state)
 	}
-	if err := condemn(ctx, s, state, terms); err != nil && s.Manifest.Latest().Status != manifest.Destroyed {
+	err = withRoom(ctx, s, func() error { return condemn(ctx, s, state, terms) })
+	if err != nil && s.Manifest.Latest().Status != manifest.Destroyed {
 		return err
 	}
 	return sweep(ctx, s, s.Manifest.Latest())
@@ -74,7 +75,7 @@ func condemn(ctx context.Context, s *site.Site, state *manifest.State, terms Ter
 // Unfinished destroys seen, a half-made or half-destroyed database that is or was
 // at s. It refuses if that has become live.
 func Unfinished(ctx context.Context, s *site.Site, seen *manifest.State) error {
-	_, err := s.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
+	edit := func(state *manifest.State) error {
 		switch state.Status {
 		case manifest.Live:
 			return fmt.Errorf("%w: the clone or backup there has just been finished", kv.ErrConflict)
@@ -83,6 +84,10 @@ func Unfinished(ctx context.Context, s *site.Site, seen *manifest.State) error {
 		}
 		state.Condemn()
 		return nil
+	}
+	err := withRoom(ctx, s, func() error {
+		_, err := s.Manifest.Commit(ctx, 0, edit)
+		return err
 	})
 	if err != nil && !errors.Is(err, kv.ErrFenced) {
 		return err

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/slatekv/slatekv/internal/builtin"
+	"github.com/slatekv/slatekv/internal/checkpoint"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/pin"
@@ -108,6 +109,8 @@ func (c *check) ancestor(ctx context.Context, clone layout.ID, a manifest.Ancest
 	state, err := manifest.Open(c.site.StoreOf(a.ID), nil, kv.NewClock(nil)).Read(ctx)
 	if err == nil && !slices.ContainsFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return c.Holder == clone }) {
 		err = fmt.Errorf("the checkpoint that keeps this clone's tables is gone: %w", objstore.ErrNotExist)
+	} else if err == nil && slices.ContainsFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return c.Holder == clone && checkpoint.Released(&c) }) {
+		err = fmt.Errorf("this clone was released, and will lose its tables unless a writer opens it soon: %w", objstore.ErrNotExist)
 	}
 	if !errors.Is(err, objstore.ErrNotExist) && !errors.Is(err, kv.ErrCorrupt) {
 		return err
