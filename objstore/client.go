@@ -22,8 +22,8 @@ type ClientOptions struct {
 	// Meter counts the requests.
 	Meter *Meter
 	// Patience is how long a call keeps trying, besides the time that a large
-	// body needs. The default is 10 seconds. A Get, Put or Delete that gets no
-	// reply, from a store that answers for other names, tries nine times as long.
+	// body needs. The default is 10 seconds. A Get, Put or Delete of a name
+	// that the store has locked tries nine times as long.
 	Patience time.Duration
 }
 
@@ -32,26 +32,42 @@ type ClientOptions struct {
 //
 // Since a Put may be sent more than once, one that fails in any way may have been
 // applied by an earlier attempt.
+//
+// Once a kind of request has worked, a refusal of it is retried like any fault.
+// If it lasts, the error matches ErrUnavailable, and ErrDenied if that was the
+// cause, but never ErrInvalid.
 type Client struct {
 	store    Store
 	traits   Traits
 	meter    *Meter
 	patience time.Duration
 	lanes    [opCount]lane
-	answers  atomic.Uint64 // counts the attempts that the store has answered
+	up, down *window
+	worked   record
+
+	// These count the signs that the store is working, and the attempts that failed.
+	progress, failures atomic.Uint64
+	born               time.Time
+	crowdedUntil       atomic.Int64 // as a time since born
 
 	gets, reads, puts hedger
+	losers            losers
 }
 
 // NewClient returns a Client of s. Closing it closes s.
 func NewClient(s Store, o ClientOptions) *Client {
-	return &Client{
+	c := &Client{
 		store:    s,
 		traits:   s.Traits(),
 		meter:    cmp.Or(o.Meter, new(Meter)),
 		patience: cmp.Or(max(o.Patience, 0), 10*time.Second),
 		lanes:    o.Limiter.lanes(),
+		up:       newWindow(true),
+		down:     newWindow(false),
+		born:     time.Now(),
 	}
+	c.losers.closing, c.losers.stop = context.WithCancel(context.Background())
+	return c
 }
 
 type op int
@@ -67,39 +83,44 @@ const (
 
 func (o op) String() string { return [...]string{"get", "read", "put", "delete", "list"}[o] }
 
-// contended reports whether the request may name an object that another process
-// is writing. Ranges are read only from finished objects.
-func (o op) contended() bool { return o != opRead && o != opList }
+// window returns the one that the bodies of o pass through, or nil if they are not objects.
+func (c *Client) window(o op) *window {
+	return [opCount]*window{opGet: c.down, opRead: c.down, opPut: c.up}[o]
+}
 
 // A request is one call of a Client, to be sent as often as it takes.
 type request[T any] struct {
 	op   op
 	name string
 	size int // the bytes to move, or as many as would take equally long
-	// send makes one attempt. A twin runs at the same time as another.
-	send   func(ctx context.Context, twin bool) (T, error)
+	// object is set if another process may be writing it. Ranges are read only from finished objects.
+	object string
+	urgent bool // it does not queue behind other bodies
+	// send makes one attempt. If apart is set, it leaves the caller's buffer alone.
+	send   func(ctx context.Context, apart bool) (T, error)
 	hedger *hedger     // nil if the request never gets a twin
 	allow  func() bool // if set, it may forbid a twin
 }
 
 // Get implements [Store].
 func (c *Client) Get(ctx context.Context, name string, unless Version) (Object, error) {
-	return call(ctx, c, request[Object]{op: opGet, name: name, hedger: &c.gets,
+	return call(ctx, c, request[Object]{op: opGet, name: name, object: name, hedger: &c.gets,
 		send: func(ctx context.Context, _ bool) (Object, error) {
-			return c.getOnce(ctx, name, unless)
+			o, err := c.store.Get(ctx, name, unless)
+			c.meter.get.add(len(o.Data))
+			return o, err
 		}})
-}
-
-func (c *Client) getOnce(ctx context.Context, name string, unless Version) (Object, error) {
-	o, err := c.store.Get(ctx, name, unless)
-	c.meter.get.add(len(o.Data))
-	return o, err
 }
 
 // ReadAt implements [Store].
 func (c *Client) ReadAt(ctx context.Context, name string, dst []byte, off int64) error {
 	if c.traits.Local {
-		if err := c.readOnce(ctx, name, dst, off); !retryable(err) {
+		err := c.readOnce(ctx, name, dst, off)
+		if err == nil {
+			c.worked.add(opRead)
+			return nil
+		}
+		if !retryable(err) && !refused(err) {
 			return c.named(opRead, name, err)
 		}
 		c.meter.retries.Add(1)
@@ -118,8 +139,8 @@ func (c *Client) readOnce(ctx context.Context, name string, dst []byte, off int6
 
 func (c *Client) read(ctx context.Context, name string, dst []byte, off int64) error {
 	r := request[[]byte]{op: opRead, name: name, size: len(dst),
-		send: func(ctx context.Context, twin bool) ([]byte, error) {
-			if !twin {
+		send: func(ctx context.Context, apart bool) ([]byte, error) {
+			if !apart {
 				return nil, c.readOnce(ctx, name, dst, off)
 			}
 			own := make([]byte, len(dst))
@@ -128,8 +149,8 @@ func (c *Client) read(ctx context.Context, name string, dst []byte, off int64) e
 	if len(dst) <= maxHedgedRead {
 		r.hedger = &c.reads
 	}
-	fromTwin, err := call(ctx, c, r)
-	copy(dst, fromTwin)
+	own, err := call(ctx, c, r)
+	copy(dst, own)
 	return err
 }
 
@@ -142,7 +163,7 @@ func (c *Client) Put(ctx context.Context, name string, data []byte, cond Conditi
 // size and allow, unless nil, agrees. It succeeds if either does. ErrCondition may
 // mean that one of the two was applied and its reply is late.
 //
-// allow is called on another goroutine, and never after PutHedged has returned.
+// allow is never called after PutHedged has returned.
 func (c *Client) PutHedged(ctx context.Context, name string, data []byte, cond Condition, allow func() bool) (Version, error) {
 	r := c.put(name, data, cond)
 	r.hedger, r.allow = &c.puts, allow
@@ -150,7 +171,8 @@ func (c *Client) PutHedged(ctx context.Context, name string, data []byte, cond C
 }
 
 func (c *Client) put(name string, data []byte, cond Condition) request[Version] {
-	return request[Version]{op: opPut, name: name, size: len(data),
+	// A swap is how processes coordinate, so it must not wait behind bulk data.
+	return request[Version]{op: opPut, name: name, object: name, urgent: cond.Match != "", size: len(data),
 		send: func(ctx context.Context, _ bool) (Version, error) {
 			version, err := c.store.Put(ctx, name, data, cond)
 			if !errors.Is(err, transfer.ErrUnsent) {
@@ -183,7 +205,7 @@ func (c *Client) deleteBatch(ctx context.Context, batch []string) error {
 	if len(batch) > 1 {
 		what = fmt.Sprintf("%s and %d more", what, len(batch)-1)
 	}
-	_, err := call(ctx, c, request[struct{}]{op: opDelete, name: what, size: len(batch) << 11,
+	_, err := call(ctx, c, request[struct{}]{op: opDelete, name: what, object: batch[0], size: len(batch) << 11,
 		send: func(ctx context.Context, _ bool) (struct{}, error) {
 			c.meter.delete.add(0)
 			return struct{}{}, c.store.Delete(ctx, batch)
@@ -233,8 +255,11 @@ func (c *Client) Room() (free int64, known bool) { return Room(c.store) }
 // Traits implements [Store].
 func (c *Client) Traits() Traits { return c.traits }
 
-// Close closes the store.
-func (c *Client) Close() error { return c.store.Close() }
+// Close ends the hedged reads that have outlived their calls, and closes the store.
+func (c *Client) Close() error {
+	c.losers.close()
+	return c.store.Close()
+}
 
 func (c *Client) named(op op, name string, err error) error {
 	if err == nil {

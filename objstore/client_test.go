@@ -24,12 +24,13 @@ type rig struct {
 	meter objstore.Meter
 }
 
-func newRig(faults storetest.Faults, limiter *objstore.Limiter) *rig {
+func newRig(t *testing.T, faults storetest.Faults, limiter *objstore.Limiter) *rig {
 	memory := objstore.NewMemory()
 	must(memory.Put(context.Background(), "a", []byte("0123456789"), absent))
 	g := &rig{store: storetest.NewFaulty(memory, 1)}
 	g.store.SetFaults(faults)
 	g.Client = objstore.NewClient(g.store, objstore.ClientOptions{Limiter: limiter, Meter: &g.meter})
+	t.Cleanup(func() { g.Close() })
 	return g
 }
 
@@ -66,19 +67,20 @@ func takes(t *testing.T, least, most time.Duration, f func()) {
 
 func TestRetriesHideFaultsAndAreCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newRig(storetest.Faults{Delay: 20 * time.Millisecond, Unavailable: 0.1, CutBody: 0.1, Hang: 0.01}, nil)
+		g := newRig(t, storetest.Faults{Delay: 20 * time.Millisecond, Unavailable: 0.1, CutBody: 0.1, Hang: 0.01}, nil)
 		for range 500 {
 			wantError(t, g.read(t.Context()), nil, "")
 		}
+		g.Close()
 		if u := g.meter.Usage(); u.Retries == 0 || u.Hedges == 0 || u.Get.Requests != 500+u.Retries+u.Hedges || int(u.Get.Requests) != g.store.Requests() {
 			t.Errorf("counted %+v of %d requests", u, g.store.Requests())
 		}
 	})
 }
 
-func TestOnlyUnavailableIsRetried(t *testing.T) {
-	for _, kind := range []error{objstore.ErrDenied, objstore.ErrInvalid, objstore.ErrNotExist, storetest.ErrKilled} {
-		g := newRig(storetest.Faults{}, nil)
+func TestAnswersAndFinalErrorsAreNotRetried(t *testing.T) {
+	for _, kind := range []error{objstore.ErrFull, objstore.ErrNotExist, storetest.ErrKilled} {
+		g := newRig(t, storetest.Faults{}, nil)
 		g.store.SetHook(func(context.Context, storetest.Event) error { return kind })
 		if wantError(t, g.read(t.Context()), kind, "read a in mem://"); g.store.Requests() != 1 {
 			t.Errorf("%v was retried", kind)
@@ -89,7 +91,7 @@ func TestOnlyUnavailableIsRetried(t *testing.T) {
 func TestCallsEndWithPatienceOrContext(t *testing.T) {
 	for _, faults := range []storetest.Faults{{Outage: true}, {Hang: 1}} {
 		synctest.Test(t, func(t *testing.T) {
-			g := newRig(faults, nil)
+			g := newRig(t, faults, nil)
 			takes(t, 9*time.Second, 11*time.Second, func() { wantError(t, g.read(t.Context()), objstore.ErrUnavailable, "gave up") })
 			if n := g.store.Requests(); n < 2 || n > 30 {
 				t.Errorf("made %d requests", n)
@@ -110,7 +112,7 @@ func TestCallsEndWithPatienceOrContext(t *testing.T) {
 func TestCallsWaitForALockedNameWhileTheStoreAnswers(t *testing.T) {
 	for lock, want := range map[time.Duration]error{time.Minute: nil, time.Hour: objstore.ErrUnavailable} {
 		synctest.Test(t, func(t *testing.T) {
-			g, free := newRig(storetest.Faults{}, nil), time.Now().Add(lock)
+			g, free := newRig(t, storetest.Faults{}, nil), time.Now().Add(lock)
 			g.delay(false, func(e storetest.Event) time.Duration {
 				if e.Name != "a" {
 					return 0
@@ -129,7 +131,7 @@ func TestCallsWaitForALockedNameWhileTheStoreAnswers(t *testing.T) {
 
 func TestACallOutlivesAFreezeOfItsProcess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newRig(storetest.Faults{Latency: time.Millisecond}, nil)
+		g := newRig(t, storetest.Faults{Latency: time.Millisecond}, nil)
 		g.store.Freeze()
 		time.AfterFunc(time.Hour, g.store.Thaw)
 		wantError(t, g.read(t.Context()), nil, "")
@@ -138,7 +140,7 @@ func TestACallOutlivesAFreezeOfItsProcess(t *testing.T) {
 
 func TestSlowLinksFinishLargeBodies(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newRig(storetest.Faults{}, nil)
+		g := newRig(t, storetest.Faults{}, nil)
 		g.store.SetHook(func(ctx context.Context, e storetest.Event) error {
 			if e.After {
 				return nil
@@ -164,7 +166,7 @@ func s3Latency(u float64) time.Duration {
 
 func TestHedgingCutsTheTailOnABudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newRig(storetest.Faults{}, nil)
+		g := newRig(t, storetest.Faults{}, nil)
 		g.delay(false, func(e storetest.Event) time.Duration {
 			return s3Latency(rand.New(rand.NewPCG(uint64(e.N), 7)).Float64())
 		})
@@ -185,7 +187,7 @@ func TestHedgingCutsTheTailOnABudget(t *testing.T) {
 
 func TestASlowingStoreIsNotSentTwiceTheLoad(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newRig(storetest.Faults{}, nil)
+		g := newRig(t, storetest.Faults{}, nil)
 		g.delay(false, func(e storetest.Event) time.Duration { return time.Duration(10+e.N) * time.Millisecond })
 		for range 1000 {
 			wantError(t, g.read(t.Context()), nil, "")
@@ -214,7 +216,7 @@ func TestHedgedPutSucceedsIfEitherRequestDoes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				g := newRig(storetest.Faults{}, nil)
+				g := newRig(t, storetest.Faults{}, nil)
 				g.delay(c.applied, func(e storetest.Event) time.Duration {
 					if e.N == 33 {
 						return c.delay
@@ -249,7 +251,7 @@ func flood(g *rig, n int) (stop func()) {
 
 func TestAFloodOfReadsIsBoundedAndDelaysNothingElse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newRig(storetest.Faults{Latency: time.Second}, nil)
+		g := newRig(t, storetest.Faults{Latency: time.Second}, nil)
 		defer flood(g, 2000)()
 		if n := g.store.Requests(); n < 150 || n > 256 {
 			t.Errorf("%d reads are in flight", n)
@@ -269,10 +271,10 @@ func TestHungClientsCannotStarveOneThatSharesTheirLimiter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limiter, inFlight := objstore.NewLimiter(32), 0
 		for range 5 {
-			hung := newRig(storetest.Faults{Hang: 1}, limiter)
+			hung := newRig(t, storetest.Faults{Hang: 1}, limiter)
 			defer flood(hung, 100)()
 			inFlight += hung.store.Requests()
-			takes(t, 0, 0, func() { wantError(t, newRig(storetest.Faults{}, limiter).read(t.Context()), nil, "") })
+			takes(t, 0, 0, func() { wantError(t, newRig(t, storetest.Faults{}, limiter).read(t.Context()), nil, "") })
 		}
 		if inFlight > 32+5*2 {
 			t.Errorf("%d reads are in flight", inFlight)
@@ -283,7 +285,7 @@ func TestHungClientsCannotStarveOneThatSharesTheirLimiter(t *testing.T) {
 func TestAQueueIsGivenUpOnlyIfItDoesNotMove(t *testing.T) {
 	for faults, want := range map[storetest.Faults]error{{Latency: time.Second}: nil, {Hang: 1}: objstore.ErrUnavailable} {
 		synctest.Test(t, func(t *testing.T) {
-			g := newRig(faults, objstore.NewLimiter(1))
+			g := newRig(t, faults, objstore.NewLimiter(1))
 			takes(t, 10*time.Second, 30*time.Second, func() {
 				var wg sync.WaitGroup
 				for range 60 {
@@ -296,7 +298,7 @@ func TestAQueueIsGivenUpOnlyIfItDoesNotMove(t *testing.T) {
 }
 
 func TestListsAndDeletesOfAnySizeAreBilled(t *testing.T) {
-	g := newRig(storetest.Faults{PageSize: 1000}, nil)
+	g := newRig(t, storetest.Faults{PageSize: 1000}, nil)
 	before := g.meter.Usage()
 	for i := range 2499 {
 		must(g.Put(t.Context(), fmt.Sprint(i), []byte("xy"), absent))
@@ -316,7 +318,7 @@ func TestListsAndDeletesOfAnySizeAreBilled(t *testing.T) {
 
 func TestProbeToleratesItsOwnRetries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newRig(storetest.Faults{Delay: 10 * time.Millisecond, LostReply: 0.2, Late: 0.1, LateBy: 100 * time.Millisecond, Conflict: 0.1}, nil)
+		g := newRig(t, storetest.Faults{Delay: 10 * time.Millisecond, LostReply: 0.2, Late: 0.1, LateBy: 100 * time.Millisecond, Conflict: 0.1}, nil)
 		for i := range 200 {
 			wantError(t, objstore.Probe(t.Context(), g, fmt.Sprint("probe", i)), nil, "")
 		}

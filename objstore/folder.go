@@ -222,7 +222,7 @@ func fileError(err error) error {
 	case errors.Is(errno, fs.ErrPermission), errno == syscall.EROFS:
 		return fmt.Errorf("%w: %w", ErrDenied, err)
 	case errno == syscall.ENOTDIR, errno == syscall.EISDIR, errno == syscall.ENAMETOOLONG:
-		return fmt.Errorf("%w name: %w", ErrInvalid, err)
+		return fmt.Errorf("%w name: %w", address.ErrMalformed, err)
 	}
 	return err
 }

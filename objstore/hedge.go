@@ -77,62 +77,130 @@ func (h *hedger) spend(allow func() bool) bool {
 	return true
 }
 
-// hedged sends r, and a twin if that is slow. It returns the better outcome once
-// both have ended.
-func hedged[T any](ctx context.Context, c *Client, r request[T]) (v T, err error) {
-	start := time.Now()
+// hedged sends r, and a twin if that is slow. It returns the better outcome.
+func hedged[T any](ctx context.Context, w *watchdog, r request[T]) (v T, err error) {
 	if delay := r.hedger.delay(r.size); delay > 0 {
-		v, err = race(ctx, c, r, delay)
+		v, err = race(ctx, w, r, delay)
 	} else {
 		v, err = r.send(ctx, false)
 	}
 	if answered(err) {
-		r.hedger.observe(r.size, time.Since(start))
+		r.hedger.observe(r.size, w.age())
 	}
 	return v, err
 }
 
-func race[T any](ctx context.Context, c *Client, r request[T], delay time.Duration) (T, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var twin struct {
-		done sync.WaitGroup
-		v    T
-		err  error
+type outcome[T any] struct {
+	v   T
+	err error
+}
+
+// race waits for both requests, unless the loser is a small read. Cancelling
+// that would close its connection, so it is left to finish into its own buffer.
+func race[T any](ctx context.Context, w *watchdog, r request[T], delay time.Duration) (T, error) {
+	c := w.client
+	smallRead := func() bool { return r.op != opPut && w.bodySize() <= smallBody }
+	sending, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	outcomes := make(chan outcome[T], 2)
+	send := func(apart bool) {
+		v, err := r.send(sending, apart)
+		outcomes <- outcome[T]{v, err}
 	}
-	// settle stops the other request once one has an answer. A failed condition may
-	// be the other's doing, so that one gets a moment to report its success.
-	settle := func(err error) {
-		if errors.Is(err, ErrCondition) {
-			grace := time.AfterFunc(delay, cancel)
-			context.AfterFunc(ctx, func() { grace.Stop() })
-		} else if answered(err) {
+	go send(smallRead())
+
+	var place ticket // the twin's, held until both have ended
+	best := outcome[T]{err: errNoPlace}
+	slow := time.NewTimer(delay)
+	defer slow.Stop()
+	var grace <-chan time.Time
+	for running, ended := 1, ctx.Done(); running > 0; {
+		select {
+		case <-ended:
+			ended = nil
 			cancel()
+		case <-grace:
+			cancel()
+		case <-slow.C:
+			var ok bool
+			if place, ok = admitTwin(ctx, w, r); ok {
+				running++
+				go send(true)
+			}
+		case o := <-outcomes:
+			running--
+			if best.err != nil && o.err == nil || !answered(best.err) {
+				best = o
+			}
+			switch {
+			case running == 0 || !answered(o.err):
+			case errors.Is(o.err, ErrCondition):
+				// That may be the other's doing, so it gets a moment to report its success.
+				grace = time.After(delay)
+			case smallRead():
+				c.losers.adopt(cancel, func() {
+					<-outcomes
+					place.leave()
+				})
+				return best.v, best.err
+			default:
+				cancel()
+			}
 		}
 	}
-	twin.err = errNoPlace
-	twin.done.Add(1)
-	timer := time.AfterFunc(delay, func() {
-		defer twin.done.Done()
-		place, ok := c.lanes[r.op].tryEnter()
-		if !ok {
-			return
-		}
-		defer place.leave()
-		if ctx.Err() == nil && r.hedger.spend(r.allow) {
-			c.meter.hedges.Add(1)
-			twin.v, twin.err = r.send(ctx, true)
-			settle(twin.err)
-		}
-	})
-	v, err := r.send(ctx, false)
-	if timer.Stop() {
-		return v, err
+	cancel()
+	place.leave()
+	return best.v, best.err
+}
+
+// admitTwin takes a place for a second copy of r, unless that is not worth sending.
+func admitTwin[T any](ctx context.Context, w *watchdog, r request[T]) (ticket, bool) {
+	c := w.client
+	if ctx.Err() != nil || c.crowded() || w.announced.Load() > maxHedgedRead {
+		return ticket{}, false
 	}
-	settle(err)
-	twin.done.Wait()
-	if err != nil && twin.err == nil || !answered(err) && answered(twin.err) {
-		return twin.v, twin.err
+	place, ok := c.lanes[r.op].tryEnter()
+	if !ok {
+		return ticket{}, false
 	}
-	return v, err
+	if !r.hedger.spend(r.allow) {
+		place.leave()
+		return ticket{}, false
+	}
+	c.meter.hedges.Add(1)
+	return place, true
+}
+
+// losers owns the requests that are still running after their calls have returned.
+type losers struct {
+	mu      sync.Mutex
+	closing context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// adopt gives a request firstTimeout to end, which wait waits for.
+func (l *losers) adopt(cancel context.CancelFunc, wait func()) {
+	finish := func() {
+		ctx, done := context.WithTimeout(l.closing, firstTimeout)
+		defer done()
+		context.AfterFunc(ctx, cancel)
+		wait()
+	}
+	l.mu.Lock()
+	closed := l.closing.Err() != nil
+	if !closed {
+		l.running.Go(finish)
+	}
+	l.mu.Unlock()
+	if closed {
+		finish()
+	}
+}
+
+// close cancels the requests and waits for them.
+func (l *losers) close() {
+	l.mu.Lock()
+	l.stop()
+	l.mu.Unlock()
+	l.running.Wait()
 }

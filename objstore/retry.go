@@ -1,12 +1,10 @@
 package objstore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"sync/atomic"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/kv"
@@ -15,14 +13,17 @@ import (
 
 const (
 	firstPause, longestPause = 20 * time.Millisecond, time.Second
-	// firstTimeout is how long an attempt waits for a reply. It doubles each time it passes.
+	// firstTimeout is how long an attempt may be silent. It doubles each time it passes.
 	firstTimeout = 3 * time.Second
-	// slowestRate, in bytes a second, is the slowest transfer that is given time to finish.
-	slowestRate = 128 << 10
-	// lockedPatience is how many times its patience a call waits for one name
-	// while the store answers for others. MinIO locks a name from the first byte of
-	// a conditional write, and takes 30 seconds to drop a sender that has frozen.
+	// lockedPatience is how many times its patience a call waits for a name that
+	// cannot even be read while others can. MinIO locks a name from the first byte of
+	// a conditional write, and takes 30 seconds to drop each request of a frozen sender.
 	lockedPatience = 8
+	// A store that reports no progress does not say how large an object is. Each
+	// time a Get of it times out, it is given the time for a larger one.
+	firstGuess, largestGuess = 1 << 20, 16 << 20
+	// absentName is one that nobody writes.
+	absentName = "absent"
 )
 
 var (
@@ -32,110 +33,122 @@ var (
 
 func retryable(err error) bool { return err != nil && errors.Is(err, ErrUnavailable) }
 
-func transferTime(size int64) time.Duration {
-	return time.Duration(size>>10) * (time.Second / (slowestRate >> 10))
+// A retrier is what one call has learned from its attempts so far.
+type retrier struct {
+	client *Client
+	op     op
+	object string // the name that another process could have locked, if any
+	body   body
+
+	tries, refusals int
+	refusesAll      bool          // the store has refused a read too
+	failure         error         // of the last attempt
+	left            time.Duration // of the call's patience
+	locked          time.Duration // spent waiting for a locked name
+	pause, timeout  time.Duration
 }
 
 // call sends r until the store answers, patience runs out or ctx ends.
 func call[T any](ctx context.Context, c *Client, r request[T]) (T, error) {
-	var none T
-	left, pause, timeout := c.patience, firstPause, firstTimeout
-	var locked time.Duration
-	var failure error
-	for tries := 1; ; tries++ {
-		began, allowed := time.Now(), min(timeout, max(left, min(c.patience, time.Second)))
-		v, err := attempt(ctx, c, r, allowed, failure)
-		failure = err
-		if err != nil && ctx.Err() != nil && (retryable(err) || errors.Is(err, context.Canceled)) {
-			err = ctx.Err()
-		}
-		if !retryable(err) || errors.Is(err, errNoPlace) || errors.Is(err, ErrFull) {
+	t := retrier{client: c, op: r.op, object: r.object, body: body{size: int64(r.size), urgent: r.urgent},
+		left: c.patience, pause: firstPause, timeout: firstTimeout}
+	for {
+		v, took, err := attempt(ctx, &t, r)
+		if answered(err) {
+			c.worked.add(r.op)
 			return v, c.named(r.op, r.name, err)
 		}
-		// Time spent queued or frozen is not the store's fault, and a large body
-		// gets its first retries however long it takes to send.
-		body := transferTime(int64(r.size))
-		took, wait := min(time.Since(began), allowed+body), jitter(pause)
-		if tries <= 2 {
-			took = max(took-body, 0)
+		if err := t.prepare(ctx, err, took); err != nil {
+			var none T
+			return none, c.named(r.op, r.name, err)
 		}
-		if errors.Is(err, errTimeout) {
-			timeout = min(2*timeout, c.patience)
-			if limit := min(left-took, firstTimeout); r.op.contended() && limit > 0 && locked < lockedPatience*c.patience {
-				asked := time.Now()
-				if c.responds(ctx, limit) {
-					locked, took, wait, timeout = locked+allowed+body, 0, 0, firstTimeout
-				} else {
-					took += min(time.Since(asked), limit)
-				}
-			}
-		}
-		if left -= took + wait; left <= 0 {
-			return none, c.named(r.op, r.name, fmt.Errorf("gave up on attempt %d: %w", tries, err))
-		}
-		if kv.Sleep(ctx, wait, nil) != nil {
-			return none, c.named(r.op, r.name, fmt.Errorf("%w (after: %s)", ctx.Err(), err.Error()))
-		}
-		pause = min(2*pause, longestPause)
 		c.meter.retries.Add(1)
 	}
 }
 
-// responds reports whether the store answers, within limit, for a name that
-// nobody writes.
-func (c *Client) responds(ctx context.Context, limit time.Duration) bool {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	_, err := c.getOnce(ctx, "absent", "")
-	return answered(err)
+// allowed returns how long the next attempt may be silent, apart from its body.
+func (t *retrier) allowed() time.Duration {
+	return min(t.timeout, max(t.left, min(t.client.patience, time.Second)))
 }
 
-// attempt sends r once, or twice at once, and allows it timeout plus the time
-// for its body. It waits for a place as long as the store answers others.
-func attempt[T any](ctx context.Context, c *Client, r request[T], timeout time.Duration, failure error) (v T, err error) {
-	if err := ctx.Err(); err != nil {
-		return v, err
+// prepare deals with an attempt that failed after took. It returns nil when the
+// next one is due, or else the error of the call.
+func (t *retrier) prepare(ctx context.Context, err error, took time.Duration) error {
+	if ctx.Err() != nil && (retryable(err) || errors.Is(err, context.Canceled)) {
+		return ctx.Err()
 	}
-	if c.traits.Local {
-		return r.send(ctx, false)
+	if errors.Is(err, errYielded) {
+		return nil
 	}
-	answers := c.answers.Load()
-	place, ok := c.lanes[r.op].enter(ctx, c.patience+transferTime(int64(r.size)), func() bool {
-		before := answers
-		answers = c.answers.Load()
-		return answers == before
-	})
-	if !ok {
-		return v, cmp.Or(ctx.Err(), errNoPlace)
-	}
-	defer place.leave()
-
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	deadline := time.AfterFunc(timeout+transferTime(int64(r.size)), func() { cancel(errTimeout) })
-	defer deadline.Stop()
-	watch := &transfer.Attempt{Failure: failure}
-	ctx = transfer.Watch(ctx, watch)
-	if r.op == opGet {
-		var large atomic.Bool
-		r.allow = func() bool { return !large.Load() }
-		watch.Announce = func(size int64) {
-			large.Store(size > maxHedgedRead)
-			deadline.Reset(timeout + transferTime(size))
+	t.tries++
+	t.failure = err
+	// Time spent frozen, or on a body, is not the store's fault.
+	took, wait := min(took, t.allowed()), jitter(t.pause)
+	switch {
+	case refused(err):
+		if t.doubts(ctx) {
+			err = asUnavailable(err)
+		} else if t.refusals >= quickTries || t.left <= took+wait {
+			return err
+		}
+	case !retryable(err), errors.Is(err, errNoPlace), errors.Is(err, ErrFull):
+		return err
+	case errors.Is(err, errTimeout):
+		if took = t.diagnose(ctx, took); took == 0 {
+			wait = 0
 		}
 	}
+	t.left -= took + wait
+	if t.left <= 0 {
+		return fmt.Errorf("gave up on attempt %d: %w", t.tries, err)
+	}
+	if kv.Sleep(ctx, wait, nil) != nil {
+		return fmt.Errorf("%w (after: %s)", ctx.Err(), err.Error())
+	}
+	t.pause = min(2*t.pause, longestPause)
+	return nil
+}
 
-	if r.hedger != nil {
-		v, err = hedged(ctx, c, r)
-	} else {
-		v, err = r.send(ctx, false)
+// diagnose finds out why an attempt was silent for took: the store may be gone,
+// the name locked, or the link slow. It returns how much patience that has cost.
+func (t *retrier) diagnose(ctx context.Context, took time.Duration) time.Duration {
+	c, began := t.client, time.Now()
+	t.timeout = min(2*t.timeout, c.patience)
+	t.body.late = true
+	limit := min(t.left-took, firstTimeout)
+	if limit <= 0 || t.object == "" && t.body.size <= smallBody {
+		return took
 	}
+	spent := func() time.Duration { return took + min(time.Since(began), limit) }
+	if !answered(c.ask(ctx, absentName, limit)) {
+		return spent()
+	}
+	if t.object != "" && t.locked < lockedPatience*c.patience && !answered(c.ask(ctx, t.object, limit)) {
+		t.locked += spent()
+		t.timeout = firstTimeout
+		return 0
+	}
+	window := c.window(t.op)
+	if window == nil {
+		return spent()
+	}
+	window.expectLess(&t.body)
+	if t.op == opGet && !window.reports.Load() && t.locked == 0 && t.body.size < largestGuess {
+		t.body.size = max(4*t.body.size, firstGuess)
+		return 0
+	}
+	return spent()
+}
+
+// ask reads one byte of name, on a new connection, to see if the store answers within limit.
+func (c *Client) ask(ctx context.Context, name string, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := c.readOnce(transfer.Watch(ctx, &transfer.Attempt{Failure: errTimeout}), name, make([]byte, 1), 0)
 	if answered(err) {
-		c.answers.Add(1)
-	} else if errors.Is(context.Cause(ctx), errTimeout) {
-		err = errTimeout
+		c.progress.Add(1)
 	}
-	return v, err
+	return err
 }
 
 // answered reports whether err is the store's reply to a request that it carried out.

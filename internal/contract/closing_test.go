@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
-	"github.com/slatekv/slatekv/objstore"
 )
 
 func TestFeedThatIsFetchingWhenItsHandleClosesSaysClosed(t *testing.T) {
@@ -41,9 +40,9 @@ func TestClosingWriterDoesNotDenyItsSuccessorsWrite(t *testing.T) {
 func TestHandleThatHasFailedKeepsNothingFromGC(t *testing.T) {
 	variants(t, map[string]func(w *world) db.Handle{
 		"a writer that was replaced": func(w *world) db.Handle { return w.open(tiny) },
-		"a reader that was denied": func(w *world) db.Handle {
+		"a reader whose store broke": func(w *world) db.Handle {
 			r := w.follow(tiny)
-			r.refuse(gets(manifest), objstore.ErrDenied)
+			r.refuse(gets(manifest), errBroken)
 			return r
 		},
 	}, func(w *world, doomed func(w *world) db.Handle) {
@@ -63,8 +62,8 @@ func TestWriterThatHasFailedDoesNotPassForLive(t *testing.T) {
 	story(t, func(w *world) {
 		polite := db.Options{RefuseLiveWriter: true, Lease: time.Minute}
 		d := w.open(polite)
-		d.refuse(puts(slots), objstore.ErrDenied)
-		w.fails(d.tryPut("a", "1"), objstore.ErrDenied)
+		d.refuse(puts(slots), errBroken)
+		w.fails(d.tryPut("a", "1"), errBroken)
 		pass(time.Minute + 2*time.Second)
 		w.open(polite).put("a", "2")
 	})

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
-	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
@@ -48,7 +47,7 @@ func TestStalledWritersAlwaysWake(t *testing.T) {
 		"Close runs out of time": {func(s stall) {
 			s.w.takesAtMost(3*time.Second, func() { s.w.fails(s.Close(s.w.within(time.Second)), db.ErrOutcomeUnknown) })
 		}, db.ErrClosed},
-		"uploads fail for good": {func(s stall) { s.refuse(puts(anything), objstore.ErrDenied); heal(s) }, objstore.ErrDenied},
+		"uploads fail for good": {func(s stall) { s.refuse(puts(anything), errBroken); heal(s) }, errBroken},
 		"the store heals":       {heal, nil},
 	}, func(w *world, c ending) {
 		ctx, cancel := context.WithCancel(w.ctx)

@@ -104,14 +104,14 @@ func (a Address) String() string {
 // reach outside its prefix.
 func CheckName(name string) error {
 	if len(name) > maxName {
-		return fmt.Errorf("%w object name: %d bytes, over the limit of %d", kv.ErrInvalid, len(name), maxName)
+		return fmt.Errorf("%w object name: %d bytes, over the limit of %d", ErrMalformed, len(name), maxName)
 	}
 	if !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return r == '\\' || unicode.IsControl(r) }) {
-		return fmt.Errorf("%w object name %q: want UTF-8 with no backslash or control character", kv.ErrInvalid, name)
+		return fmt.Errorf("%w object name %q: want UTF-8 with no backslash or control character", ErrMalformed, name)
 	}
 	for part := range strings.SplitSeq(name, "/") {
 		if part == "" || part == "." || part == ".." || strings.HasPrefix(part, Reserved) {
-			return fmt.Errorf("%w object name %q: %q cannot be one of its parts", kv.ErrInvalid, name, part)
+			return fmt.Errorf("%w object name %q: %q cannot be one of its parts", ErrMalformed, name, part)
 		}
 	}
 	return nil
@@ -128,7 +128,7 @@ func CheckPrefix(prefix string) error {
 // CheckNames accepts a batch of at most limit good names.
 func CheckNames(names []string, limit int) error {
 	if len(names) > limit {
-		return fmt.Errorf("%w batch: %d names, over the limit of %d", kv.ErrInvalid, len(names), limit)
+		return fmt.Errorf("%w batch: %d names, over the limit of %d", ErrMalformed, len(names), limit)
 	}
 	for _, name := range names {
 		if err := CheckName(name); err != nil {
