@@ -23,7 +23,7 @@ func OnSync(t *testing.T, f func(path string) error) {
 // FreezeInTurn acts as a process that stops just before it renames content into
 // place, and returns its next step.
 func FreezeInTurn(t *testing.T, dir, content string) (thaw func(path string) error) {
-	turn, err := takeTurn(t.Context(), dir)
+	turn, err := (&folder{root: dir}).takeTurn(t.Context(), dir)
 	if err == nil {
 		err = os.WriteFile(turn.path("new"), []byte(content), 0o600)
 	}

@@ -23,7 +23,7 @@ func (f *folder) Occupy(name string) (release func(), err error) {
 	var file *os.File
 	// The file is locked before it gets its name, so nobody sees it vacant.
 	err = again(context.Background(), func() (err error) {
-		if file, err = createTemp(dir); err != nil {
+		if file, err = f.createTemp(dir); err != nil {
 			return err
 		}
 		if unlocked(held) {

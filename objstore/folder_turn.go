@@ -1,6 +1,7 @@
 package objstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -27,19 +28,20 @@ const turnLimit = 500 * time.Millisecond
 // only when that happens.
 type turn string
 
-func takeTurn(ctx context.Context, dir string) (turn, error) {
+func (f *folder) takeTurn(ctx context.Context, dir string) (turn, error) {
 	turns := filepath.Join(dir, turnsName)
 	firstSeen := map[string]time.Time{}
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
-		if err := os.Mkdir(turns, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := f.mkdir(turns); err != nil && !errors.Is(err, fs.ErrExist) {
 			return "", err
 		}
 		id := rand.Text()
 		t := turn(filepath.Join(turns, id))
-		err := os.Mkdir(string(t), 0o700)
+		err := f.mkdir(string(t))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue // the last holder tidied up
 		} else if err != nil {
+			os.Remove(turns)
 			return "", err
 		}
 		makers, err := readNames(turns)
@@ -63,6 +65,20 @@ func takeTurn(ctx context.Context, dir string) (turn, error) {
 			return "", err
 		}
 	}
+}
+
+// endTurns ends the turn of whoever holds it in dir.
+func endTurns(dir string) error {
+	turns := filepath.Join(dir, turnsName)
+	makers, err := readNames(turns)
+	for _, maker := range makers {
+		// A folder that fills again meanwhile is that of a swap which has yet to check.
+		if failure := os.RemoveAll(filepath.Join(turns, maker)); !errors.Is(failure, fs.ErrExist) {
+			err = cmp.Or(err, failure)
+		}
+	}
+	os.Remove(turns)
+	return err
 }
 
 func (t turn) path(base string) string { return filepath.Join(string(t), base) }

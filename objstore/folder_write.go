@@ -12,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/owner"
 	"github.com/slatekv/slatekv/objstore/internal/address"
 )
 
@@ -39,7 +41,7 @@ func (f *folder) Put(ctx context.Context, name string, data []byte, cond Conditi
 	path := f.path(name)
 	var dir *os.File
 	err := again(ctx, func() (err error) {
-		dir, err = publish(ctx, path, data, cond)
+		dir, err = f.publish(ctx, path, data, cond)
 		return err
 	})
 	if err != nil {
@@ -57,11 +59,11 @@ func (f *folder) Put(ctx context.Context, name string, data []byte, cond Conditi
 }
 
 // publish gives path its content, and returns its folder, which is yet to be synced.
-func publish(ctx context.Context, path string, data []byte, cond Condition) (*os.File, error) {
+func (f *folder) publish(ctx context.Context, path string, data []byte, cond Condition) (*os.File, error) {
 	if err := holds(path, cond); err != nil {
 		return nil, err
 	}
-	temp, err := createTemp(filepath.Dir(path))
+	temp, err := f.createTemp(filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +79,7 @@ func publish(ctx context.Context, path string, data []byte, cond Condition) (*os
 		return nil, err
 	}
 	if !cond.Absent {
-		err = replace(ctx, temp.Name(), path, cond)
+		err = f.replace(ctx, temp.Name(), path, cond)
 	} else if err = os.Link(temp.Name(), path); errors.Is(err, fs.ErrExist) {
 		err = ErrCondition
 	}
@@ -107,8 +109,8 @@ func holds(path string, cond Condition) error {
 	return nil
 }
 
-func replace(ctx context.Context, temp, path string, cond Condition) error {
-	t, err := takeTurn(ctx, filepath.Dir(path))
+func (f *folder) replace(ctx context.Context, temp, path string, cond Condition) error {
+	t, err := f.takeTurn(ctx, filepath.Dir(path))
 	if err != nil {
 		return err
 	}
@@ -123,15 +125,19 @@ func replace(ctx context.Context, temp, path string, cond Condition) error {
 }
 
 // createTemp returns a new, locked file in dir, which it makes if need be.
-func createTemp(dir string) (*os.File, error) {
+func (f *folder) createTemp(dir string) (*os.File, error) {
 	path := filepath.Join(dir, tempPrefix+rand.Text())
 	file, err := createFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = makeDir(dir); err == nil {
+		if err = f.makeDir(dir); err == nil {
 			file, err = createFile(path)
 		}
 	}
 	if err != nil {
+		return nil, err
+	}
+	if err := f.ownerOf(dir).Give(file); err != nil {
+		discard(file)
 		return nil, err
 	}
 	if locked, err := tryLock(file, true); !locked {
@@ -146,19 +152,33 @@ func discard(temp *os.File) {
 	temp.Close()
 }
 
+// ownerOf returns whom new entries of dir belong to: the user whose database this
+// is, even if another, such as root, is writing. The root and the folders above
+// it belong to whoever makes them.
+func (f *folder) ownerOf(dir string) owner.Owner {
+	if len(dir) < len(f.root) {
+		return owner.Owner{}
+	}
+	return owner.Of(f.path(layout.Manifest), dir)
+}
+
+func (f *folder) mkdir(dir string) error {
+	return f.ownerOf(filepath.Dir(dir)).Mkdir(dir, tempPrefix+rand.Text())
+}
+
 // anchored holds the folders whose own names are known to be durable.
 var anchored sync.Map
 
 // makeDir makes dir and its missing ancestors, none of which is anchored.
-func makeDir(dir string) error {
+func (f *folder) makeDir(dir string) error {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || filepath.Dir(dir) == dir {
 		return err
 	}
-	if err := makeDir(filepath.Dir(dir)); err != nil {
+	if err := f.makeDir(filepath.Dir(dir)); err != nil {
 		return err
 	}
 	anchored.Delete(dir)
-	if err := os.Mkdir(dir, 0o700); !errors.Is(err, fs.ErrExist) {
+	if err := f.mkdir(dir); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil
@@ -193,61 +213,4 @@ func syncPath(dir string) error {
 	}
 	defer d.Close()
 	return syncDir(d)
-}
-
-func (f *folder) Delete(ctx context.Context, names []string) error {
-	if err := cmp.Or(ctx.Err(), address.CheckNames(names, MaxDelete)); err != nil {
-		return err
-	}
-	byDir := map[string][]string{}
-	for _, name := range names {
-		dir, base := filepath.Split(f.path(name))
-		byDir[dir] = append(byDir[dir], base)
-	}
-	defer func() {
-		for _, name := range names {
-			f.files.drop(name)
-		}
-	}()
-	for dir, bases := range byDir {
-		if err := again(ctx, func() error { return unlink(ctx, dir, bases) }); err != nil {
-			return err
-		}
-		if err := syncPath(dir); err != nil {
-			return fileError(err)
-		}
-		f.prune(filepath.Clean(dir))
-	}
-	return nil
-}
-
-func unlink(ctx context.Context, dir string, bases []string) error {
-	if info, err := os.Stat(dir); missing(err) || err == nil && !info.IsDir() {
-		return nil
-	}
-	t, err := takeTurn(ctx, dir)
-	if err != nil {
-		return err
-	}
-	defer t.end()
-	for _, base := range bases {
-		for _, base := range []string{base, heldPrefix + base} {
-			path := filepath.Join(dir, base)
-			if info, err := os.Lstat(path); missing(err) || err == nil && info.IsDir() {
-				continue
-			}
-			if err := os.Rename(path, t.path(base)); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// prune removes dir and its ancestors below the root, as far as they are empty.
-func (f *folder) prune(dir string) {
-	for len(dir) > len(f.root) && syscall.Rmdir(dir) == nil {
-		anchored.Delete(dir)
-		dir = filepath.Dir(dir)
-	}
 }

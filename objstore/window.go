@@ -67,7 +67,7 @@ type body struct {
 	// The window's lock guards the rest.
 	order   uint64
 	yielded bool
-	rate    float64 // the window's when the last attempt entered
+	rate    float64 // the window's, but for timeouts since the last attempt entered
 }
 
 // A flow is one attempt to move a body.
@@ -174,6 +174,9 @@ func (w *window) learn(f *flow, outcome error) {
 	case outcome == nil:
 		rate, slow := w.measure(f, f.size)
 		w.rate = max(rate/3, minRate)
+		for _, other := range w.flows {
+			other.body.rate = w.rate
+		}
 		if fits := max(rate*weightTime.Seconds(), minLimit); slow == (fits < w.limit) {
 			w.limit = fits
 		}
@@ -228,7 +231,7 @@ func (w *window) drainTime(f *flow, moved int64) time.Duration {
 			others += min(other.size, unseen)
 		}
 	}
-	return timeFor(unseen, w.rate) + min(timeFor(others, w.rate), maxShared)
+	return timeFor(unseen, f.body.rate) + min(timeFor(others, f.body.rate), maxShared)
 }
 
 // expectLess hears that b timed out although the store answers. The link may be

@@ -55,7 +55,7 @@ func (r rows) apply(c db.Commit) {
 func TestFeedOnTheWriterIsPushedWhatIsDurable(t *testing.T) {
 	story(t, func(w *world) {
 		d := w.process(defaults).slowed(roundTrip).open()
-		f, fetched := w.feed(d, 0), d.count(gets(slots))
+		f, fetched := w.feed(d, 0), d.count(asks(slots, storetest.Get))
 		upload := d.hold(puts(slots))
 		first := d.write(rows{"a": "1"}, noWait)
 		w.delivers(f)

@@ -1,13 +1,17 @@
 package diskcache
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/gofrs/flock"
+
+	"github.com/slatekv/slatekv/internal/owner"
 )
 
 // maxFolders bounds the caches that can use one directory at a time.
@@ -19,11 +23,17 @@ type folder struct {
 	index, data *os.File
 }
 
-// claimFolder opens the first sub-folder of dir that is not in use.
+// claimFolder opens the first sub-folder of dir that is neither in use nor another user's.
 func claimFolder(dir string) (*folder, error) {
+	if err := makeDir(filepath.Clean(dir)); err != nil {
+		return nil, err
+	}
 	for n := range maxFolders {
 		path := filepath.Join(dir, fmt.Sprintf("slatekv-cache-%d", n))
-		if err := os.MkdirAll(path, 0o700); err != nil {
+		if owner.Of(path).Foreign() || denied(path) {
+			continue
+		}
+		if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, err
 		}
 		f := &folder{lock: flock.New(filepath.Join(path, "lock"), flock.SetPermissions(0o600))}
@@ -41,6 +51,30 @@ func claimFolder(dir string) (*folder, error) {
 		return f, nil
 	}
 	return nil, fmt.Errorf("%d other caches are using %s; give this one another folder", maxFolders, dir)
+}
+
+// makeDir makes dir and its missing ancestors for the user in whose folder they lie.
+func makeDir(dir string) error {
+	parent := filepath.Dir(dir)
+	if _, err := os.Stat(dir + "/."); !errors.Is(err, fs.ErrNotExist) || parent == dir {
+		return err
+	}
+	if err := makeDir(parent); err != nil {
+		return err
+	}
+	if err := owner.Of(parent).Mkdir(dir, ".slatekv-"+rand.Text()); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// denied reports whether path is a folder that this process may not read.
+func denied(path string) bool {
+	dir, err := os.Open(path)
+	if err == nil {
+		dir.Close()
+	}
+	return errors.Is(err, fs.ErrPermission)
 }
 
 // open goes through an [os.Root], so that no link leads it to a file elsewhere.
