@@ -79,7 +79,9 @@ func TestWorkOnAThinLinkTakesAboutWhatItsBytesNeed(t *testing.T) {
 		},
 		"a reopen that replays the WAL": func(w *world, thin *process) func() int64 {
 			d := w.process(defaults).holding(puts(tables)).open()
-			w.ok(together(24, func(i int) error { return d.tryPut(key(i), value) }))
+			for i := range 24 {
+				d.put(key(i), value)
+			}
 			d.kill()
 			log := w.stored(slots)
 			return func() int64 {
