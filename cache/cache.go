@@ -29,6 +29,12 @@ const (
 	DefaultDisk = 8 << 30
 )
 
+// The largest budgets that the tiers can manage.
+const (
+	maxRAM  = 4 << 40
+	maxDisk = 16 << 40
+)
+
 // Bounds on the memory of all fetches that fill the disk tier.
 const (
 	minFetchMemory = 4 << 20
@@ -37,12 +43,13 @@ const (
 
 // Options are a cache's budgets. The zero value is 256 MiB of RAM and no disk tier.
 type Options struct {
-	// RAM bounds all RAM tiers together, in bytes. It is used only as they fill.
+	// RAM bounds all RAM tiers together, in bytes, up to 4 TiB. It is used only as they
+	// fill. Reads in progress use some more; see docs/cache.md.
 	RAM int64
 	// Dir turns the disk tier on. The cache keeps its files in a sub-folder, and
 	// caches that use one Dir at the same time each get their own.
 	Dir string
-	// Disk bounds the disk tier, in bytes. The default is 8 GiB.
+	// Disk bounds the disk tier, in bytes, up to 16 TiB. The default is 8 GiB.
 	Disk int64
 	// Logger hears of the first fault of the disk tier. The default is [slog.Default].
 	Logger *slog.Logger
@@ -107,6 +114,10 @@ func (o Options) check() error {
 		return fmt.Errorf("%w cache option: RAM is %d; give a size in bytes, or 0 for the default", kv.ErrInvalid, o.RAM)
 	case o.Disk < 0:
 		return fmt.Errorf("%w cache option: Disk is %d; give a size in bytes, or 0 for the default", kv.ErrInvalid, o.Disk)
+	case o.RAM > maxRAM:
+		return fmt.Errorf("%w cache option: RAM is %d bytes; give what the machine can spare, at most 4 TiB", kv.ErrInvalid, o.RAM)
+	case o.Disk > maxDisk:
+		return fmt.Errorf("%w cache option: Disk is %d bytes; give what the disk can spare, at most 16 TiB", kv.ErrInvalid, o.Disk)
 	case o.Dir == "" && o.Disk > 0:
 		return fmt.Errorf("%w cache option: Disk is set but Dir is empty; name a folder for the disk tier", kv.ErrInvalid)
 	case o.Dir == "":

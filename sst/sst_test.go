@@ -87,6 +87,16 @@ func TestLargestKeysAndValuesFit(t *testing.T) {
 	}
 }
 
+func TestKeyOutOfOrderIsOnlyInATypedField(t *testing.T) {
+	w, _ := sst.NewWriter(sst.WriterOptions{})
+	defer w.Abort()
+	err := errors.Join(w.Add(&kv.Entry{Key: []byte("secret-b")}), w.Add(&kv.Entry{Key: []byte("secret-a")}))
+	keyed, ok := errors.AsType[*kv.KeyError](err)
+	if !ok || string(keyed.Key) != "secret-a" || !errors.Is(err, kv.ErrInvalid) || strings.Contains(err.Error(), "secret") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestWriterRefusesBadInput(t *testing.T) {
 	for _, o := range []sst.WriterOptions{{BlockSize: -1}, {BlockSize: sst.MaxBlockSize + 1}, {KeyID: "absent"}} {
 		if _, err := sst.NewWriter(o); !errors.Is(err, kv.ErrInvalid) {

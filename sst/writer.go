@@ -120,7 +120,7 @@ func (w *Writer) check(e *kv.Entry) error {
 	case e.Kind > kv.Chain:
 		return fmt.Errorf("%w: unknown kind of entry %d", kv.ErrInvalid, e.Kind)
 	case w.info.Rows > 0 && bytes.Compare(e.Key, w.last) <= 0:
-		return fmt.Errorf("%w: keys must ascend, but %.100q follows %.100q", kv.ErrInvalid, e.Key, w.last)
+		return kv.ForKey(e.Key, fmt.Errorf("%w: keys must ascend, but that of row %d is not after the one before it", kv.ErrInvalid, w.info.Rows+1))
 	case len(e.Value) > MaxSize-len(w.table):
 		return errTooLarge
 	}

@@ -79,13 +79,6 @@ func AllowSpare(n int64) (withdraw func()) {
 // warmLimit is called with mu held.
 func warmLimit() int { return int(min(max(allowed, minWarm), maxWarm)) }
 
-// Spare returns the freed bytes that are still resident.
-func Spare() int64 {
-	mu.Lock()
-	defer mu.Unlock()
-	return int64(warm)
-}
-
 func reuse(c *class) (b []byte) {
 	mu.Lock()
 	defer mu.Unlock()

@@ -51,3 +51,22 @@ func panics(f func()) (did bool) {
 	f()
 	return false
 }
+
+func TestFreedBuffersStayResidentOnlyAsBudgetsAllow(t *testing.T) {
+	Trim()
+	withdraw := AllowSpare(16 << 20)
+	var buffers [32][]byte
+	for i := range buffers {
+		buffers[i] = Alloc(1 << 20)
+	}
+	for _, b := range buffers {
+		Free(b)
+	}
+	if warm != 16<<20 {
+		t.Errorf("%d bytes are kept, want 16 MiB", warm)
+	}
+	withdraw()
+	if warm > minWarm {
+		t.Errorf("%d bytes are kept after the budget has gone", warm)
+	}
+}

@@ -13,8 +13,9 @@ import (
 	"github.com/slatekv/slatekv/internal/offheap"
 )
 
-// least is the smallest limit that keeps enough requests in flight to hide a store's latency.
-const least = 8 << 20
+// Less than least keeps too few requests in flight to hide a store's latency, and
+// more than most makes reads no faster.
+const least, most = 8 << 20, 128 << 20
 
 // Reads is the working memory of all reads that share a cache.
 type Reads struct {
@@ -29,9 +30,9 @@ type Reads struct {
 
 // ForReads returns the limits that go with a cache of this size.
 func ForReads(ram int64) *Reads {
-	ahead := min(max(ram/3, least), 128<<20)
+	ahead := min(max(ram/3, least), most)
 	return &Reads{
-		Fetches: NewGate(min(max(ram/8, least), 256<<20)),
+		Fetches: NewGate(min(max(ram/4, least), most)),
 		Starts:  NewGate(ahead),
 		Ahead:   &Pool{limit: ahead, revocable: true, Buffers: Counter{limit: ahead / 4}},
 	}
@@ -100,6 +101,9 @@ func (c *Counter) Take(n int) bool {
 		}
 	}
 }
+
+// Has reports whether Take would succeed now.
+func (c *Counter) Has(n int) bool { return c.used.Load()+int64(n) <= c.limit }
 
 // Return gives back bytes from Take.
 func (c *Counter) Return(n int) { c.used.Add(-int64(n)) }

@@ -20,6 +20,9 @@ const (
 	shardMax    = 1 << 30  // keeps a log well within 31 bits of position
 	manyShards  = 64
 	minPage     = 256
+	// sketchBudget is the largest budget that the first sketches grow with, so that a
+	// huge one costs little until it fills.
+	sketchBudget = 8 << 30
 )
 
 // A Pool is the memory that the rows of several databases share.
@@ -44,7 +47,7 @@ func New(budget int64, offered func(bytes int64)) *Pool {
 		s := &p.shards[i]
 		s.number, s.limit = i, each
 		s.log.shift = uint(bits.TrailingZeros64(uint64(page)))
-		s.minSketch = int(floorPow2(each / 4096))
+		s.minSketch = int(floorPow2(min(budget, sketchBudget) / n / 4096))
 	}
 	return p
 }

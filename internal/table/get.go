@@ -6,6 +6,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/offheap"
+	"github.com/slatekv/slatekv/internal/quota"
 	"github.com/slatekv/slatekv/sst"
 )
 
@@ -26,15 +27,19 @@ type decoder struct {
 var decoders = sync.Pool{New: func() any { return new(decoder) }}
 
 // A Lookup is one key on its way through any number of tables, with the memory
-// that reading it needs. It is used by one goroutine at a time, and then released.
+// that reading it needs. It is used by one goroutine at a time.
+//
+// Others may be waiting for that memory. So the caller copies what it needs of an entry
+// and releases the lookup, before it waits for anything or runs a user's code.
 type Lookup struct {
 	Key    []byte // set by Reset
 	NoFill bool   // add no data to any cache tier; Reset leaves it alone
 
 	hashed  bool
 	probe   sst.Probe
-	decoder *decoder // may be nil
-	fetched []byte   // from offheap; may be nil
+	decoder *decoder   // may be nil
+	fetched []byte     // from offheap; may be nil
+	turn    quota.Turn // covers fetched
 }
 
 // Reset starts on another key.
@@ -45,8 +50,12 @@ func (l *Lookup) Release() {
 	if l.decoder != nil {
 		l.decoder.block.Release(maxScratch)
 		decoders.Put(l.decoder)
+		l.decoder = nil
+	}
+	if l.fetched != nil {
 		offheap.Free(l.fetched)
-		l.decoder, l.fetched = nil, nil
+		l.fetched = nil
+		l.turn.Leave()
 	}
 }
 
@@ -73,6 +82,9 @@ func (l *Lookup) locate(p *sst.Partition) (sst.Span, bool) {
 // Get returns the table's entry for the key, or nil. The entry is valid until
 // l's next use. Range deletes play no part.
 func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
+	if l.fetched != nil {
+		l.Release()
+	}
 	m := r.meta.Load()
 	if r.info.Rows == 0 || m == nil && !r.info.Bounds.Contains(l.Key) {
 		return nil, nil
@@ -128,20 +140,18 @@ func (r *Reader) openCold(ctx context.Context, m *meta, l *Lookup, span sst.Span
 	if err != nil {
 		return r.explain(err)
 	}
-	defer turn.Leave()
 	if turn.Waited {
 		if r.openKept(l.block(), span.Offset) {
+			turn.Leave()
 			return nil
 		}
 		l.Release()
 	}
-	frame := offheap.Alloc(span.Len())
-	if err := r.object.Read(ctx, frame, span.Offset, dataMode(l.NoFill)); err != nil {
-		offheap.Free(frame)
+	l.turn, l.fetched = turn, offheap.Alloc(span.Len())
+	if err := r.object.Read(ctx, l.fetched, span.Offset, dataMode(l.NoFill)); err != nil {
 		return r.explain(err)
 	}
-	l.fetched = frame
-	return r.openFor(ctx, m, l, frame, span.Offset, true)
+	return r.openFor(ctx, m, l, l.fetched, span.Offset, true)
 }
 
 // openFor opens a block for a point read.

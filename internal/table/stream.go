@@ -122,8 +122,8 @@ func (s *stream) readLocal(span sst.Span) bool {
 		return false
 	}
 	more := s.reach(span, s.localSize(span))
-	if more != span && more.Len() > smallRead && !s.reserveWide() {
-		more = s.reach(span, smallRead)
+	if more != span && !s.afford(more.Len()) {
+		more = span
 	}
 	if s.tryRead(more) || more != span && s.tryRead(span) {
 		return true
@@ -155,7 +155,11 @@ func (s *stream) tryRead(span sst.Span) bool {
 	return true
 }
 
-func (s *stream) reserveWide() bool {
+// afford reports whether there is memory to read n bytes at once, and reserves it.
+func (s *stream) afford(n int) bool {
+	if s.wide == nil && n <= smallRead {
+		return n <= cap(s.own) || s.pool().Buffers.Has(maxLocalRead)
+	}
 	if s.wide == nil && s.pool().Buffers.Take(maxLocalRead) {
 		s.wide = wideBuffers.Get().(*[maxLocalRead]byte)
 	}

@@ -76,6 +76,7 @@ func (m *Moment) get(ctx context.Context, g *getter, dst, key []byte) (cache.Row
 		if e != nil {
 			g.upper.Push(e)
 		}
+		g.lookup.Release()
 		var err error
 		if e, err = g.upper.Resolve(key, m.tree.Site.Hooks().ForReads(), m.now()); err != nil {
 			return cache.Row{}, err
@@ -143,7 +144,7 @@ func (m *Moment) fromTables(ctx context.Context, g *getter) (e *kv.Entry, err er
 		if e != nil {
 			g.lower.Push(e)
 		}
-		g.lookup.Release() // the next run may take a long wait
+		g.lookup.Release()
 		if g.lower.Complete() {
 			break
 		}
