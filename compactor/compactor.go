@@ -27,6 +27,9 @@ import (
 	"github.com/slatekv/slatekv/objstore"
 )
 
+// maxJobs is far more than one machine can keep busy.
+const maxJobs = 1024
+
 // Options configure a compactor. The zero value, and nil, are the defaults.
 type Options struct {
 	// MergeOperator, CompactionFilter and PrefixExtractor are the hooks that the
@@ -117,6 +120,9 @@ func RunOnce(ctx context.Context, url string, o *Options) (Stats, error) {
 
 func (o *Options) withDefaults() (*Options, error) {
 	c := *cmp.Or(o, &Options{})
+	if c.Jobs > maxJobs {
+		return nil, fmt.Errorf("%w: Jobs is %d; give about one for each processor, and at most %d", kv.ErrInvalid, c.Jobs, maxJobs)
+	}
 	if c.Jobs < 0 || c.PollInterval < 0 || c.Lease < 0 || c.Lease > 0 && c.Lease < time.Second {
 		return nil, fmt.Errorf("%w: Jobs and PollInterval must not be negative, and a Lease must be at least a second", kv.ErrInvalid)
 	}

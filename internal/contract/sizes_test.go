@@ -5,10 +5,11 @@ import (
 	"testing"
 
 	"github.com/slatekv/slatekv/cache"
+	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
 )
 
-func TestAbsurdCacheSizesAreRefused(t *testing.T) {
+func TestAbsurdSizesAreRefused(t *testing.T) {
 	story(t, func(w *world) {
 		for _, size := range []int64{math.MaxInt64, 1 << 50} {
 			w.fails(failure(cache.New(cache.Options{RAM: size})), db.ErrInvalid, "RAM")
@@ -16,6 +17,10 @@ func TestAbsurdCacheSizesAreRefused(t *testing.T) {
 			w.fails(failure(w.process(db.Options{CacheRAM: size}).tryOpen()), db.ErrInvalid, "RAM")
 			w.fails(failure(w.process(db.Options{CacheDir: w.TempDir(), CacheDisk: size}).tryOpen()), db.ErrInvalid, "Disk")
 		}
+		w.open(defaults).close()
+		o := w.process(defaults).compactorOptions()
+		o.Jobs = math.MaxInt
+		w.fails(failure(compactor.RunOnce(w.ctx, w.url, o)), db.ErrInvalid, "Jobs")
 	})
 }
 
