@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
@@ -320,4 +322,47 @@ func TestSlowRepairFreesCompactionBesideABusyWriter(t *testing.T) {
 			e.holds("p", got...)
 		})
 	}
+}
+
+func TestGivingUpYieldsToACompactionThatDropsTheTable(t *testing.T) {
+	inEstate(t, func(e *estate) {
+		d := e.open("p")
+		e.flip(e.layer("p", d, 1, "old", false))
+		o, faulty := e.process(0)
+		e.once(faulty, storetest.Put, "/tables/", func() {
+			e.ok(d.DeleteRange(e.ctx, db.Prefix([]byte("k"))))
+			e.put(d, "z=1")
+			e.ok(d.Compact(e.ctx, &db.CompactOptions{Full: true}))
+		})
+		_, err := e.repair("p", "", true, o)
+		e.ok(err)
+		e.holds("p", "z=1")
+	})
+}
+
+// A writer that is short of compaction removes any compactor that is silent for 5 seconds.
+func TestSlowRepairKeepsItsRoleAlive(t *testing.T) {
+	inEstate(t, func(e *estate) {
+		d := e.open("p")
+		e.layer("p", d, 1, "old", false)
+		e.flip(e.layer("p", d, 2, "new", false))
+		store, err := e.base.Stores(e.ctx, e.url("p"))
+		e.ok(err)
+		object := manifest.Open(store, nil, kv.NewClock(nil))
+		role := func() manifest.Role {
+			state, err := object.Read(e.ctx)
+			e.ok(err)
+			return state.Compactors[0]
+		}
+		o, faulty := e.process(0)
+		e.once(faulty, storetest.Put, "/tables/", func() {
+			before := role()
+			time.Sleep(4 * time.Second)
+			if role().Commit == before.Commit {
+				e.Error("the role has gone silent")
+			}
+		})
+		_, err = e.repair("p", "", true, o)
+		e.ok(err)
+	})
 }

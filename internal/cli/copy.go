@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -43,7 +45,11 @@ func (t *tool) union() *cobra.Command {
 			for _, url := range args[1:] {
 				sources = append(sources, db.Source{URL: url, Checkpoint: t.checkpoint})
 			}
-			return db.Union(ctx, args[0], sources, o)
+			err := db.Union(ctx, args[0], sources, o)
+			if overlap, ok := errors.AsType[*db.KeyError](err); ok {
+				fmt.Fprintln(t.stderr, "the overlap starts at key", t.keyText(overlap.Key))
+			}
+			return err
 		}),
 	}
 	t.checkpointFlag(cmd)

@@ -39,6 +39,9 @@ func (t *tool) confirmDestroy(ctx context.Context, url string, o *db.Options) er
 	if err != nil {
 		return err
 	}
+	for _, c := range info.Released {
+		fmt.Fprintf(t.stderr, "The released %s loses its tables too, if it has only moved.\n", printable(c.Name))
+	}
 	return t.confirm("destroyed", fmt.Sprintf("Destroy %s (%s, %s) for good?", printable(info.URL), size(info.Bytes), count(len(info.Checkpoints), "checkpoint")))
 }
 

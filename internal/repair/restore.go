@@ -41,13 +41,13 @@ func restore(ctx context.Context, s, from *site.Site, tables []*Table) error {
 			}
 		}
 		for _, id := range copies {
-			if err := t.restore(ctx, s, from, id); err == nil {
+			err := t.restore(ctx, s, from, id)
+			if err == nil {
 				break
 			} else if !errors.Is(err, kv.ErrCorrupt) {
 				return err
-			} else {
-				s.Report("use a copy in the backup", err)
 			}
+			s.Report("use a copy in the backup", err)
 		}
 	}
 	return nil
