@@ -68,7 +68,14 @@ func TestBackupWithoutACheckpointStartsAgainWhenGCOvertakesIt(t *testing.T) {
 			e.flushed(p, "a=1")
 			e.put(p, "b=1", "c=1")
 			o, faulty := e.unwritable("p/", objstore.ErrFull)
-			e.once(faulty, at.op, at.part, func() { e.churn("p", p) })
+			e.once(faulty, at.op, at.part, func() {
+				if at.part == "/tables/" {
+					e.churn("p", p)
+				} else { // the tables stay, so only the WAL can show it
+					e.ok(p.Close(e.ctx))
+					e.collect("p")
+				}
+			})
 			e.ok(e.tryBackup("b", e.source("p", ""), o))
 			e.holds("b", "a=1", "b=1", "c=1")
 		})
