@@ -198,8 +198,9 @@ func (p *process) stats() Stats {
 	stats := Stats{
 		Runs: len(state.Runs), Jobs: c.Compactions.Load(), WrittenBytes: c.CompactedBytes.Load(),
 		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),
-		Failures: c.Failures.Load(), LastFailure: c.Failure(), LastContact: p.contact, Requests: p.site.Meter.Usage(),
+		Failures: c.Failures.Load(), LastContact: p.contact, Requests: p.site.Meter.Usage(),
 	}
+	stats.LastFailure, _ = c.Failure()
 	if !state.Locked() {
 		stats.Debt = compact.Debt(state)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/checkpoint"
@@ -136,6 +137,14 @@ func (h *handle) rewind(ctx context.Context, name string) error {
 	h.site.Clock.Raise(state.Time) // a row that the writer has seen expire stays expired
 	h.plant()
 	h.tree.Checkpoint = entry.ID
+	h.tree.Freshness.Bound = math.MaxInt64 // it never goes stale, but it must know the time
+	h.tree.Freshness.CheckBy(func(ctx context.Context) error {
+		_, err := h.site.Manifest.Read(ctx)
+		if err == nil {
+			h.tree.Freshness.Confirm(time.Now())
+		}
+		return err
+	})
 	if err := h.follower.Adopt(ctx, frozen); err != nil {
 		return err
 	}
@@ -147,5 +156,10 @@ func (r *Reader) Feed(ctx context.Context, after Seq) (*Feed, error) {
 	if r.tree.Checkpoint != (layout.ID{}) {
 		return nil, fmt.Errorf("%w: a reader at a checkpoint has no feed; use OpenReader, and start after the checkpoint's Seq", ErrInvalid)
 	}
-	return r.handle.Feed(ctx, after)
+	if after > r.tree.Durable.Load() {
+		if err := r.Sync(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return r.feed(ctx, after, r.tree.Durable.Load())
 }

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/slatekv/slatekv/internal/budget"
 	"github.com/slatekv/slatekv/internal/collect"
 	"github.com/slatekv/slatekv/internal/commit"
@@ -17,7 +19,6 @@ import (
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/pin"
 	"github.com/slatekv/slatekv/internal/txn"
-	"github.com/slatekv/slatekv/internal/view"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
 )
@@ -31,12 +32,15 @@ type DB struct {
 	handle
 	writer    *commit.Writer
 	updater   txn.Updater
+	checking  *semaphore.Weighted // held by a write whose merges must be measured
 	collector *collect.Collector
 	lane      budget.Lane
 
 	stopUpkeep context.CancelFunc
 	upkeep     sync.WaitGroup
 	closed     atomic.Bool
+	shutDown   chan struct{} // closed once the first Close has set closeErr
+	closeErr   error
 }
 
 // Open makes the caller the writer of the database at url, creating it if there
@@ -78,14 +82,34 @@ func (h *handle) openWriter(ctx context.Context) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	if h.pins, err = pin.Keep(ctx, h.site.Store, state, pin.Writer, h.options.Lease, h.site.Logger); err != nil {
+	err = h.makingRoom(ctx, func() (err error) {
+		h.pins, err = pin.Keep(ctx, h.site.Store, state, pin.Writer, h.options.Lease, h.site.Logger)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	h.plant()
-	if state, err = h.takeOver(ctx, PromoteOptions{}); err != nil {
+	err = h.makingRoom(ctx, func() (err error) {
+		state, err = h.takeOver(ctx, PromoteOptions{})
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return h.startWriter(ctx, state, !h.options.NoUpkeep)
+}
+
+// makingRoom runs a step of opening. If the store is full, it collects garbage and tries
+// once more.
+func (h *handle) makingRoom(ctx context.Context, step func() error) error {
+	if err := step(); !errors.Is(err, objstore.ErrFull) {
+		return err
+	}
+	if _, err := collect.New(h.site, h.pins).Once(ctx, false); err != nil {
+		return err
+	}
+	return step()
 }
 
 func (h *handle) create(ctx context.Context) (*manifest.State, error) {
@@ -110,7 +134,7 @@ func (h *handle) takeOver(ctx context.Context, terms PromoteOptions) (*manifest.
 	}
 	wanted := commit.Wanted{Reset: o.ResetSettings, Settings: manifest.Settings{
 		Uncompressed: o.NoCompression, BlockSize: o.BlockSize, TableSize: int(o.MemtableSize/4 + 1),
-		Retention: o.Retention, WALStore: o.WALStore,
+		Retention: o.Retention, DefaultTTL: o.DefaultTTL, WALStore: o.WALStore,
 	}}
 	if err := wanted.Prepare(ctx, h.site); err != nil {
 		return nil, err
@@ -134,16 +158,25 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State, tidy bo
 	w, err := commit.Start(ctx, commit.Config{
 		Tree: h.tree, Pins: h.pins, Hub: h.hub, Budget: o.pool(),
 		MemtableSize: o.MemtableSize, NoWAL: o.NoWAL, FlushInterval: o.FlushInterval,
-		PutGap: time.Duration(float64(time.Second) / o.MaxPutsPerSecond), PollInterval: poll, DefaultTTL: o.DefaultTTL,
+		PutGap: time.Duration(float64(time.Second) / o.MaxPutsPerSecond), PollInterval: poll,
 	}, state, h.follower)
 	if err != nil {
 		return nil, err
+	}
+	if o.ResetTime {
+		if err := w.ResetTime(ctx); err != nil {
+			return nil, cmp.Or(err, w.Close(ctx, false))
+		}
+	} else if lead := h.site.Clock.Lead(); lead > time.Minute {
+		h.site.Report("expire rows on time", fmt.Errorf("the stored time is %v ahead of the store's; open once with ResetTime", lead.Round(time.Second)))
 	}
 	if err := h.site.Hooks().LackingForTables(state.Settings); err != nil {
 		h.site.Logger.Warn("writing tables without a hook that the database remembers; supply it, or end its use with ResetSettings", "error", err)
 	}
 	d := &DB{handle: *h, writer: w, collector: collect.New(h.site, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
-	d.reads = reads{d}
+	d.checking, d.shutDown = semaphore.NewWeighted(1), make(chan struct{})
+	d.reads = reads{d, &h.open.cursors}
+	h.tree.Freshness.CheckBy(w.Confirm)
 	engine := d.engine()
 	if tidy {
 		d.tidy(ctx, "compact", engine.Tidy)
@@ -172,9 +205,7 @@ func (d *DB) tidy(ctx context.Context, what string, work func(context.Context) e
 	}
 }
 
-func (d *DB) moment(_ []byte, durable bool) (view.Moment, error) { return d.tree.Moment(durable) }
-func (d *DB) trace() *view.Trace                                 { return nil }
-func (d *DB) refresh(ctx context.Context) bool                   { return d.writer.Confirm(ctx) == nil }
+func (d *DB) refresh(ctx context.Context) bool { return d.writer.Confirm(ctx) == nil }
 
 // WaitDurable returns nil once the write numbered seq is durable, or ErrLost if it
 // never will be. The write may be an earlier writer's; its fate is remembered for
@@ -225,7 +256,8 @@ func (d *DB) Compact(ctx context.Context, o *CompactOptions) error {
 // snapshots, cursors, transactions and feeds fail from then on. If ctx ends first,
 // the handle is released all the same, and the next Open recovers as from a crash.
 //
-// Close returns an error if a write may not be durable. A second Close returns nil.
+// Close returns an error if a write may not be durable. A Close that overlaps the first
+// waits for it and returns the same, and any later one returns nil.
 func (d *DB) Close(ctx context.Context) error { return d.shut(ctx, true) }
 
 // Release is like Close, but stops as soon as the WAL is durable, and leaves the
@@ -233,9 +265,25 @@ func (d *DB) Close(ctx context.Context) error { return d.shut(ctx, true) }
 func (d *DB) Release(ctx context.Context) error { return d.shut(ctx, false) }
 
 func (d *DB) shut(ctx context.Context, flush bool) error {
-	if d.closed.Swap(true) {
-		return nil
+	if !d.closed.Swap(true) {
+		defer close(d.shutDown)
+		d.closeErr = d.stop(ctx, flush)
+		return d.closeErr
 	}
+	select {
+	case <-d.shutDown:
+		return nil
+	default:
+	}
+	select {
+	case <-d.shutDown:
+		return d.closeErr
+	case <-ctx.Done():
+		return d.site.Name("close", ctx.Err())
+	}
+}
+
+func (d *DB) stop(ctx context.Context, flush bool) error {
 	err := d.writer.Drain(ctx, flush)
 	d.stopUpkeep()
 	d.upkeep.Wait()

@@ -2,6 +2,7 @@ package db
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/batch"
@@ -15,7 +16,8 @@ import (
 // While it is open, GC keeps the WAL that it has yet to read. To resume in a later
 // process, save the Seq of the last batch handled, and set [Options.Retention].
 type Feed struct {
-	feed *feed.Feed
+	feed   *feed.Feed
+	forget func() // takes it out of the statistics
 }
 
 // A Commit is a batch as a feed delivers it. The caller may keep it.
@@ -53,7 +55,12 @@ func (op Op) String() string { return [...]string{"put", "delete", "merge", "del
 // Feed starts a feed of the batches that follow the one numbered after. Use a durable
 // snapshot's Seq to go on from that snapshot, or Stats().Durable to start from now. If
 // that part of the WAL is gone, it fails with ErrExpired. The caller closes the feed.
-func (h *handle) Feed(ctx context.Context, after Seq) (*Feed, error) {
+func (d *DB) Feed(ctx context.Context, after Seq) (*Feed, error) {
+	return d.feed(ctx, after, d.writer.Last())
+}
+
+// feed refuses a position beyond last, which would skip the writes up to it in silence.
+func (h *handle) feed(ctx context.Context, after, last Seq) (*Feed, error) {
 	if err := h.Err(); err != nil {
 		return nil, err
 	}
@@ -61,7 +68,11 @@ func (h *handle) Feed(ctx context.Context, after Seq) (*Feed, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Feed{f}, nil
+	if after > last {
+		f.Close()
+		return nil, fmt.Errorf("%w: no write has the number %d yet; the last is %d", ErrInvalid, after, last)
+	}
+	return &Feed{f, h.open.feeds.add(nil)}, nil
 }
 
 // Next waits for the next batch, which reads on the same handle then show. It never
@@ -94,6 +105,7 @@ func (f *Feed) Next(ctx context.Context) (Commit, error) {
 func (f *Feed) Close() {
 	if f.feed != nil {
 		f.feed.Close()
+		f.forget()
 		f.feed = nil
 	}
 }

@@ -1,6 +1,7 @@
 package db
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -35,14 +36,14 @@ var _, _ Handle = (*DB)(nil), (*Reader)(nil)
 // A handle is what a DB and a Reader have in common, and what a promotion carries
 // from the one to the other. Once it is open, copies of it share everything.
 type handle struct {
-	options   *Options
-	site      *site.Site
-	ownCache  bool
-	pins      *pin.Keeper // nil for a reader that may not write
-	tree      *view.Tree
-	hub       *feed.Hub
-	follower  *follow.Follower
-	snapshots *snapshots
+	options  *Options
+	site     *site.Site
+	ownCache bool
+	pins     *pin.Keeper // nil for a reader that may not write
+	tree     *view.Tree
+	hub      *feed.Hub
+	follower *follow.Follower
+	open     *open
 }
 
 // handles counts the open ones, so that the last can return spare buffers.
@@ -53,7 +54,7 @@ func newHandle(ctx context.Context, url string, o *Options) (h *handle, err erro
 	if o, err = o.resolved(); err != nil {
 		return nil, err
 	}
-	h = &handle{options: o, ownCache: o.Cache == nil, hub: new(feed.Hub), snapshots: new(snapshots)}
+	h = &handle{options: o, ownCache: o.Cache == nil, hub: new(feed.Hub), open: new(open)}
 	if h.site, err = site.Open(ctx, url, o.site()); err != nil {
 		return nil, err
 	}
@@ -70,6 +71,7 @@ func newHandle(ctx context.Context, url string, o *Options) (h *handle, err erro
 // plant gives the handle its tree, once it has any pin that it is going to have.
 func (h *handle) plant() {
 	h.tree = view.NewTree(h.site, h.pins)
+	h.tree.Freshness.Bound = h.options.MaxStaleness
 	h.follower = follow.New(h.tree, h.hub, h.options.pool().Memory())
 }
 
@@ -79,7 +81,7 @@ func (h *handle) close(ctx context.Context) error {
 	if h.tree != nil {
 		h.tree.Close()
 		h.follower.Close()
-		h.snapshots.closeAll()
+		h.open.snapshots.closeAll()
 	}
 	if err := h.pins.Close(ctx); err != nil && ctx.Err() == nil {
 		h.site.Logger.Warn("cannot delete the pin, which will lapse instead", "error", err)
@@ -94,8 +96,19 @@ func (h *handle) close(ctx context.Context) error {
 	return errors.Join(err, h.site.Close())
 }
 
+// moment returns a hold on the present, having made sure that it is recent enough.
+func (h *handle) moment(ctx context.Context, _ []byte, durable bool) (view.Moment, error) {
+	if err := h.tree.Freshness.Await(ctx); err != nil {
+		return view.Moment{}, cmp.Or(h.Err(), err)
+	}
+	return h.tree.Moment(durable)
+}
+
+func (h *handle) trace() *view.Trace { return nil }
+
 // Done returns a channel that is closed when the handle stops working: it has been
-// closed, another writer has taken over, or the store has failed for good.
+// closed, another writer has taken over, or the database is damaged or gone. Trouble
+// with the store does not close it.
 func (h *handle) Done() <-chan struct{} { return h.tree.Life.Done() }
 
 // Err returns nil until Done is closed, and then why.

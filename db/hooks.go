@@ -15,7 +15,8 @@ type MergeOperator interface {
 	Name() string
 	// Merge appends to dst the combination of one or more parts, oldest first: the
 	// value, if there is one, and then operands. It must not keep or change key or
-	// parts. After an error the parts stay stored, and reads of the key report it.
+	// parts. After an error or a panic the parts stay stored, and reads of the key
+	// fail with a [KeyError] until a put or a delete replaces them.
 	Merge(dst, key []byte, parts [][]byte) ([]byte, error)
 }
 
@@ -51,7 +52,8 @@ type CompactionFilter interface {
 	// that name refuses to start.
 	Name() string
 	// Filter returns the value to store for key, or false to delete the row. It must
-	// not keep or change its arguments. An error fails the compaction.
+	// not keep or change its arguments. After an error or a panic the row stays as it
+	// is, and the compaction goes on. The failure is logged, and [DB.Compact] returns it.
 	Filter(key, value []byte) (replacement []byte, keep bool, err error)
 }
 

@@ -62,7 +62,8 @@ type Options struct {
 	// leaves it as it was, and a negative value turns it off.
 	Retention time.Duration
 
-	// DefaultTTL is the lifetime of a write that is given no [Expiry].
+	// DefaultTTL is the lifetime of a write that is given no [Expiry]. It is remembered:
+	// zero leaves it as it was, and a negative value turns it off.
 	DefaultTTL time.Duration
 	// MergeOperator enables Merge. Its name is remembered, and any other is refused.
 	// Built-in and WebAssembly operators then load by themselves.
@@ -81,6 +82,9 @@ type Options struct {
 	// ResetSettings makes a writer forget the remembered CompactionFilter,
 	// PrefixExtractor, NoCompression and BlockSize, so that only its own apply.
 	ResetSettings bool
+	// ResetTime makes a writer put right a database whose stored time is ahead of the
+	// store's. Rows that had expired too early, and are still stored, come back.
+	ResetTime bool
 
 	// NoUpkeep leaves compaction and GC to a standalone compactor even while none is
 	// running. The writer still compacts rather than let writes slow down.
@@ -88,6 +92,10 @@ type Options struct {
 	// PollInterval is how often a reader looks for new writes (2 s by default), and how
 	// often an idle writer checks that it has not been replaced (5 s).
 	PollInterval time.Duration
+	// MaxStaleness is how long a handle serves reads without hearing from the store. After
+	// that each read checks first, and fails with ErrUnavailable if it cannot. The default
+	// is 30 s. A program that prefers old rows to none sets a long one.
+	MaxStaleness time.Duration
 	// Lease is how long after this process stops GC keeps what it was reading. The
 	// default is 5 minutes.
 	Lease time.Duration
@@ -148,7 +156,7 @@ func (o *Options) resolved() (*Options, error) {
 		{r.FlushInterval < 0, "FlushInterval is negative"},
 		{r.MaxPutsPerSecond != 0 && !(r.MaxPutsPerSecond >= 0.001), "MaxPutsPerSecond must be at least 0.001"},
 		{r.NoWAL && (r.Retention > 0 || r.WALStore != ""), "NoWAL excludes Retention and WALStore"},
-		{r.DefaultTTL < 0, "DefaultTTL is negative"},
+		{r.MaxStaleness < 0, "MaxStaleness is negative"},
 		{r.MergeOperator != nil && r.MergeOperator.Name() == "", "the MergeOperator has no name"},
 		{r.CompactionFilter != nil && r.CompactionFilter.Name() == "", "the CompactionFilter has no name"},
 		{r.PrefixExtractor != nil && r.PrefixExtractor.Name() == "", "the PrefixExtractor has no name"},
@@ -168,6 +176,7 @@ func (o *Options) resolved() (*Options, error) {
 	r.MemtableSize = cmp.Or(r.MemtableSize, min(r.pool().Memory()/4+1, 64<<20))
 	r.FlushInterval = cmp.Or(r.FlushInterval, 100*time.Millisecond)
 	r.MaxPutsPerSecond = cmp.Or(r.MaxPutsPerSecond, 45)
+	r.MaxStaleness = cmp.Or(r.MaxStaleness, 30*time.Second)
 	r.Lease = cmp.Or(r.Lease, pin.DefaultLease)
 	return &r, nil
 }

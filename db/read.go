@@ -41,7 +41,7 @@ type ReadOptions struct {
 // A source is what tells the four kinds of Readable apart.
 type source interface {
 	// moment returns a hold on what a read of key sees, or a read of many if key is nil.
-	moment(key []byte, durable bool) (view.Moment, error)
+	moment(ctx context.Context, key []byte, durable bool) (view.Moment, error)
 	// trace returns where a scan should record what it reads, or nil.
 	trace() *view.Trace
 	// refresh moves on from a view that has expired, and reports whether it could.
@@ -49,7 +49,10 @@ type source interface {
 }
 
 // reads implements Readable.
-type reads struct{ source source }
+type reads struct {
+	source  source
+	cursors *openSet
+}
 
 // Get returns the value of key, or ErrNotFound.
 func (r *reads) Get(ctx context.Context, key []byte) ([]byte, error) {
@@ -82,7 +85,7 @@ func (r *reads) get(ctx context.Context, dst, key []byte, o ReadOptions) (cache.
 		return cache.Row{}, err
 	}
 	for retried := false; ; retried = true {
-		m, err := r.source.moment(key, o.Durable)
+		m, err := r.source.moment(ctx, key, o.Durable)
 		if err != nil {
 			return cache.Row{}, err
 		}
@@ -118,7 +121,7 @@ func (r *reads) GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][
 		}
 	}
 	for retried := false; ; retried = true {
-		m, err := r.source.moment(nil, value(o).Durable)
+		m, err := r.source.moment(ctx, nil, value(o).Durable)
 		if err != nil {
 			return nil, err
 		}
@@ -132,7 +135,7 @@ func (r *reads) GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][
 // Estimate sizes a range from the tables' indexes, without reading its rows. In a
 // transaction it counts as no read, and leaves out the transaction's own writes.
 func (r *reads) Estimate(ctx context.Context, keys Range) (Estimate, error) {
-	m, err := r.source.moment(nil, false)
+	m, err := r.source.moment(ctx, nil, false)
 	if err != nil {
 		return Estimate{}, err
 	}

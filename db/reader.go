@@ -10,7 +10,6 @@ import (
 	"github.com/slatekv/slatekv/internal/follow"
 	"github.com/slatekv/slatekv/internal/pin"
 	"github.com/slatekv/slatekv/internal/view"
-	"github.com/slatekv/slatekv/objstore"
 )
 
 const readerPoll = 2 * time.Second
@@ -29,7 +28,7 @@ type Reader struct {
 }
 
 // OpenReader returns a reader that follows the writer, starting with every write
-// that is durable now. With credentials that cannot write, it logs a warning and
+// that is durable now. If the store will not take a write, it logs a warning and
 // goes without a pin; see [Reader.Pinned].
 func OpenReader(ctx context.Context, url string, o *Options) (*Reader, error) {
 	h, err := newHandle(ctx, url, o)
@@ -41,6 +40,7 @@ func OpenReader(ctx context.Context, url string, o *Options) (*Reader, error) {
 	}
 	r := h.reader()
 	r.poller = follow.Poll(h.follower, cmp.Or(h.options.PollInterval, readerPoll))
+	h.tree.Freshness.CheckBy(r.Sync)
 	return r, nil
 }
 
@@ -49,10 +49,7 @@ func (h *handle) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	h.pins, err = pin.Keep(ctx, h.site.Store, state, pin.Reader, h.options.Lease, h.site.Logger)
-	if errors.Is(err, objstore.ErrDenied) {
-		h.site.Logger.Warn("reading without a pin, since the store refuses writes: long scans and snapshots may expire")
-	} else if err != nil {
+	if h.pins, err = pin.KeepIfAble(ctx, h.site.Store, state, h.options.Lease, h.site.Logger); err != nil {
 		return err
 	}
 	h.plant()
@@ -65,18 +62,20 @@ func (h *handle) follow(ctx context.Context) error {
 
 func (h *handle) reader() *Reader {
 	r := &Reader{handle: *h, turn: make(chan struct{}, 1)}
-	r.reads = reads{r}
+	r.reads = reads{r, &h.open.cursors}
 	r.leaving, r.leave = context.WithCancel(context.Background())
 	return r
 }
 
-func (r *Reader) moment([]byte, bool) (view.Moment, error) { return r.tree.Moment(true) }
-func (r *Reader) trace() *view.Trace                       { return nil }
-func (r *Reader) refresh(ctx context.Context) bool         { return r.poller != nil && r.Sync(ctx) == nil }
+func (r *Reader) refresh(ctx context.Context) bool { return r.poller != nil && r.Sync(ctx) == nil }
+
+func (r *Reader) moment(ctx context.Context, key []byte, _ bool) (view.Moment, error) {
+	return r.handle.moment(ctx, key, true)
+}
 
 // Pinned reports whether GC knows of this reader. If not, a snapshot or scan that
 // outlasts a compaction may fail with ErrExpired, but never returns wrong data.
-func (r *Reader) Pinned() bool { return r.pins != nil || r.poller == nil }
+func (r *Reader) Pinned() bool { return r.pins.Stored() || r.poller == nil }
 
 // Sync returns once the reader shows every write that was durable before the call.
 // At a checkpoint it does nothing.
@@ -153,6 +152,9 @@ func (r *Reader) promote(ctx context.Context, o PromoteOptions) (*DB, error) {
 		return nil, ErrClosed
 	} else if r.poller == nil || r.pins == nil {
 		return nil, fmt.Errorf("%w: a reader at a checkpoint, or one that cannot write, cannot be promoted", ErrInvalid)
+	}
+	if err := r.pins.Sync(ctx); err != nil { // its pin may not be stored yet
+		return nil, err
 	}
 	if err := r.poller.Sync(ctx); err != nil { // the less is left to replay, the shorter the pause
 		return nil, err

@@ -46,6 +46,7 @@ type Cursor struct {
 	options ScanOptions
 
 	scan   *view.Scan
+	forget func() // takes it out of the statistics
 	sought bool
 	entry  *kv.Entry
 	err    error
@@ -61,9 +62,10 @@ func (r *reads) Cursor(ctx context.Context, keys Range, o *ScanOptions) *Cursor 
 
 func (c *Cursor) open() {
 	var m view.Moment
-	if m, c.err = c.reads.source.moment(nil, c.options.Durable); c.err == nil {
+	if m, c.err = c.reads.source.moment(c.ctx, nil, c.options.Durable); c.err == nil {
 		options := table.IterOptions{Range: kv.Range(c.keys), Reverse: c.options.Reverse, NoFill: c.options.NoCache}
 		c.scan = m.Scan(c.ctx, options, c.reads.source.trace())
+		c.forget = c.reads.cursors.add(nil)
 	}
 }
 
@@ -117,6 +119,7 @@ func (c *Cursor) Err() error { return c.err }
 func (c *Cursor) Close() {
 	if c.scan != nil {
 		c.scan.Close()
+		c.forget()
 		c.scan, c.entry = nil, nil
 	}
 }

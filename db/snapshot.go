@@ -1,11 +1,9 @@
 package db
 
 import (
+	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"sync"
-	"time"
 
 	"github.com/slatekv/slatekv/internal/view"
 )
@@ -15,9 +13,8 @@ import (
 // [Stats] shows any that were forgotten. To outlive the process, use a checkpoint.
 type Snapshot struct {
 	reads
-	owner *snapshots
-	taken time.Time
-	unpin func()
+	forget func() // takes it out of the statistics
+	unpin  func()
 
 	mu     sync.RWMutex
 	at     view.Moment
@@ -31,9 +28,13 @@ type SnapshotOptions struct {
 	Durable bool
 }
 
-// Snapshot returns the present moment. The caller closes it.
+// Snapshot returns the present moment. The caller closes it. It makes no request, unless
+// the handle has passed [Options.MaxStaleness].
 func (h *handle) Snapshot(o *SnapshotOptions) (*Snapshot, error) {
-	s := &Snapshot{owner: h.snapshots, taken: time.Now(), unpin: func() {}}
+	if err := h.tree.Freshness.Await(h.tree.Life); err != nil {
+		return nil, cmp.Or(h.Err(), err)
+	}
+	s := &Snapshot{unpin: func() {}}
 	if value(o).Durable {
 		s.unpin = h.pins.HoldWAL(h.tree.State().Flushed)
 	}
@@ -42,15 +43,17 @@ func (h *handle) Snapshot(o *SnapshotOptions) (*Snapshot, error) {
 		s.unpin()
 		return nil, err
 	}
-	s.reads, s.at.Now = reads{s}, h.site.Clock.Now()
-	h.snapshots.add(s)
+	s.reads, s.at.Now = reads{s, &h.open.cursors}, h.site.Clock.Now()
+	s.mu.Lock() // the handle may close it from now on
+	defer s.mu.Unlock()
+	s.forget = h.open.snapshots.add(s.Close)
 	return s, nil
 }
 
 // Seq returns the number of the last write that the snapshot shows.
 func (s *Snapshot) Seq() Seq { return s.at.Seq }
 
-func (s *Snapshot) moment([]byte, bool) (view.Moment, error) {
+func (s *Snapshot) moment(context.Context, []byte, bool) (view.Moment, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.closed {
@@ -71,39 +74,6 @@ func (s *Snapshot) Close() {
 		s.closed = true
 		s.at.Release()
 		s.unpin()
-		s.owner.remove(s)
-	}
-}
-
-// snapshots is the set of a handle's open snapshots.
-type snapshots struct {
-	mu   sync.Mutex
-	open map[*Snapshot]struct{}
-}
-
-func (set *snapshots) add(s *Snapshot) {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	if set.open == nil {
-		set.open = map[*Snapshot]struct{}{}
-	}
-	set.open[s] = struct{}{}
-}
-
-func (set *snapshots) remove(s *Snapshot) {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	delete(set.open, s)
-}
-
-func (set *snapshots) list() []*Snapshot {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	return slices.Collect(maps.Keys(set.open))
-}
-
-func (set *snapshots) closeAll() {
-	for _, s := range set.list() {
-		s.Close()
+		s.forget()
 	}
 }

@@ -17,6 +17,7 @@ type Stats struct {
 	Durable    Seq           // the last that it knows to be durable
 	Oldest     Seq           // the earliest position from which a feed can start
 	DurableLag time.Duration // how long the oldest write that is not durable has waited
+	Staleness  time.Duration // how long ago the store last confirmed that the handle was current
 
 	Requests objstore.Usage // every attempt, with retries and hedges; see its Dollars method
 	Cache    cache.Stats    // of the whole cache, if that is shared
@@ -35,11 +36,14 @@ type Stats struct {
 	Compactions, CompactedBytes int64 // by this process
 	Collected, CollectedBytes   int64 // the objects that this process has deleted
 
-	Snapshots      int           // that are open
-	OldestSnapshot time.Duration // the age of the oldest of them
+	// What the program has open, and the age of the oldest of each. They hold memory and
+	// storage. Cursors include running scans, and Transactions are those from Begin.
+	Snapshots, Cursors, Transactions, Feeds                     int
+	OldestSnapshot, OldestCursor, OldestTransaction, OldestFeed time.Duration
 
 	Failures    int64  // of background work, which has also logged them
 	LastFailure string // the text of the latest, or empty
+	LastError   error  `json:"-"` // its error, which may be a [KeyError] or a [CorruptError]
 }
 
 // Stats returns the present figures. It makes no request.
@@ -54,8 +58,9 @@ func (h *handle) Stats() Stats {
 		Flushes: c.Flushes.Load(), FlushedBytes: c.FlushedBytes.Load(),
 		Compactions: c.Compactions.Load(), CompactedBytes: c.CompactedBytes.Load(),
 		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),
-		Failures: c.Failures.Load(), LastFailure: c.Failure(),
+		Failures: c.Failures.Load(),
 	}
+	s.LastFailure, s.LastError = c.Failure()
 	for t := range state.Tables() {
 		s.Tables++
 		s.TableBytes += t.Bytes(kv.Range{})
@@ -63,9 +68,12 @@ func (h *handle) Stats() Stats {
 	if !state.Locked() {
 		s.CompactionDebt = compact.Debt(state)
 	}
-	for _, snapshot := range h.snapshots.list() {
-		s.Snapshots++
-		s.OldestSnapshot = max(s.OldestSnapshot, time.Since(snapshot.taken))
+	s.Snapshots, s.OldestSnapshot = h.open.snapshots.stats()
+	s.Cursors, s.OldestCursor = h.open.cursors.stats()
+	s.Transactions, s.OldestTransaction = h.open.transactions.stats()
+	s.Feeds, s.OldestFeed = h.open.feeds.stats()
+	if h.tree.Checkpoint == (layout.ID{}) {
+		s.Staleness = h.tree.Freshness.Age()
 	}
 	return s
 }

@@ -23,8 +23,9 @@ import (
 // written while it is open.
 type Txn struct {
 	reads
-	db  *DB
-	txn *txn.Txn
+	db     *DB
+	txn    *txn.Txn
+	forget func() // takes it out of the statistics
 }
 
 // TxnOptions configure a transaction.
@@ -43,12 +44,14 @@ func (d *DB) Begin(ctx context.Context, o *TxnOptions) (*Txn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return d.wrap(t), nil
+	tx := d.wrap(t)
+	tx.forget = d.open.transactions.add(nil)
+	return tx, nil
 }
 
 func (d *DB) wrap(t *txn.Txn) *Txn {
-	tx := &Txn{db: d, txn: t}
-	tx.reads = reads{tx}
+	tx := &Txn{db: d, txn: t, forget: func() {}}
+	tx.reads = reads{tx, &d.open.cursors}
 	return tx
 }
 
@@ -73,25 +76,29 @@ func (d *DB) PutIfAbsent(ctx context.Context, key, value []byte) (bool, error) {
 }
 
 // CompareAndSwap durably sets the value of key if it exists and equals old, and
-// reports whether it did.
+// reports whether it did. The row expires when it would have before.
 func (d *DB) CompareAndSwap(ctx context.Context, key, old, value []byte) (bool, error) {
 	return d.putIf(ctx, key, value, func(have []byte, found bool) bool { return found && bytes.Equal(have, old) })
 }
 
 func (d *DB) putIf(ctx context.Context, key, value []byte, wanted func(have []byte, found bool) bool) (bool, error) {
 	seq, err := d.UpdateWith(ctx, nil, func(tx *Txn) error {
-		have, err := tx.Get(ctx, key)
-		if err != nil && !errors.Is(err, ErrNotFound) {
+		have, err := tx.GetRow(ctx, key, nil)
+		found := err == nil
+		switch {
+		case !found && !errors.Is(err, ErrNotFound):
 			return err
-		} else if !wanted(have, err == nil) {
+		case !wanted(have.Value, found):
 			return nil
+		case found:
+			return tx.PutExpiring(key, value, At(have.Expires))
 		}
 		return tx.Put(key, value)
 	})
 	return seq != 0 && err == nil, err
 }
 
-func (tx *Txn) moment(key []byte, _ bool) (view.Moment, error) {
+func (tx *Txn) moment(_ context.Context, key []byte, _ bool) (view.Moment, error) {
 	if key == nil {
 		return tx.txn.Moment()
 	}
@@ -138,8 +145,14 @@ func (tx *Txn) Exempt(key []byte) { tx.txn.Exempt(key) }
 
 // Commit applies the writes and ends the transaction. It returns the number of the
 // commit, or zero if there were no writes.
-func (tx *Txn) Commit(ctx context.Context) (Seq, error) { return tx.txn.Commit(ctx) }
+func (tx *Txn) Commit(ctx context.Context) (Seq, error) {
+	tx.forget()
+	return tx.txn.Commit(ctx)
+}
 
 // Rollback ends the transaction without its writes. After Commit it does nothing,
 // so it can be deferred.
-func (tx *Txn) Rollback(ctx context.Context) error { return tx.txn.Rollback(ctx) }
+func (tx *Txn) Rollback(ctx context.Context) error {
+	tx.forget()
+	return tx.txn.Rollback(ctx)
+}

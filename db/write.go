@@ -3,10 +3,12 @@ package db
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 
 	"github.com/slatekv/slatekv/internal/batch"
+	"github.com/slatekv/slatekv/internal/commit"
 	"github.com/slatekv/slatekv/internal/kv"
 )
 
@@ -94,7 +96,23 @@ func (d *DB) Write(ctx context.Context, b *Batch, o *WriteOptions) (Seq, error) 
 		}
 	}
 	noWait := o != nil && o.NoWait
-	seq, err := d.writer.Commit(ctx, b.ops, noWait, nil)
+	seq, err := d.writer.Commit(ctx, b.ops, commit.Request{Show: noWait, Unchecked: b.merges})
+	if errors.Is(err, commit.ErrUnchecked) {
+		return d.writeChecked(ctx, b.ops, noWait)
+	} else if err != nil || noWait {
+		return seq, err
+	}
+	return seq, d.writer.Settle(ctx, seq)
+}
+
+// writeChecked commits a batch as a transaction, which measures the rows that it merges into.
+func (d *DB) writeChecked(ctx context.Context, ops batch.Ops, noWait bool) (Seq, error) {
+	// Each check holds a whole row, and those that overlap would only conflict.
+	if err := d.checking.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	seq, err := d.updater.Apply(ctx, d.writer, ops, noWait)
+	d.checking.Release(1)
 	if err != nil || noWait {
 		return seq, err
 	}
@@ -135,16 +153,17 @@ func (d *DB) checkOperand(op *batch.Op) error {
 
 // write applies one operation, durably.
 func (d *DB) write(ctx context.Context, op *batch.Op) error {
-	ops := batch.Borrow()
-	var seq Seq
-	err := ops.Admit(op)
-	if err == nil {
-		err = d.checkOperand(op)
+	if err := op.Check(); err != nil {
+		return err
 	}
-	if err == nil {
-		seq, err = d.writer.Commit(ctx, *ops, false, nil)
+	if err := d.checkOperand(op); err != nil {
+		return err
 	}
-	if batch.Return(ops); err != nil {
+	seq, err := d.writer.CommitOne(ctx, op, commit.Request{Unchecked: op.Verb == batch.Merge})
+	if errors.Is(err, commit.ErrUnchecked) {
+		_, err = d.writeChecked(ctx, batch.Ops(nil).Append(op), false)
+		return err
+	} else if err != nil {
 		return err
 	}
 	return d.writer.Settle(ctx, seq)
@@ -178,21 +197,24 @@ func (d *DB) DeleteRange(ctx context.Context, keys Range) error {
 
 // Merge combines operand with the value of key, by the database's merge operator
 // and without reading it, and returns when that is durable.
+//
+// It fails with ErrInvalid if the value would pass [MaxValueSize]. To know that, it does
+// read the row when the database holds some row that is nearly so large.
 func (d *DB) Merge(ctx context.Context, key, operand []byte) error {
 	return d.write(ctx, &batch.Op{Verb: batch.Merge, Key: key, Value: operand})
 }
 
 // Ingest writes rows straight into tables, past the WAL, and makes them all appear
-// at once, durably, under the number that it returns. It uses only each row's Key,
-// Value and Expires, of which zero stands for [Options.DefaultTTL], and keeps none of
-// its bytes. Keys must strictly ascend; otherwise, or if rows yields an error, nothing
-// appears.
+// at once, durably, under the number that it returns. It keeps none of their bytes. Keys
+// must strictly ascend; otherwise, or if rows yields an error, nothing appears.
+//
+// A row that a read returned, and so has a Written time, expires exactly when it did
+// before. For any other, a zero Expires stands for [Options.DefaultTTL].
 //
 // Other writes go on meanwhile, and count as earlier. A [Feed] reports an ingest
 // with a [BypassError].
 func (d *DB) Ingest(ctx context.Context, rows iter.Seq2[Row, error]) (Seq, error) {
-	return d.writer.Ingest(ctx, func(add func(*kv.Entry) error) error {
-		stamp := d.writer.Stamp(0, d.site.Clock.Now())
+	return d.writer.Ingest(ctx, func(stamp batch.Stamp, add func(*kv.Entry) error) error {
 		var last []byte
 		var e kv.Entry
 		var count int64
@@ -209,7 +231,7 @@ func (d *DB) Ingest(ctx context.Context, rows iter.Seq2[Row, error]) (Seq, error
 			}
 			last = append(last[:0], row.Key...)
 			e = kv.Entry{Key: row.Key, Value: row.Value, Written: stamp.Time, Expires: kv.TimeOf(row.Expires)}
-			if e.Expires == 0 {
+			if e.Expires == 0 && row.Written.IsZero() {
 				e.Expires = stamp.Expires(batch.Expiry{})
 			}
 			if err := add(&e); err != nil {

@@ -108,6 +108,18 @@ func (s *State) Finish(r *Result) error {
 	return nil
 }
 
+// DropMerge ends the merge into a run before it is done. Its finished parts stand.
+func (s *State) DropMerge(into RunID) {
+	merge := find(s.Merges, func(m Merge) bool { return m.Into == into })
+	first, last := s.Span(merge)
+	s.Merges = slices.DeleteFunc(s.Merges, func(m Merge) bool { return m.Into == into })
+	for i := last; i >= first; i-- {
+		if len(s.Runs[i].Tables) == 0 {
+			s.Runs = slices.Delete(s.Runs, i, i+1)
+		}
+	}
+}
+
 // endMerge drops the runs that a merge has emptied.
 func (s *State) endMerge(into RunID, first, last int) {
 	s.Merges = slices.DeleteFunc(s.Merges, func(m Merge) bool { return m.Into == into })

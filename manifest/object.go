@@ -4,22 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/slatekv/slatekv/internal/crypt"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/objstore"
 )
-
-// ErrUnchanged is what an edit returns when the state is already as it should
-// be. The commit then succeeds without a write.
-var ErrUnchanged = errors.New("nothing to change")
-
-// maxGap caps the pause between commits that lets slower processes in.
-const maxGap = 500 * time.Millisecond
 
 // An Object is one process's handle on the stored manifest. It is safe for
 // concurrent use, and the states that it returns never go back.
@@ -33,18 +28,22 @@ type Object struct {
 	observer atomic.Pointer[func(*State)]
 	readAt   atomic.Int64 // a kv.Time
 
-	turn       chan struct{} // held for the length of a commit
-	quietUntil time.Time     // guarded by turn
+	turn       *semaphore.Weighted // held for the length of a commit
+	quietUntil time.Time           // guarded by turn
+	mu         sync.Mutex          // held while edits run
+	waiting    []*request          // oldest first
 }
 
 type reading struct {
 	state   *State
 	version objstore.Version
+	stored  time.Time // a local time by which this version had been stored
+	ours    bool      // this handle stored it
 }
 
 // Open returns a handle that has read nothing yet. It sets clock by the store's.
 func Open(store objstore.Store, keys *crypt.Keyring, clock *kv.Clock) *Object {
-	return &Object{store: store, keys: keys, clock: clock, turn: make(chan struct{}, 1)}
+	return &Object{store: store, keys: keys, clock: clock, turn: semaphore.NewWeighted(1)}
 }
 
 // Latest returns the newest state that this handle has seen, or nil.
@@ -84,7 +83,9 @@ func (o *Object) read(ctx context.Context) (*reading, error) {
 	}
 	start := time.Now()
 	reply, err := o.store.Get(ctx, layout.Manifest, unless)
-	o.clock.Calibrate(reply.Now, time.Since(start))
+	if err == nil || errors.Is(err, objstore.ErrNotModified) {
+		o.clock.Calibrate(reply.Now, time.Since(start))
+	}
 	if !reply.Now.IsZero() {
 		o.readAt.Store(int64(kv.TimeOf(reply.Now)))
 	}
@@ -103,7 +104,8 @@ func (o *Object) read(ctx context.Context) (*reading, error) {
 	if known != nil && state.ID == known.state.ID && state.Version < known.state.Version {
 		return nil, kv.Corrupt(layout.Manifest, fmt.Errorf("it went back from version %d to %d", known.state.Version, state.Version))
 	}
-	return o.adopt(&reading{state, reply.Version})
+	age := max(reply.Now.Sub(reply.Modified)-time.Second, 0) // stores round to the second
+	return o.adopt(&reading{state: state, version: reply.Version, stored: time.Now().Add(-age)})
 }
 
 // adopt returns the newer of r and what the handle knows.
@@ -156,77 +158,7 @@ func (o *Object) swap(ctx context.Context, s *State, cond objstore.Condition) er
 	}
 	version, err := o.store.Put(ctx, layout.Manifest, data, cond)
 	if err == nil {
-		_, err = o.adopt(&reading{s, version})
+		_, err = o.adopt(&reading{state: s, version: version, stored: time.Now(), ours: true})
 	}
 	return err
-}
-
-// Commit applies edit to a copy of the stored state and swaps it in, starting
-// again whenever a rival gets there first. The copy already has its new version.
-// Commit returns the state that it stored, or a later one.
-//
-// With an epoch, it fails with kv.ErrFenced unless that role is still held, and
-// applies the edit at most once. With epoch zero the edit must be idempotent.
-// After an error the edit may still have been applied.
-func (o *Object) Commit(ctx context.Context, epoch layout.Epoch, edit func(*State) error) (*State, error) {
-	select {
-	case o.turn <- struct{}{}:
-		defer func() { <-o.turn }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	if wait := time.Until(o.quietUntil); wait > 0 {
-		if err := kv.Sleep(ctx, wait, nil); err != nil {
-			return nil, err
-		}
-	}
-	id := layout.NewID()
-	for losses := 0; ; losses++ {
-		start := time.Now()
-		// Reading first also keeps a store that accepts If-Match on a missing
-		// object from bringing a removed manifest back.
-		base, err := o.read(ctx)
-		if err != nil {
-			return nil, err
-		}
-		next, err := edited(base.state, id, epoch, edit)
-		if errors.Is(err, ErrUnchanged) {
-			return base.state, nil
-		} else if err != nil {
-			return nil, err
-		}
-		err = o.swap(ctx, next, objstore.Condition{Match: base.version})
-		if err == nil {
-			o.quietUntil = time.Now().Add(o.gap(time.Since(start)))
-			return next, nil
-		} else if !errors.Is(err, objstore.ErrCondition) {
-			return nil, err
-		}
-		if losses > 0 {
-			if err := kv.Sleep(ctx, o.gap(time.Since(start)), nil); err != nil {
-				return nil, err
-			}
-		}
-	}
-}
-
-func (o *Object) gap(took time.Duration) time.Duration {
-	return o.store.Traits().RewriteGap + rand.N(min(took, maxGap)+1)
-}
-
-// edited returns the state that follows base in commit id.
-func edited(base *State, id layout.ID, epoch layout.Epoch, edit func(*State) error) (*State, error) {
-	role := base.Role(epoch)
-	switch {
-	case base.Commit == id || role != nil && role.Commit == id:
-		return nil, ErrUnchanged // an attempt whose reply was lost had landed
-	case epoch != 0 && role == nil:
-		return nil, fmt.Errorf("%w: another process has taken over", kv.ErrFenced)
-	}
-	next := base.Clone()
-	next.Version, next.Commit = base.Version+1, id
-	if role != nil {
-		next.Role(epoch).Commit = id
-	}
-	return next, edit(next)
 }

@@ -60,6 +60,7 @@ func settingsFields(c *record.Codec, s *Settings) {
 	record.Int(c, 8, &s.TableSize)
 	record.Int(c, 9, &s.Retention)
 	record.Bytes(c, 10, &s.WALStore)
+	record.Int(c, 11, &s.DefaultTTL)
 	record.Rest(c, &s.unknown)
 }
 
@@ -109,6 +110,9 @@ func tableFields(c *record.Codec, t *Table) {
 	record.Bytes(c, 16, &t.KeyID)
 	record.Int(c, 17, &t.Seq)
 	record.Int(c, 18, &t.Added)
+	record.Int(c, 19, &t.Written)
+	record.Int(c, 20, &t.Largest.Value)
+	record.Int(c, 21, &t.Largest.Operands)
 	record.Rest(c, &t.unknown)
 }
 

@@ -92,6 +92,7 @@ type Settings struct {
 	BlockSize    int
 	TableSize    int
 	Retention    time.Duration // of flushed WAL
+	DefaultTTL   time.Duration // of a write that gives no expiry
 	WALStore     string        // a URL; empty for the database's own store
 	unknown      record.Unknown
 }
@@ -130,10 +131,18 @@ type Run struct {
 type Table struct {
 	ID layout.TableID
 	sst.Info
-	Clip    kv.Range       // only these keys count
-	Seq     kv.Seq         // if set, stands for the sequence number of every row
+	Clip    kv.Range // only these keys count
+	Seq     kv.Seq   // if set, stands for the sequence number of every row
+	Written kv.Time  // if set, stands for the time at which every row was written
+	Largest Largest
 	Added   layout.Version // the first version that listed it
 	unknown record.Unknown
+}
+
+// Largest is the sizes of a table's largest entries. Release 0.1.0 left them zero.
+type Largest struct {
+	Value    int
+	Operands int // of one key, together
 }
 
 // Range returns the keys that the table speaks for.

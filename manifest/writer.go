@@ -213,6 +213,29 @@ func (s *State) retireSlots(next Segment) {
 	s.Segments = append(s.Segments, next)
 }
 
+// ResetTime moves every stored time that lies ahead back to now. Merges are dropped,
+// since they expire rows by the time at which they began.
+func (s *State) ResetTime(now kv.Time) {
+	s.Time, s.Merges = min(s.Time, now), nil
+	for i := range s.Segments {
+		each := &s.Segments[i]
+		each.Began, each.Time = min(each.Began, now), min(each.Time, now)
+	}
+}
+
+// LargestRow returns a bound on the bytes that the runs hold for any one key.
+func (s *State) LargestRow() int64 {
+	var value, operands int
+	for _, run := range s.Runs {
+		var most int
+		for i := range run.Tables {
+			value, most = max(value, run.Tables[i].Largest.Value), max(most, run.Tables[i].Largest.Operands)
+		}
+		operands += most
+	}
+	return int64(value + operands)
+}
+
 // Fate returns nil unless the batch numbered seq is lost, too old to tell, or beyond
 // all that a writer may have issued.
 func (s *State) Fate(seq kv.Seq) error {

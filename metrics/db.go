@@ -19,6 +19,7 @@ func dbSamples(s db.Stats) []sample {
 		of("durable_sequence", float64(s.Durable), "The number of the last write known to be durable."),
 		of("oldest_feed_sequence", float64(s.Oldest), "The earliest position from which a feed can start."),
 		of("durable_lag_seconds", s.DurableLag.Seconds(), "How long the oldest write that is not durable has waited."),
+		of("staleness_seconds", s.Staleness.Seconds(), "How long ago the store last confirmed that the handle was current."),
 
 		of("memtable_bytes", s.Memory, "Memory held by writes that are not yet in tables."),
 		of("write_stalls_total", s.Stalls, "Writes that were held back."),
@@ -39,6 +40,12 @@ func dbSamples(s db.Stats) []sample {
 
 		of("snapshots", s.Snapshots, "Snapshots that are open."),
 		of("oldest_snapshot_age_seconds", s.OldestSnapshot.Seconds(), "The age of the oldest open snapshot."),
+		of("cursors", s.Cursors, "Cursors and scans that are open."),
+		of("oldest_cursor_age_seconds", s.OldestCursor.Seconds(), "The age of the oldest open cursor or scan."),
+		of("transactions", s.Transactions, "Transactions that were begun and have not ended."),
+		of("oldest_transaction_age_seconds", s.OldestTransaction.Seconds(), "The age of the oldest open transaction."),
+		of("feeds", s.Feeds, "Feeds that are open."),
+		of("oldest_feed_age_seconds", s.OldestFeed.Seconds(), "The age of the oldest open feed."),
 		of("failures_total", s.Failures, "Failures of background work, each of which is also logged."),
 
 		of("cache_meta_bytes", s.Cache.MetaBytes, "Memory held by filters and indexes."),

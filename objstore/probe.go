@@ -66,9 +66,15 @@ func probe(ctx context.Context, s Store, name string) error {
 	var wg sync.WaitGroup
 	var recreated error
 	wg.Go(func() { recreated = refuses("slatekv probe 2", Condition{Absent: true}, create) })
+	if s.Traits().RewriteGap > 0 {
+		wg.Wait() // after the swap it would be turned away unseen, and sent again
+	}
 	_, swapped := accepts("slatekv probe 3", Condition{Match: first}, swap)
 	wg.Wait()
 	if err := cmp.Or(recreated, swapped); err != nil {
+		return err
+	}
+	if err := kv.Sleep(ctx, s.Traits().RewriteGap, nil); err != nil {
 		return err
 	}
 	return refuses("slatekv probe 4", Condition{Match: first}, swap)

@@ -133,9 +133,13 @@ func (w *Writer) addPrefix(key []byte) {
 	if w.prefixLen > 0 && bytes.HasPrefix(key, w.last[:w.prefixLen]) {
 		return
 	}
-	prefix := PrefixOf(w.prefixes, key)
-	if w.prefixLen = len(prefix); w.prefixLen > 0 {
-		w.hashes = append(w.hashes, prefixHash(prefix))
+	switch w.prefixLen = w.prefixes.Prefix(key); {
+	case w.prefixLen == kv.PrefixUnknown:
+		w.prefixes = nil // filters that lack one prefix would hide its rows, so the table claims none
+	case w.prefixLen > 0 && w.prefixLen <= len(key):
+		w.hashes = append(w.hashes, prefixHash(key[:w.prefixLen]))
+	default:
+		w.prefixLen = 0
 	}
 }
 

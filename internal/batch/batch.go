@@ -131,19 +131,36 @@ func (ops Ops) Append(o *Op) Ops {
 	return append(binary.AppendUvarint(ops, uint64(len(o.Value))), o.Value...)
 }
 
+// Check is like Validate for an operation that a program supplied. It also refuses the
+// range deletes that an empty string makes by accident, which a stored batch may hold.
+func (o *Op) Check() error {
+	switch open := o.Verb == DeleteRange && len(o.Value) == 0; {
+	case open && len(o.Key) == 0:
+		return fmt.Errorf("%w: the range to delete has no bounds, as if its prefix were empty; to delete every row, pass db.Everything()", kv.ErrInvalid)
+	case open && o.Value != nil:
+		return fmt.Errorf("%w: the range to delete has an empty End; to delete every row from Start on, leave End nil", kv.ErrInvalid)
+	}
+	return o.Validate()
+}
+
+// Deletes reports whether o only removes rows.
+func (o *Op) Deletes() bool { return o.Verb == Delete || o.Verb == DeleteRange }
+
+// OnlyDeletes reports whether every operation only removes rows.
+func (ops Ops) OnlyDeletes() bool {
+	var o Op
+	for ops.Next(&o) {
+		if !o.Deletes() {
+			return false
+		}
+	}
+	return true
+}
+
 // Admit adds an operation that a program supplied, if it is valid and fits.
 func (ops *Ops) Admit(o *Op) error {
-	if err := o.Validate(); err != nil {
+	if err := o.Check(); err != nil {
 		return err
-	}
-	if o.Verb == DeleteRange && len(o.Value) == 0 {
-		// A stored batch may hold these, so they are not Validate's to refuse.
-		if len(o.Key) == 0 {
-			return fmt.Errorf("%w: the range to delete has no bounds, as if its prefix were empty; to delete every row, pass db.Everything()", kv.ErrInvalid)
-		}
-		if o.Value != nil {
-			return fmt.Errorf("%w: the range to delete has an empty End; to delete every row from Start on, leave End nil", kv.ErrInvalid)
-		}
 	}
 	if len(*ops)+len(o.Key)+len(o.Value) > kv.MaxBatch {
 		return fmt.Errorf("%w: a batch may hold at most %d MiB", kv.ErrInvalid, kv.MaxBatch>>20)

@@ -110,7 +110,18 @@ func (b *Pool) Open() *Account {
 	return &Account{Pool: b}
 }
 
-// Charge records n more bytes in use. It never refuses; see Load.
+// Reserve charges n bytes if there is room for them. An account that holds nothing has
+// room for one write of any size, unless other accounts have used up the pool.
+func (a *Account) Reserve(n int64) bool {
+	held, used := a.held.Add(n), a.used.Add(n)
+	if a.load(held, used) <= 1 || held == n && used-n < a.memory {
+		return true
+	}
+	a.Charge(-n)
+	return false
+}
+
+// Charge records n more bytes in use. It never refuses.
 func (a *Account) Charge(n int64) {
 	a.held.Add(n)
 	a.used.Add(n)
@@ -126,12 +137,14 @@ func (a *Account) Refund(n int64) {
 func (a *Account) Held() int64 { return a.held.Load() }
 
 // Load returns how much of its room the account has used. At 1 it must wait.
-func (a *Account) Load() float64 {
-	held, accounts, whole := float64(a.held.Load()), float64(a.accounts.Load()), float64(a.memory)
+func (a *Account) Load() float64 { return a.load(a.held.Load(), a.used.Load()) }
+
+func (a *Account) load(heldBytes, usedBytes int64) float64 {
+	held, accounts, whole := float64(heldBytes), float64(a.accounts.Load()), float64(a.memory)
 	if accounts <= 1 {
 		return held / whole
 	}
-	common := max(float64(a.used.Load())/(whole*7/8), held/(whole/2))
+	common := max(float64(usedBytes)/(whole*7/8), held/(whole/2))
 	return min(common, held/(whole/8/accounts))
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/slatekv/slatekv/internal/hook"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/memtable"
@@ -61,6 +62,7 @@ func (n *Namer) name() layout.TableID {
 type Options struct {
 	Site     *site.Site
 	Namer    *Namer
+	Hooks    *hook.Set // in place of the site's, if not nil
 	Settings manifest.Settings
 	Expect   int64 // about how many bytes are coming, if that is known
 	Uploads  int   // how many tables may be uploading while the next is filled, if memory allows
@@ -76,7 +78,8 @@ type Builder struct {
 	uploads *errgroup.Group
 
 	writer  *sst.Writer
-	deleted kv.RangeSet // the range deletes that no table has taken yet
+	deleted kv.RangeSet      // the range deletes that no table has taken yet
+	largest manifest.Largest // in the current table
 	tables  []manifest.Table
 	open    []*site.Table
 }
@@ -84,6 +87,7 @@ type Builder struct {
 // New returns a builder, which the caller must release.
 func New(ctx context.Context, o Options) *Builder {
 	b := &Builder{Options: o}
+	b.Hooks = cmp.Or(o.Hooks, &o.Site.Hooks().Set)
 	ctx, b.cancel = context.WithCancel(ctx)
 	b.uploads, b.ctx = errgroup.WithContext(ctx)
 	b.uploads.SetLimit(o.Uploads)
@@ -108,6 +112,11 @@ func (b *Builder) Add(e *kv.Entry) error {
 			return err
 		}
 	}
+	if e.Kind == kv.Value {
+		b.largest.Value = max(b.largest.Value, len(e.Value))
+	} else {
+		b.largest.Operands = max(b.largest.Operands, len(e.Value))
+	}
 	return b.writer.Add(e)
 }
 
@@ -118,6 +127,7 @@ func (b *Builder) AddMemtable(mem *memtable.Table, cut []byte) error {
 	b.DeleteRanges(mem.Deleted())
 	var it memtable.Iterator
 	it.Init(mem, memtable.Latest, kv.Range{}, false)
+	it.Operator = b.Hooks.Operator
 	defer it.Close()
 	it.Seek(nil)
 	for e := it.Next(); e != nil; e = it.Next() {
@@ -153,7 +163,7 @@ func (b *Builder) startTable() (err error) {
 	}
 	size := int(min(int64(b.Settings.TableSize), cmp.Or(b.Expect, offheap.Min)))
 	b.writer, err = sst.NewWriter(sst.WriterOptions{
-		BlockSize: b.Settings.BlockSize, Compress: !b.Settings.Uncompressed, Quick: b.Interim, Prefixes: b.Site.Hooks().Prefixes,
+		BlockSize: b.Settings.BlockSize, Compress: !b.Settings.Uncompressed, Quick: b.Interim, Prefixes: b.Hooks.Prefixes,
 		Keyring: b.Site.Keyring, KeyID: b.Settings.KeyID, SizeHint: size + size/16,
 	})
 	return err
@@ -174,7 +184,8 @@ func (b *Builder) finishTable(end []byte) error {
 		return err
 	}
 	b.Expect = max(b.Expect, info.Size)
-	t := manifest.Table{ID: b.Namer.name(), Info: info}
+	t := manifest.Table{ID: b.Namer.name(), Info: info, Largest: b.largest}
+	b.largest = manifest.Largest{}
 	open := b.Site.Table(&t)
 	b.tables, b.open = append(b.tables, t), append(b.open, open)
 	room, size := &b.Site.Upkeep.Uploads, len(data)
@@ -213,6 +224,9 @@ func (b *Builder) Finish() ([]manifest.Table, error) {
 	}
 	return b.tables, b.uploads.Wait()
 }
+
+// Tables returns what Finish did.
+func (b *Builder) Tables() []manifest.Table { return b.tables }
 
 // Release says that the tables are published or never will be.
 func (b *Builder) Release() {

@@ -53,6 +53,15 @@ func (Append) Merge(dst, _ []byte, parts [][]byte) ([]byte, error) {
 	return dst, nil
 }
 
+// Is reports whether a hook is one of this package's, which never panic or dawdle.
+func Is(hook interface{ Name() string }) bool {
+	switch hook.(type) {
+	case Int64Add, Append, FixedPrefix, DelimitedPrefix:
+		return true
+	}
+	return false
+}
+
 // Operator returns the built-in operator with this name, or nil.
 func Operator(name string) kv.MergeOperator {
 	for _, op := range []kv.MergeOperator{Int64Add{}, Append{}} {

@@ -20,7 +20,7 @@ import (
 func stored(s manifest.Settings) bool { return s.OperatorHash != layout.ID{} }
 
 // commonSettings returns the settings of a database made from the sources' states.
-// A filter or an extractor that they do not all share is left out.
+// A filter, an extractor or a default TTL that they do not all share is left out.
 func commonSettings(sources []*source) (manifest.Settings, error) {
 	all := sources[0].state.Settings
 	for _, src := range sources[1:] {
@@ -31,6 +31,9 @@ func commonSettings(sources []*source) (manifest.Settings, error) {
 		}
 		all.Operator, all.OperatorHash, all.KeyID = cmp.Or(all.Operator, s.Operator), cmp.Or(all.OperatorHash, s.OperatorHash), cmp.Or(all.KeyID, s.KeyID)
 		all.TableSize, all.Retention = max(all.TableSize, s.TableSize), max(all.Retention, s.Retention)
+		if s.DefaultTTL != all.DefaultTTL {
+			all.DefaultTTL = 0
+		}
 		if s.Filter != all.Filter {
 			all.Filter = ""
 		}

@@ -16,6 +16,8 @@ import (
 const (
 	// A pass follows garbage after minPause, or later while pins keep all of it.
 	minPause, maxPause = 10 * time.Second, 2 * time.Minute
+	// shortPause is the longest between passes while the store is short of space.
+	shortPause = time.Second
 	// sweepEvery is how often the whole store is listed for what crashes left.
 	sweepEvery = time.Hour
 	// tidyEntries is the number of manifest entries from which a short-lived
@@ -48,8 +50,8 @@ type Collector struct {
 	Polls bool
 }
 
-// New returns a collector for a site that has read its manifest. It narrows
-// the process's own pin, if there is one, before each pass.
+// New returns a collector for a site that has read its manifest. The keeper is
+// that of the process's own pin, if it has one.
 func New(s *site.Site, pins *pin.Keeper) *Collector { return &Collector{site: s, pins: pins} }
 
 // FirstSweep returns when a writer that has taken over with state should first list
@@ -65,13 +67,15 @@ func FirstSweep(state *manifest.State) time.Duration {
 // the manifest shows nothing that could go, it makes no other request.
 func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
 	nextSweep, nextPass, pause := time.Now().Add(firstSweep), time.Time{}, minPause
-	for seen := c.site.Manifest.Latest(); kv.Sleep(ctx, min(minPause, time.Until(nextSweep)), nil) == nil; {
+	for seen := c.site.Manifest.Latest(); c.wait(ctx, min(minPause, time.Until(nextSweep))) == nil; {
 		if c.Polls {
 			_, _ = c.site.Manifest.Read(ctx) // the next pass reports a lasting failure
 		}
 		state, d := c.site.Manifest.Latest(), shallow
 		if !time.Now().Before(nextSweep) {
 			d, nextSweep = all, time.Now().Add(sweepEvery)
+		} else if c.site.IsShort() && (state != seen || !time.Now().Before(nextPass)) {
+			d = tables
 		} else if g := unneeded(state, nil, c.site.Manifest.StoreTime()); g.empty() || state == seen && time.Now().Before(nextPass) {
 			continue
 		}
@@ -82,11 +86,24 @@ func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
 				nextSweep = time.Now().Add(maxPause)
 			}
 		}
-		if pause = min(2*pause, maxPause); report.edited {
+		if pause = min(max(2*pause, minPause), maxPause); report.edited {
 			pause = minPause
+		}
+		if c.site.IsShort() {
+			pause = shortPause
 		}
 		seen, nextPass = c.site.Manifest.Latest(), time.Now().Add(pause)
 	}
+}
+
+// wait sleeps until the next look at the manifest, which comes soon if the store is
+// short of space.
+func (c *Collector) wait(ctx context.Context, pause time.Duration) error {
+	wake := c.site.Short.Next()
+	if c.site.IsShort() {
+		pause, wake = shortPause, c.site.Manifest.Changed()
+	}
+	return kv.Sleep(ctx, pause, wake)
 }
 
 // Tidy collects once if garbage has piled up. That keeps a database in shape

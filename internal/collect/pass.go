@@ -30,9 +30,6 @@ const (
 // pass collects once. The order of its reads is what makes it safe: the listing,
 // then the manifest, then the pins.
 func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (result, error) {
-	if err := c.pins.Sync(ctx); err != nil {
-		return result{}, err
-	}
 	listed, err := c.survey(ctx, c.site.Manifest.Latest(), d)
 	if err != nil {
 		return result{}, err
@@ -129,6 +126,11 @@ func (c *Collector) claims(ctx context.Context, state *manifest.State, dryRun bo
 		return nil, nil, fmt.Errorf("read the pins: %w", err)
 	}
 	for _, p := range pins {
+		// Freeing space must not wait until this process has room to narrow its own pin.
+		if claim, ours := c.pins.Owns(p.ID); ours {
+			claims, held = append(claims, claim), append(held, p.ID)
+			continue
+		}
 		gone := p.Lapsed
 		if gone && !dryRun {
 			if gone, err = pin.Revoke(ctx, c.site.Store, p); err != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/slatekv/slatekv/internal/build"
+	"github.com/slatekv/slatekv/internal/hook"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/memtable"
 	"github.com/slatekv/slatekv/manifest"
@@ -18,8 +19,8 @@ const flushUploads = 4
 type flush struct {
 	manifest.Flush
 	mem     *memtable.Table // nil for an ingest
-	builder *build.Builder
-	built   bool // guarded by Writer.mu
+	builder *build.Builder  // nil until it is built
+	built   bool            // guarded by Writer.mu
 }
 
 // Flush returns once every batch applied before the call is in tables.
@@ -71,33 +72,55 @@ func (w *Writer) freezeIfWanted() {
 	}
 }
 
-func (w *Writer) newBuilder(ctx context.Context) *build.Builder {
-	return build.New(ctx, build.Options{Site: w.site, Namer: w.names, Settings: w.settings, Uploads: flushUploads, Persist: true})
+func (w *Writer) newBuilder(ctx context.Context, hooks *hook.Set) *build.Builder {
+	return build.New(ctx, build.Options{Site: w.site, Namer: w.names, Hooks: hooks, Settings: w.settings, Uploads: flushUploads, Persist: true})
 }
 
 // enqueue takes over the hold on mem and starts to build its tables.
 func (w *Writer) enqueue(mem *memtable.Table, next layout.Position, unlogged bool) {
-	f := &flush{mem: mem, builder: w.newBuilder(w.ctx)}
+	f := &flush{mem: mem}
 	f.First, f.Last, f.Replay, f.Unlogged = mem.First(), mem.Last(), next, unlogged
 	w.push(f)
-	w.spawn("flush a memtable", func(ctx context.Context) (err error) {
-		frontier := w.Tree.Frontier(mem)
-		f.builder.Interim = frontier == nil && w.debt.Load() > 1
-		if err := f.builder.AddMemtable(mem, frontier); err != nil {
+	w.spawn("flush a memtable", func(ctx context.Context) error {
+		builder, err := hook.Supervise(ctx, &w.site.Supervisor, hook.Work[*build.Builder]{
+			Hooks:   w.site.Hooks().Set,
+			Urgent:  func() bool { return true },
+			Attempt: func(ctx context.Context, hooks hook.Set) (*build.Builder, error) { return w.write(ctx, mem, hooks) },
+		})
+		if err != nil {
 			return err
 		}
-		if f.Tables, err = f.builder.Finish(); err != nil {
-			return err
-		}
+		f.Tables = builder.Tables()
 		if mem.HasRangeDeletes() {
 			f.Shadow = w.Tree.Hidden(ctx, mem)
 		}
 		w.mu.Lock()
-		f.built = true
+		f.builder, f.built = builder, true
 		w.mu.Unlock()
 		w.progress.Notify()
 		return nil
 	})
+}
+
+// write stores the tables of mem, and returns their builder for the caller to release.
+func (w *Writer) write(ctx context.Context, mem *memtable.Table, hooks hook.Set) (done *build.Builder, err error) {
+	mem.Ref() // a hook may go on reading it after the flush has moved on
+	defer mem.Unref()
+	builder := w.newBuilder(ctx, &hooks)
+	defer func() {
+		if done == nil {
+			builder.Release()
+		}
+	}()
+	frontier := w.Tree.Frontier(mem)
+	builder.Interim = frontier == nil && w.debt.Load() > 1
+	if err := builder.AddMemtable(mem, frontier); err != nil {
+		return nil, err
+	}
+	if _, err := builder.Finish(); err != nil {
+		return nil, err
+	}
+	return builder, nil
 }
 
 func (w *Writer) push(f *flush) {
@@ -172,7 +195,9 @@ func (w *Writer) amend(ctx context.Context, flushes []*flush) error {
 }
 
 func (w *Writer) release(f *flush) {
-	f.builder.Release()
+	if f.builder != nil {
+		f.builder.Release()
+	}
 	if f.mem != nil {
 		w.account.Refund(f.mem.Size())
 		f.mem.Unref()

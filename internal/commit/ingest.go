@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/slatekv/slatekv/internal/batch"
@@ -10,43 +11,54 @@ import (
 
 // Ingest builds tables from the sorted entries that fill adds, and publishes them
 // as one batch. Other writes go on meanwhile, and wait only for the publishing.
-func (w *Writer) Ingest(ctx context.Context, fill func(add func(*kv.Entry) error) error) (kv.Seq, error) {
+func (w *Writer) Ingest(ctx context.Context, fill func(stamp batch.Stamp, add func(*kv.Entry) error) error) (seq kv.Seq, err error) {
 	building, cancel := w.Tree.Bind(ctx)
 	defer cancel()
-	f := &flush{builder: w.newBuilder(building), built: true}
-	err := fill(f.builder.Add)
-	if err == nil {
-		f.Tables, err = f.builder.Finish()
-	}
-	if err == nil && len(f.Tables) > 0 {
-		if err = w.admit(ctx, 0); err == nil {
-			err = w.lock(ctx)
-		}
-	}
-	if err != nil || len(f.Tables) == 0 {
-		f.builder.Release()
-		if err != nil {
+	f := &flush{builder: w.newBuilder(building, nil), built: true}
+	defer func() { // fill is the program's code, and may panic
+		if seq == 0 {
+			f.builder.Release()
 			w.abandoned.Store(true)
 		}
-		if dead := w.Tree.Err(); dead != nil {
-			err = dead
-		}
-		return 0, err
+	}()
+	if seq, err = w.ingest(ctx, f, fill); err != nil || seq == 0 {
+		return 0, cmp.Or(w.Tree.Err(), err)
 	}
-	seq := w.enqueueIngest(f)
-	w.mu.Unlock()
 	w.progress.Notify()
 	return seq, w.Settle(ctx, seq)
+}
+
+// ingest builds f and queues it. It returns zero if there were no rows.
+func (w *Writer) ingest(ctx context.Context, f *flush, fill func(batch.Stamp, func(*kv.Entry) error) error) (kv.Seq, error) {
+	began, err := w.now(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if err := fill(w.Stamp(0, began), f.builder.Add); err != nil {
+		return 0, err
+	}
+	if f.Tables, err = f.builder.Finish(); err != nil || len(f.Tables) == 0 {
+		return 0, err
+	}
+	if _, err := w.admit(ctx, 0); err != nil {
+		return 0, err
+	}
+	if err := w.lock(ctx); err != nil {
+		return 0, err
+	}
+	defer w.mu.Unlock()
+	return w.enqueueIngest(f), nil
 }
 
 // enqueueIngest numbers f and shuts the gate, which opens when f is published.
 // No later batch may enter the WAL before that, or a crash could leave a gap.
 func (w *Writer) enqueueIngest(f *flush) kv.Seq {
 	w.freeze()
-	seq := w.next()
+	stamp := w.number(w.site.Clock.Now())
+	seq := stamp.Seq
 	f.First, f.Last, f.Replay, f.Unlogged, f.Ingested = seq, seq, w.cut(), true, true
 	for i := range f.Tables {
-		f.Tables[i].Seq = seq
+		f.Tables[i].Seq, f.Tables[i].Written = seq, stamp.Time
 	}
 	w.push(f)
 	w.last, w.gate = seq, make(chan struct{})

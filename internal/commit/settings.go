@@ -76,6 +76,9 @@ func (w *Wanted) Amend(state *manifest.State) error {
 	if w.Retention != 0 {
 		have.Retention = max(w.Retention, 0)
 	}
+	if w.DefaultTTL != 0 {
+		have.DefaultTTL = max(w.DefaultTTL, 0)
+	}
 	if w.Reset {
 		have.Filter, have.Prefixes, have.Uncompressed, have.BlockSize = "", "", false, 0
 	}

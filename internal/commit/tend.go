@@ -51,8 +51,9 @@ func (w *Writer) tend(ctx context.Context) error {
 }
 
 func (w *Writer) poll(ctx context.Context) error {
-	state, err := w.site.Manifest.Read(ctx)
-	if err != nil {
+	w.diskCredit.Store(0) // other programs use the disk too
+	w.diskReported.Store(false)
+	if err := w.Confirm(ctx); err != nil {
 		return err
 	}
 	if w.log == nil && w.queued.Load() > 0 {
@@ -64,7 +65,7 @@ func (w *Writer) poll(ctx context.Context) error {
 			return fmt.Errorf("%w: another writer is taking over", kv.ErrFenced)
 		}
 	}
-	if w.abandoned.Swap(false) || state.Writer.Pin != w.Pins.ID() {
+	if w.abandoned.Swap(false) || w.site.Manifest.Latest().Writer.Pin != w.Pins.ID() {
 		return w.amend(ctx, nil)
 	}
 	return nil

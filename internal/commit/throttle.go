@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/manifest"
 )
@@ -25,8 +27,10 @@ const (
 
 // A throttle spaces writes out in time.
 type throttle struct {
-	next    atomic.Int64 // when the next batch may pass, in Unix nanoseconds
-	bytes   atomic.Int64 // admitted so far
+	next    atomic.Int64        // when the next batch may pass, in Unix nanoseconds
+	bytes   atomic.Int64        // admitted so far
+	waiting atomic.Int32        // the writes that have found no room
+	line    *semaphore.Weighted // held by the first of them
 	stalls  atomic.Int64
 	stalled atomic.Int64
 }
@@ -52,47 +56,61 @@ func (w *Writer) pressure() float64 {
 	}
 	memory := (w.account.Load() - slowLoad) / (1 - slowLoad)
 	runs := float64(w.debt.Load()-manifest.SlowRuns) / (manifest.MaxRuns - manifest.SlowRuns)
-	return max(memory, runs)
+	return max(min(memory, 0.99), runs) // it is Reserve that stops a write for want of memory
 }
 
-// admit holds a batch back for as long as flushing and compaction need.
-func (w *Writer) admit(ctx context.Context, bytes int) error {
+// admit holds a batch back for as long as flushing and compaction need. It then reserves
+// the memory that the batch will take, and returns how much that is.
+func (w *Writer) admit(ctx context.Context, bytes int) (reserved int64, err error) {
 	if err := ctx.Err(); err != nil {
-		return err
+		return 0, err
 	}
 	// Writers that never block would each keep a processor for Go's 10 ms, and a few
 	// dozen of them would hold up every step of every upload.
 	if cost := int64(bytes + perBatch); w.throttle.bytes.Add(cost)%yieldBytes < cost {
 		runtime.Gosched()
 	}
+	if reserved = int64(bytes); w.log != nil {
+		reserved *= 2 // one copy in the memtable, and one in the WAL
+	}
+	var delay time.Duration
 	pressure := w.pressure()
-	if pressure <= 0 {
-		return nil
+	if pressure > 0 && pressure < 1 {
+		delay = w.throttle.delay(bytes, pressure)
+	}
+	if pressure < 1 && delay < time.Millisecond && w.throttle.waiting.Load() == 0 && w.account.Reserve(reserved) {
+		return reserved, nil
 	}
 	start := time.Now()
-	if pressure < 1 {
-		delay := w.throttle.delay(bytes, pressure)
-		if delay < time.Millisecond {
-			return nil
-		}
+	if delay >= time.Millisecond {
 		_ = kv.Sleep(ctx, delay, w.ctx.Done()) // waitForRoom reports why, if it was cut short
 	}
-	err := w.waitForRoom(ctx)
+	err = w.waitForRoom(ctx, reserved)
 	w.throttle.stalls.Add(1)
 	w.throttle.stalled.Add(int64(time.Since(start)))
-	return err
+	return reserved, err
 }
 
-func (w *Writer) waitForRoom(ctx context.Context) error {
+// waitForRoom reserves memory. Writes take their turns in order, so that small ones
+// cannot starve a large one.
+func (w *Writer) waitForRoom(ctx context.Context, bytes int64) error {
+	w.throttle.waiting.Add(1)
+	defer w.throttle.waiting.Add(-1)
+	if err := w.throttle.line.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer w.throttle.line.Release(1)
 	for ctx.Err() == nil {
 		freed, progress := w.account.Freed.Next(), w.progress.Next()
 		w.mu.Lock()
 		err := w.refusal()
-		if err == nil && len(w.queue) == 0 && w.account.Load() >= 1 {
+		mayWrite := err == nil && w.pressure() < 1
+		fits := mayWrite && w.account.Reserve(bytes)
+		if mayWrite && !fits && len(w.queue) == 0 {
 			w.freeze() // nothing else is going to free this writer's memory
 		}
 		w.mu.Unlock()
-		if err != nil || w.pressure() < 1 {
+		if err != nil || fits {
 			return err
 		}
 		select {

@@ -11,7 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/batch"
+	"golang.org/x/sync/semaphore"
+
 	"github.com/slatekv/slatekv/internal/budget"
 	"github.com/slatekv/slatekv/internal/build"
 	"github.com/slatekv/slatekv/internal/feed"
@@ -24,6 +25,7 @@ import (
 	"github.com/slatekv/slatekv/internal/view"
 	"github.com/slatekv/slatekv/internal/wal"
 	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
 )
 
 // Config is what a [Writer] needs. No field has a default.
@@ -38,7 +40,6 @@ type Config struct {
 	FlushInterval time.Duration
 	PutGap        time.Duration // the least time between WAL PUTs on a store that bills
 	PollInterval  time.Duration
-	DefaultTTL    time.Duration
 }
 
 // A Writer is the one process that may write to a database.
@@ -68,9 +69,13 @@ type Writer struct {
 	durableSlots atomic.Uint64 // how many slots are durable
 	abandoned    atomic.Bool   // tables were given up since the mark was committed
 	throttle     throttle
+	onDisk       bool         // the store can say how much room it has
+	diskCredit   atomic.Int64 // the bytes that may be written before it is asked again
+	diskReported atomic.Bool  // a full disk has been reported since the last poll
 
 	mu       sync.Mutex
 	last     kv.Seq          // the last batch applied
+	lastTime kv.Time         // when it committed
 	mem      *memtable.Table // nil until its first batch
 	memSlot  layout.Slot     // the first slot of mem
 	memBegan time.Time
@@ -89,6 +94,8 @@ func Start(ctx context.Context, c Config, state *manifest.State, f *follow.Follo
 		names: build.NewNamer(state.ID, state.Writer.Epoch), account: c.Budget.Open(),
 	}
 	w.ctx, w.stop = context.WithCancel(c.Tree.Life)
+	w.throttle.line = semaphore.NewWeighted(1)
+	_, w.onDisk = objstore.Room(w.site.Store)
 	w.history.init(max(c.Budget.Memory(), minHistory))
 	if err := w.replay(ctx, state, f); err != nil {
 		c.Tree.Fail(err)
@@ -188,57 +195,23 @@ func (w *Writer) observe(state *manifest.State) {
 	}
 }
 
+// ResetTime puts right a database whose stored time is ahead of the store's. It must come
+// before the first write.
+func (w *Writer) ResetTime(ctx context.Context) error {
+	// Whoever replayed the old WAL would take its times up again.
+	if err := w.await(ctx, &w.progress, func() bool { return w.queued.Load() == 0 }); err != nil {
+		return err
+	}
+	_, err := w.site.Manifest.Commit(ctx, w.epoch, func(state *manifest.State) error {
+		state.ResetTime(w.site.Manifest.StoreTime())
+		return nil
+	})
+	w.site.Clock.Reset()
+	return err
+}
+
 // Epoch returns the writer's epoch.
 func (w *Writer) Epoch() layout.Epoch { return w.epoch }
-
-// Commit applies ops as one batch, and returns its number without waiting for
-// it to be durable. With show, reads see it at once. If check is not nil it runs
-// under the commit lock, and may refuse the batch.
-func (w *Writer) Commit(ctx context.Context, ops batch.Ops, show bool, check func() error) (kv.Seq, error) {
-	if err := w.admit(ctx, len(ops)); err != nil {
-		return 0, err
-	}
-	now := w.site.Clock.Now()
-	if err := w.lock(ctx); err != nil {
-		return 0, err
-	}
-	defer w.mu.Unlock()
-	if check != nil {
-		if err := check(); err != nil {
-			return 0, err
-		}
-	}
-	b := batch.Committed{Stamp: w.Stamp(w.next(), now), Ops: ops}
-	var cost int64
-	if w.mem == nil {
-		w.mem, w.memBegan = memtable.New(w.site.Hooks().Operator), time.Now()
-		w.mem.Apply(&b)
-		w.Tree.Push(w.mem)
-		w.history.hold(w.mem)
-	} else {
-		cost -= w.mem.Size()
-		w.mem.Apply(&b)
-	}
-	size := w.mem.Size()
-	if cost += size; w.log != nil {
-		cost += w.log.Append(&b)
-	}
-	w.account.Charge(cost)
-	if w.last = b.Seq; show {
-		w.Tree.Show(b.Seq)
-	}
-	if w.full(size) {
-		w.freeze()
-	}
-	return b.Seq, nil
-}
-
-// Stamp returns what a batch gains by committing as seq at now.
-func (w *Writer) Stamp(seq kv.Seq, now kv.Time) batch.Stamp {
-	return batch.Stamp{Seq: seq, Time: now, DefaultTTL: (w.DefaultTTL + time.Millisecond - 1).Milliseconds()}
-}
-
-func (w *Writer) next() kv.Seq { return max(w.last+1, w.first) }
 
 // lock takes the commit lock at a time when a batch may be added.
 func (w *Writer) lock(ctx context.Context) error {
@@ -342,11 +315,14 @@ func (w *Writer) Confirm(ctx context.Context) error {
 	if err := w.Tree.Err(); err != nil {
 		return err
 	}
+	began := time.Now()
 	_, err := w.site.Manifest.Read(ctx)
 	if dead := w.Tree.Err(); dead != nil {
 		return dead
 	} else if w.ending.Load() {
 		return kv.ErrClosed // it has given up its role, and no longer watches for a successor
+	} else if err == nil {
+		w.Tree.Freshness.Confirm(began)
 	}
 	return err
 }

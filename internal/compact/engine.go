@@ -28,8 +28,6 @@ const (
 	suspectAfter = 5 * time.Second
 	// urgentRuns is the number of runs at which a writer stops relying on others.
 	urgentRuns = manifest.SlowRuns - 4
-	// maxBackoff caps the pause after a failure.
-	maxBackoff = time.Minute
 )
 
 // An Engine is one process's compaction of one database.
@@ -46,6 +44,7 @@ type Engine struct {
 	mu         sync.Mutex
 	flushed    kv.Seq
 	quietSince time.Time
+	holds      map[manifest.RunID]hold
 	heard      map[layout.Epoch]sighting
 }
 
@@ -59,13 +58,13 @@ type sighting struct {
 // any standalone compactor, and if deferent to one that may not be running, until
 // writes are about to slow.
 func Embed(s *site.Site, pins *pin.Keeper, b budget.Lane, writer layout.Epoch, deferent bool) *Engine {
-	return &Engine{site: s, pins: pins, budget: b, writer: writer, deferent: deferent}
+	return &Engine{site: s, pins: pins, budget: b, writer: writer, deferent: deferent, holds: map[manifest.RunID]hold{}}
 }
 
 // Standalone returns an engine with a pin of its own, or refuses if the process
 // lacks a hook or a key. The caller drops it.
 func Standalone(ctx context.Context, s *site.Site, lane budget.Lane, lease time.Duration) (*Engine, error) {
-	e := &Engine{site: s, budget: lane}
+	e := &Engine{site: s, budget: lane, holds: map[manifest.RunID]hold{}}
 	state, err := s.Load(ctx)
 	if err != nil {
 		return nil, err
@@ -118,7 +117,7 @@ func (e *Engine) active(s *manifest.State) bool {
 	if slices.ContainsFunc(s.Merges, func(m manifest.Merge) bool { return m.Rewrite }) && e.site.Hooks().LackingForTables(s.Settings) != nil {
 		return false
 	}
-	return !e.deferent && !slices.ContainsFunc(s.Compactors, func(r manifest.Role) bool { return !r.Embedded })
+	return (!e.deferent || e.site.IsShort()) && !slices.ContainsFunc(s.Compactors, func(r manifest.Role) bool { return !r.Embedded })
 }
 
 func (e *Engine) policy(s *manifest.State) policy {
@@ -127,10 +126,12 @@ func (e *Engine) policy(s *manifest.State) policy {
 	if s.Flushed > e.flushed || e.quietSince.IsZero() {
 		e.flushed, e.quietSince = s.Flushed, time.Now()
 	}
-	if e.once || time.Since(e.quietSince) >= quietAfter {
-		return quiet
+	p, short := busy, e.site.IsShort()
+	if e.once || short || time.Since(e.quietSince) >= quietAfter {
+		p = quiet
 	}
-	return busy
+	p.cramped, p.held = short, e.heldRuns(s)
+	return p
 }
 
 // now returns the time that the engine may commit. While there is a writer, only
@@ -179,7 +180,7 @@ func (e *Engine) Run(ctx context.Context, workers int, interval time.Duration) e
 
 func (w *worker) run(ctx context.Context, leads bool, interval time.Duration) error {
 	defer w.retire(ctx)
-	for backoff := time.Second; ctx.Err() == nil; {
+	for ctx.Err() == nil {
 		changed := w.site.Manifest.Changed()
 		worked, err := w.step(ctx)
 		if err == nil && !worked && leads {
@@ -193,13 +194,10 @@ func (w *worker) run(ctx context.Context, leads bool, interval time.Duration) er
 			w.site.Report("compact", err)
 			if !errors.Is(err, kv.ErrUnavailable) {
 				_ = w.leave(ctx) // if this fails too, the claim is simply tried again
-				backoff = min(2*backoff, maxBackoff)
 			}
-			_ = kv.Sleep(ctx, backoff, nil)
+			_ = kv.Sleep(ctx, time.Second, nil)
 		case !worked:
 			_ = kv.Sleep(ctx, interval, changed)
-		case w.job != nil:
-			backoff = time.Second
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/slatekv/slatekv/internal/build"
+	"github.com/slatekv/slatekv/internal/hook"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/run"
 	"github.com/slatekv/slatekv/internal/site"
@@ -29,7 +30,7 @@ type input struct {
 type job struct {
 	site    *site.Site
 	state   *manifest.State
-	hooks   *site.Hooks
+	hooks   hook.Set
 	builder *build.Builder
 	manifest.Result
 
@@ -41,13 +42,13 @@ type job struct {
 
 // newJob returns the job for a claim that state holds. The caller releases its
 // builder once the result is committed or given up.
-func newJob(ctx context.Context, s *site.Site, state *manifest.State, claim manifest.Claim, names *build.Namer) *job {
+func newJob(ctx context.Context, s *site.Site, state *manifest.State, claim manifest.Claim, names *build.Namer, hooks hook.Set) *job {
 	settings := state.Settings
 	settings.TableSize = tableSize(state)
 	interim := claim.Into != state.Runs[len(state.Runs)-1].ID
 	return &job{
-		site: s, state: state, hooks: s.Hooks(), Result: manifest.Result{Claim: claim},
-		builder: build.New(ctx, build.Options{Site: s, Namer: names, Settings: settings, Uploads: 3, Interim: interim}),
+		site: s, state: state, hooks: hooks, Result: manifest.Result{Claim: claim},
+		builder: build.New(ctx, build.Options{Site: s, Namer: names, Hooks: &hooks, Settings: settings, Uploads: 3, Interim: interim}),
 	}
 }
 
@@ -197,7 +198,8 @@ func (j *job) survivor(m *run.Merger, e *kv.Entry) (*kv.Entry, error) {
 	if !dead && e.Kind == kv.Value && j.hooks.Filter != nil {
 		value, keep, err := j.hooks.Filter.Filter(e.Key, e.Value)
 		if err != nil {
-			return nil, fmt.Errorf("the compaction filter failed: %w", err)
+			j.site.Counters.FilterFailure.Store(new(kv.ForKey(e.Key, fmt.Errorf("the compaction filter failed on a row, which stays as it is: %w", err))))
+			return e, nil
 		}
 		if dead = !keep; dead || !bytes.Equal(value, e.Value) {
 			changed := *e

@@ -1,7 +1,9 @@
 package compact
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -17,9 +19,20 @@ const maxRounds = 4
 
 // Once merges until the database is in shape, or has been merged into one run of
 // fresh tables if full. It shares the jobs with any other compactor. The engine
-// must not be running.
+// must not be running. If the filter fails on a row, Once goes on, and returns that error.
 func (e *Engine) Once(ctx context.Context, workers int, interval time.Duration, full bool) error {
 	e.once = true
+	earlier := e.site.Counters.FilterFailure.Load()
+	if err := e.rounds(ctx, workers, interval, full); err != nil {
+		return err
+	}
+	if latest := e.site.Counters.FilterFailure.Load(); latest != earlier {
+		return *latest
+	}
+	return nil
+}
+
+func (e *Engine) rounds(ctx context.Context, workers int, interval time.Duration, full bool) error {
 	before := e.site.Manifest.Latest().Version
 	for range maxRounds {
 		state, err := e.site.Manifest.Commit(ctx, 0, func(s *manifest.State) error {
@@ -39,11 +52,26 @@ func (e *Engine) Once(ctx context.Context, workers int, interval time.Duration, 
 		for range workers {
 			group.Go(func() error { return e.newWorker(false).finish(ctx, interval) })
 		}
-		if err := group.Wait(); err != nil || full {
+		if err := group.Wait(); err != nil || full && rewritten(e.site.Manifest.Latest(), before) {
 			return err
 		}
 	}
-	return nil
+	if !full {
+		return nil
+	}
+	_, cause := e.site.Counters.Failure()
+	return fmt.Errorf("the full compaction was given up %d times: %w", maxRounds, cmp.Or(cause, kv.ErrConflict))
+}
+
+// rewritten reports whether s has no table left that version before had. Another worker
+// may have given the merge up.
+func rewritten(s *manifest.State, before layout.Version) bool {
+	for t := range s.Tables() {
+		if t.Added <= before {
+			return false
+		}
+	}
+	return true
 }
 
 // addFull replaces all merges with one that rewrites everything. Dropping a merge
@@ -53,7 +81,7 @@ func (e *Engine) addFull(s *manifest.State, before layout.Version) bool {
 	if len(s.Runs) == 0 || slices.ContainsFunc(s.Merges, func(m manifest.Merge) bool { return m.Rewrite && m.Begun > before }) {
 		return false
 	}
-	m := newMerge(s, span{0, len(s.Runs) - 1})
+	m := newMerge(s, span{0, len(s.Runs) - 1}, e.policy(s))
 	m.Rewrite = true
 	s.Merges, s.Time = []manifest.Merge{*m}, e.now(s)
 	return true

@@ -2,6 +2,7 @@ package compact
 
 import (
 	"math"
+	"slices"
 
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/manifest"
@@ -21,6 +22,9 @@ type policy struct {
 	fanIn   int     // merge this many runs of about one size
 	spread  float64 // where no run is more than this many times the newer ones' largest
 	garbage float64 // merge everything once this share of the bytes may be dead
+
+	cramped bool             // the store has little room, so jobs must be small
+	held    []manifest.RunID // the runs to leave alone, because merging them has failed
 }
 
 var (
@@ -41,24 +45,24 @@ func plan(s *manifest.State, p policy, now kv.Time) *manifest.Merge {
 		// Runs below a certain size cost the same to merge: a few requests.
 		sizes[i] = float64(max(s.Runs[i].Bytes(kv.Range{}), int64(s.Settings.TableSize/16), 1))
 	}
-	for _, free := range freeSpans(s) {
+	for _, free := range freeSpans(s, p.held) {
 		if free.last == len(s.Runs)-1 && worthReclaiming(s, free, p, now) {
-			return newMerge(s, free)
+			return newMerge(s, free, p)
 		}
 		if tier, ok := similar(sizes, free, p); ok {
-			return newMerge(s, tier)
+			return newMerge(s, tier, p)
 		}
 		if free.last-free.first+1 >= crowdedRuns {
-			return newMerge(s, cheapest(sizes, free))
+			return newMerge(s, cheapest(sizes, free), p)
 		}
 	}
 	return nil
 }
 
 // freeSpans returns the stretches of runs that no merge is using, newest first.
-func freeSpans(s *manifest.State) (spans []span) {
+func freeSpans(s *manifest.State, held []manifest.RunID) (spans []span) {
 	for i := range s.Runs {
-		if n := len(spans); s.Merging(i) {
+		if n := len(spans); s.Merging(i) || slices.Contains(held, s.Runs[i].ID) {
 			continue
 		} else if n > 0 && spans[n-1].last == i-1 {
 			spans[n-1].last = i
@@ -153,7 +157,7 @@ func tableSize(s *manifest.State) int {
 }
 
 // newMerge splits a merge into parts at the table boundaries of its longest run.
-func newMerge(s *manifest.State, runs span) *manifest.Merge {
+func newMerge(s *manifest.State, runs span, p policy) *manifest.Merge {
 	var total int64
 	var longest []manifest.Table
 	for _, run := range s.Runs[runs.first : runs.last+1] {
@@ -163,6 +167,9 @@ func newMerge(s *manifest.State, runs span) *manifest.Merge {
 	}
 	m := &manifest.Merge{Runs: runs.last - runs.first + 1, Into: s.Runs[runs.last].ID, Begun: s.Version}
 	parts := min(len(longest), 1+int(total/int64(max(tablesPerPart*tableSize(s), 1))))
+	if p.cramped {
+		parts = len(longest)
+	}
 	var start []byte
 	for i := 1; i < parts; i++ {
 		end := longest[i*len(longest)/parts].Range().Start

@@ -7,9 +7,11 @@ import (
 	"slices"
 
 	"github.com/slatekv/slatekv/internal/build"
+	"github.com/slatekv/slatekv/internal/hook"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
 )
 
 // A worker runs one job at a time, under a role of its own in the manifest.
@@ -18,11 +20,12 @@ type worker struct {
 	resident bool // it keeps its role while idle, to show that a compactor is running
 	leaving  bool // it claims no further job
 
-	token layout.ID // the commit ID with which it joins, by which it finds its role
-	epoch layout.Epoch
-	names *build.Namer
-	job   *job // run, but not yet known to be committed
-	jobs  int  // started so far
+	token    layout.ID // the commit ID with which it joins, by which it finds its role
+	epoch    layout.Epoch
+	names    *build.Namer
+	job      *job // run, but not yet known to be committed
+	jobs     int  // started so far
+	failures int  // of the latest jobs, in a row
 }
 
 // find returns the worker's role in s, which it may hold without knowing.
@@ -123,18 +126,47 @@ func (w *worker) step(ctx context.Context) (worked bool, err error) {
 	}
 	defer done()
 	w.jobs++
-	j := newJob(ctx, w.site, state, claim, w.names)
-	if err = j.run(ctx); err == nil {
-		w.job = j
+	w.job, err = w.runJob(ctx, state, claim)
+	if err == nil {
+		w.failures = 0
 		return true, nil
 	}
-	j.builder.Release()
 	if state, readErr := w.site.Manifest.Read(ctx); readErr == nil {
 		if merge, _ := state.Claimed(claim); merge == nil {
 			return true, nil // the claim was taken away, and with it the inputs
 		}
+		w.failures++
+		if w.failures >= patience || !errors.Is(err, kv.ErrUnavailable) || errors.Is(err, objstore.ErrFull) {
+			w.failures = 0
+			_ = w.giveUp(ctx, claim, err) // if this fails too, the claim is simply tried again
+		}
 	}
 	return false, fmt.Errorf("merge tables: %w", err)
+}
+
+// runJob does the claimed part. Hooks that would hold writes up are left out, except from
+// a full merge, whose caller counts on the filter meeting every row.
+func (w *worker) runJob(ctx context.Context, state *manifest.State, claim manifest.Claim) (*job, error) {
+	names := w.names
+	work := hook.Work[*job]{
+		Hooks: w.site.Hooks().Set,
+		Attempt: func(ctx context.Context, hooks hook.Set) (done *job, err error) {
+			j := newJob(ctx, w.site, state, claim, names, hooks)
+			defer func() {
+				if done == nil {
+					j.builder.Release()
+				}
+			}()
+			if err := j.run(ctx); err != nil {
+				return nil, err
+			}
+			return j, nil
+		},
+	}
+	if merge, _ := state.Claimed(claim); !merge.Rewrite {
+		work.Urgent = func() bool { return len(w.site.Manifest.Latest().Runs) >= urgentRuns }
+	}
+	return hook.Supervise(ctx, &w.site.Supervisor, work)
 }
 
 func (w *worker) commit(ctx context.Context) (*manifest.State, error) {

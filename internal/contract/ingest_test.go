@@ -57,8 +57,8 @@ func TestFailedIngestLeavesNothing(t *testing.T) {
 		mentions  string
 	}
 	variants(t, map[string]ending{
-		"unsorted":     {key: "a-stray", want: db.ErrInvalid, mentions: "a-stray"},
-		"repeated":     {key: key(999), want: db.ErrInvalid, mentions: key(999)},
+		"unsorted":     {key: "a-stray", want: db.ErrInvalid, mentions: "row 1001"},
+		"repeated":     {key: key(999), want: db.ErrInvalid, mentions: "row 1001"},
 		"an empty key": {want: db.ErrInvalid, mentions: "key"},
 		"input fails":  {key: "z", err: broken, want: broken},
 	}, func(w *world, c ending) {
@@ -70,6 +70,8 @@ func TestFailedIngestLeavesNothing(t *testing.T) {
 			yield(db.Row{Key: []byte(c.key)}, c.err)
 		})
 		w.fails(err, c.want, c.mentions)
+		var row *db.KeyError
+		w.expect(c.mentions != "row 1001" || errors.As(err, &row) && string(row.Key) == c.key, "the error %v lacks the key", err)
 		w.holds(d, rows{})
 		w.expect(len(w.objects(tables)) > 0, "the ingest uploaded nothing")
 		pass(2 * time.Hour)

@@ -89,7 +89,7 @@ func TestContradictoryOptionsAreRefusedByName(t *testing.T) {
 	}
 	for field := range reflect.TypeFor[db.Options]().Fields() {
 		var o db.Options
-		if v := reflect.ValueOf(&o).Elem().FieldByName(field.Name); (v.CanInt() || v.CanFloat()) && field.Name != "Retention" {
+		if v := reflect.ValueOf(&o).Elem().FieldByName(field.Name); (v.CanInt() || v.CanFloat()) && field.Name != "Retention" && field.Name != "DefaultTTL" {
 			v.Set(reflect.ValueOf(-1).Convert(v.Type()))
 			cases[field.Name] = o
 		}

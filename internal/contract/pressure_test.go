@@ -11,19 +11,27 @@ import (
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
-// fillMemory writes without waiting until a write is held back for a second, and
-// returns the rows that were taken.
+// fillMemory writes without waiting until even the smallest write is held back for a
+// second, and returns the rows that were taken.
 func (d *writer) fillMemory() rows {
 	d.w.Helper()
-	for taken := (rows{}); ; {
-		r := rows{"fill" + key(len(taken)): noise("fill", 8<<10)}
+	taken := rows{}
+	for size := 8 << 10; size > 0; {
+		r := rows{"fill" + key(len(taken)): noise("fill", size)}
 		if _, err := d.Write(d.w.within(time.Second), r.batch(), noWait); err != nil {
 			d.w.fails(err, errDeadline)
-			return taken
+			size /= 8
+			continue
 		}
 		taken = taken.with(r)
 		d.w.expect(len(taken) < 2000, "writes are never held back")
 	}
+	for _, k := range []string{"f", "g", "h", "i", "j", "l"} {
+		if _, err := d.Write(d.w.within(time.Second), rows{k: ""}.batch(), noWait); err == nil {
+			taken[k] = ""
+		}
+	}
+	return taken
 }
 
 func TestStalledWritersAlwaysWake(t *testing.T) {

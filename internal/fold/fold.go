@@ -131,7 +131,7 @@ func (s *Stack) merge(key []byte, steps []step, op kv.MergeOperator) ([]byte, er
 		size += len(steps[i].value)
 	}
 	if cap(s.buf)-len(s.buf) < size {
-		s.buf = make([]byte, 0, 2*(size+len(s.buf)))
+		s.buf = make([]byte, 0, size+min(size+2*len(s.buf), 1<<20))
 	}
 	room := s.buf[len(s.buf):]
 	merged, err := op.Merge(room, key, s.parts)
@@ -202,6 +202,18 @@ func (s *Stack) Compact(key []byte, op kv.MergeOperator, now kv.Time) (*kv.Entry
 		return s.emit(key, out[0]), nil
 	}
 	return s.emit(key, s.chain()), nil
+}
+
+// Shrink merges what the stack holds so far, to save memory, and returns the bytes left.
+func (s *Stack) Shrink(key []byte, op kv.MergeOperator) int {
+	e, err := s.Compact(key, op, 0)
+	if e == nil || err != nil {
+		return 0
+	}
+	whole := *e
+	s.steps, s.buf = s.steps[:0], nil // whole points into the old buffer
+	s.Push(&whole)
+	return len(whole.Value)
 }
 
 func (s *Stack) chain() step {

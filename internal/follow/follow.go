@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/slatekv/slatekv/internal/batch"
 	"github.com/slatekv/slatekv/internal/feed"
@@ -162,6 +163,15 @@ func (f *Follower) apply(slot *wal.Slot, stream *manifest.Stream) error {
 // than collected. A follower that is slower than the writer never finds that slot,
 // so once it seems to be chasing, it settles for a goal that does not move.
 func (f *Follower) Sync(ctx context.Context) error {
+	began := time.Now()
+	err := f.catchUp(ctx)
+	if err == nil {
+		f.tree.Freshness.Confirm(began)
+	}
+	return err
+}
+
+func (f *Follower) catchUp(ctx context.Context) error {
 	for round, goal := 1, nowhere; f.at.Before(goal); round++ {
 		more, err := f.tail(ctx, true, goal)
 		if errors.Is(err, wal.ErrSealed) {

@@ -37,10 +37,20 @@ type Seq uint64
 // A Time is a count of milliseconds since the Unix epoch. Zero means "none".
 type Time int64
 
-// TimeOf converts t, mapping the zero time to zero.
+// maxTime is the last millisecond of the year 9999, which is as far as RFC 3339 goes.
+const maxTime Time = 253402300799999
+
+// TimeOf converts t, mapping the zero time to zero, and any later than maxTime to that.
 func TimeOf(t time.Time) Time {
 	if t.IsZero() {
 		return 0
+	}
+	// UnixMilli overflows for times that are further off than this.
+	switch seconds := t.Unix(); {
+	case seconds >= int64(maxTime/1000):
+		return maxTime
+	case seconds < 0:
+		return 1
 	}
 	return Time(max(t.UnixMilli(), 1))
 }

@@ -30,7 +30,7 @@ type CompactionFilter interface {
 	// Name is stored with the database; a compactor without the filter refuses.
 	Name() string
 	// Filter returns the value to store for key, or false to delete the row.
-	// It must not keep or change its arguments. An error fails the compaction.
+	// It must not keep or change its arguments. After an error the row stays as it is.
 	Filter(key, value []byte) (replacement []byte, keep bool, err error)
 }
 
@@ -42,3 +42,6 @@ type PrefixExtractor interface {
 	// returns n > 0, it must return n for every key that starts with key[:n].
 	Prefix(key []byte) int
 }
+
+// PrefixUnknown is the length of a prefix that its extractor failed to find.
+const PrefixUnknown = -1

@@ -73,9 +73,9 @@ func (a *arena) release() {
 type node struct {
 	newest atomic.Uint32 // the ref of a version
 	size   uint32
-	// credit is how many more bytes of operands may pile up before they are
-	// folded. Only the writer uses it.
-	credit int32
+	// bytes is the size of the key's last value and of the operands since. Only the
+	// writer uses it.
+	bytes int32
 }
 
 // A stamp is what the versions of one batch share.

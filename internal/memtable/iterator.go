@@ -14,6 +14,9 @@ const lookahead = 32
 // An Iterator is a kv.Iterator over a table as of one sequence number. The zero
 // value is ready for Init, and may be reused after Close.
 type Iterator struct {
+	// Operator merges operands. Init sets it to the table's.
+	Operator kv.MergeOperator
+
 	table   *Table
 	seq     kv.Seq
 	bounds  kv.Range
@@ -28,6 +31,7 @@ type Iterator struct {
 // Init points the iterator at the rows of t in bounds. The caller keeps t alive.
 func (it *Iterator) Init(t *Table, seq kv.Seq, bounds kv.Range, reverse bool) {
 	it.table, it.seq, it.bounds, it.reverse, it.runs = t, seq, bounds, reverse, t.sorted()
+	it.Operator = t.operator
 }
 
 // Seek implements kv.Iterator.
@@ -48,7 +52,7 @@ func (it *Iterator) Next() *kv.Entry {
 	for len(it.streak) > 0 || it.nextStreak() {
 		n, key := it.table.arena.node(it.front(it.streak, 0))
 		it.streak = it.skip(it.streak, 1)
-		if e := it.table.read(n, key, it.seq, &it.scratch); e != nil {
+		if e := it.table.read(n, key, it.seq, it.Operator, &it.scratch); e != nil {
 			return e
 		}
 	}
@@ -118,17 +122,17 @@ func (it *Iterator) Err() error { return nil }
 // Close implements kv.Iterator.
 func (it *Iterator) Close() {
 	clear(it.unread)
-	it.table, it.runs, it.unread, it.streak = nil, nil, it.unread[:0], nil
+	it.Operator, it.table, it.runs, it.unread, it.streak = nil, nil, nil, it.unread[:0], nil
 }
 
-// All yields the latest entry of every key, in no order. The table must no
-// longer be written.
-func (t *Table) All() iter.Seq[*kv.Entry] {
+// Latest yields the last write to every key that no range delete hides, in no order. It
+// merges nothing. The table must no longer be written.
+func (t *Table) Latest() iter.Seq[*kv.Entry] {
 	return func(yield func(*kv.Entry) bool) {
-		var s Scratch
-		for _, r := range t.index.Load().nodes[:t.Keys()] {
-			n, key := t.arena.node(r)
-			if e := t.read(n, key, Latest, &s); e != nil && !yield(e) {
+		var e kv.Entry
+		for _, at := range t.index.Load().nodes[:t.Keys()] {
+			n, key := t.arena.node(at)
+			if r, _ := t.find(n, key, Latest, &e); r != 0 && !yield(&e) {
 				return
 			}
 		}

@@ -7,18 +7,17 @@ package memtable
 
 import (
 	"math"
+	"sync"
 	"sync/atomic"
 
 	"github.com/slatekv/slatekv/internal/batch"
+	"github.com/slatekv/slatekv/internal/builtin"
 	"github.com/slatekv/slatekv/internal/fold"
 	"github.com/slatekv/slatekv/internal/kv"
 )
 
 // Latest is the sequence number at which a read sees every write.
 const Latest = kv.Seq(math.MaxUint64)
-
-// minCredit lets about sixteen small operands pile up before they are folded.
-const minCredit = 16 * (versionSize + 8)
 
 // groupSize is how many keys' memory is asked for at once. A cache miss takes as
 // long as the rest of a write, but the processor can wait for many together.
@@ -39,6 +38,10 @@ type Table struct {
 	deletes atomic.Pointer[deletes]
 
 	operator    kv.MergeOperator
+	counts      bool        // the operator is Int64Add, which is cheap enough to run in Apply
+	sums        sync.Map    // from *node to *sums
+	summed      atomic.Bool // sums is not empty
+	largest     atomic.Int64
 	scratch     Scratch
 	group       [groupSize]hashedOp
 	first       kv.Seq
@@ -52,6 +55,7 @@ type Table struct {
 // New returns an empty table with one reference. The operator may be nil.
 func New(operator kv.MergeOperator) *Table {
 	t := &Table{operator: operator}
+	_, t.counts = operator.(builtin.Int64Add)
 	t.index.Store(newIndex(16))
 	t.refs.Store(1)
 	return t
@@ -79,10 +83,14 @@ func (t *Table) Size() int64 { return t.size.Load() }
 // Payload returns about how many bytes a flush would write. Only the writer may ask.
 func (t *Table) Payload() int64 { return t.payload + t.deleteBytes }
 
+// Largest returns the most bytes that the value and the operands of one key have together.
+func (t *Table) Largest() int64 { return t.largest.Load() }
+
 // Keys returns the number of distinct keys written.
 func (t *Table) Keys() int { return int(t.keys.Load()) }
 
-// Apply adds a batch, whose sequence number must exceed all before it.
+// Apply adds a batch, whose sequence number must exceed all before it. It runs none of
+// the program's code.
 func (t *Table) Apply(b *batch.Committed) {
 	if t.first == 0 {
 		t.first = b.Seq
@@ -123,28 +131,22 @@ func (t *Table) apply(op *hashedOp, b *batch.Committed, stamped ref) {
 	if n == nil {
 		x.nodes[keys], n = t.arena.addNode(op.Key)
 		t.arena.addVersion(n, v, op.Value, expires)
-		n.credit, t.payload = creditOf(op.Value), t.payload+int64(len(op.Key)+len(op.Value))
+		t.payload += int64(len(op.Key) + len(op.Value))
 		cell.Store(cellOf(op.hash, x.nodes[keys]))
 		t.keys.Store(int32(keys + 1))
-		return
+	} else {
+		t.arena.addVersion(n, v, op.Value, expires)
 	}
-	t.arena.addVersion(n, v, op.Value, expires)
 	if v.kind != kv.Operand {
-		n.credit = creditOf(op.Value)
-	} else if n.credit -= int32(versionSize + len(op.Value)); n.credit < 0 {
-		t.fold(n, op.Key, stamped)
+		n.bytes = 0
 	}
-}
-
-// creditOf lets operands pile up until they outweigh their base. Folding then
-// costs a constant for each byte written, even when the result keeps growing.
-func creditOf(base []byte) int32 { return int32(min(max(len(base), minCredit), 1<<30)) }
-
-// fold adds a version that sums up the key's operands, so that reads stop there.
-func (t *Table) fold(n *node, key []byte, stamped ref) {
-	e := t.read(n, key, Latest, &t.scratch)
-	t.arena.addVersion(n, version{stamp: stamped, kind: e.Kind, exempt: true, folded: true}, e.Value, e.Expires)
-	n.credit = creditOf(e.Value)
+	n.bytes = int32(min(int(n.bytes)+len(op.Value), math.MaxInt32))
+	if int64(n.bytes) > t.largest.Load() {
+		t.largest.Store(int64(n.bytes))
+	}
+	if t.counts && v.kind == kv.Operand && n.bytes > 8*foldAfter {
+		t.foldCounter(n, op.Key, stamped)
+	}
 }
 
 // A Scratch is working memory for reads. The zero value is ready.
@@ -158,44 +160,9 @@ type Scratch struct {
 // this table hides are left out; [Table.Covering] says what it hides beneath.
 func (t *Table) Get(key []byte, h kv.Hash, seq kv.Seq, s *Scratch) *kv.Entry {
 	if n, _ := t.index.Load().find(&t.arena, key, h); n != nil {
-		return t.read(n, key, seq, s)
+		return t.read(n, key, seq, t.operator, s)
 	}
 	return nil
-}
-
-func (t *Table) read(n *node, key []byte, seq kv.Seq, s *Scratch) *kv.Entry {
-	floor := t.deletes.Load().covering(key, seq).at
-	stacked := false
-	var v *version
-	for r := ref(n.newest.Load()); r != 0 && r >= floor; r = v.older {
-		v = t.arena.version(r)
-		e := &s.entry
-		if !stacked { // what lies beneath the first is visible too, and takes its stamp
-			stamp := t.arena.stamp(v.stamp)
-			if stamp.seq > seq {
-				continue
-			}
-			e.Key, e.Seq, e.Written = key, stamp.seq, stamp.written
-		}
-		e.Kind = v.kind
-		e.Value, e.Expires = t.arena.content(r, v)
-		last := v.final()
-		if !stacked {
-			if last {
-				return e
-			}
-			s.stack.Reset()
-			stacked = true
-		}
-		if s.stack.Push(e); last {
-			break
-		}
-	}
-	if !stacked {
-		return nil
-	}
-	e, _ := s.stack.Compact(key, t.operator, 0) // it fails only on a chain that it did not make
-	return e
 }
 
 // Wrote reports whether key was written after seq by a write that is not exempt.

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/manifest"
@@ -17,6 +19,9 @@ import (
 
 // narrowGap is the least time between two writes that only narrow a claim.
 const narrowGap = time.Second
+
+// readersPatience is how long a reader waits for its first pin to be written.
+const readersPatience = 5 * time.Second
 
 // A Keeper owns one process's pin. It counts what the process holds, narrows
 // the stored claim when that frees something, and renews the lease. The nil
@@ -28,7 +33,7 @@ type Keeper struct {
 	stop   context.CancelFunc
 	done   chan struct{}
 
-	turn    chan struct{} // held for the length of a write; guards the next three
+	turn    *semaphore.Weighted // held for the length of a write; guards the next three
 	version objstore.Version
 	written time.Time
 	vacate  func()
@@ -44,21 +49,65 @@ type Keeper struct {
 // Keep writes a new pin that holds state and all later ones, and keeps it alive
 // until Close. The caller must then read the manifest again.
 func Keep(ctx context.Context, store objstore.Store, state *manifest.State, holder Holder, lease time.Duration, logger *slog.Logger) (*Keeper, error) {
+	k := newKeeper(store, state, holder, lease, logger)
+	if err := k.write(ctx); err != nil {
+		k.vacate()
+		return nil, err
+	}
+	k.start(ctx)
+	return k, nil
+}
+
+// KeepIfAble is like Keep for a process that only reads, and so must not depend on the
+// store taking a write. If the store is full or failing, the keeper goes on trying in the
+// background. If the credentials cannot write, it is nil.
+func KeepIfAble(ctx context.Context, store objstore.Store, state *manifest.State, lease time.Duration, logger *slog.Logger) (*Keeper, error) {
+	k := newKeeper(store, state, Reader, lease, logger)
+	brief, cancel := context.WithTimeout(ctx, readersPatience)
+	defer cancel()
+	if err := k.write(brief); ctx.Err() != nil {
+		k.vacate()
+		return nil, ctx.Err()
+	} else if err != nil {
+		logger.Warn("reading without a pin, so long scans and snapshots may expire", "error", err)
+		if !errors.Is(err, kv.ErrUnavailable) && brief.Err() == nil {
+			k.vacate()
+			return nil, nil
+		}
+	}
+	k.start(ctx)
+	return k, nil
+}
+
+func newKeeper(store objstore.Store, state *manifest.State, holder Holder, lease time.Duration, logger *slog.Logger) *Keeper {
 	k := &Keeper{
-		store: store, logger: logger, wake: make(chan struct{}, 1), done: make(chan struct{}), turn: make(chan struct{}, 1),
+		store: store, logger: logger, wake: make(chan struct{}, 1), done: make(chan struct{}), turn: semaphore.NewWeighted(1),
 		stored: Pin{Database: state.ID, Lease: lease}, holder: holder,
 		versions: map[layout.Version]int{}, wal: map[kv.Seq]int{}, vacate: func() {},
 	}
 	if holder != Compactor {
 		k.state = state
 	}
-	if err := k.write(ctx); err != nil {
-		k.vacate()
-		return nil, err
-	}
+	return k
+}
+
+func (k *Keeper) start(ctx context.Context) {
 	ctx, k.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go k.run(ctx)
-	return k, nil
+}
+
+// Stored reports whether a pin has been written.
+func (k *Keeper) Stored() bool { return k != nil && k.ID() != layout.ID{} }
+
+// Owns returns what the process needs at this moment, if id names its pin. That may be
+// less than the stored pin says.
+func (k *Keeper) Owns(id layout.ID) (Claim, bool) {
+	if k == nil {
+		return Claim{}, false
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.claim(), id == k.stored.ID
 }
 
 // ID returns the pin's name. It changes if the pin is revoked.
@@ -146,12 +195,10 @@ func (k *Keeper) Sync(ctx context.Context) error {
 	if k == nil {
 		return nil
 	}
-	select {
-	case k.turn <- struct{}{}:
-		defer func() { <-k.turn }()
-	case <-ctx.Done():
+	if k.turn.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
+	defer k.turn.Release(1)
 	if time.Since(k.written) < k.renewal() && !k.stale() {
 		return nil
 	}
@@ -236,8 +283,11 @@ func (k *Keeper) Close(ctx context.Context) error {
 	}
 	k.stop()
 	<-k.done
-	k.turn <- struct{}{} // kept for good, so that nothing writes the pin again
+	_ = k.turn.Acquire(context.WithoutCancel(ctx), 1) // kept for good, so that nothing writes the pin again
 	defer k.vacate()
+	if !k.Stored() {
+		return nil
+	}
 	return k.store.Delete(ctx, []string{k.stored.Database.Pin(k.ID())})
 }
 

@@ -152,7 +152,8 @@ func List(ctx context.Context, store *objstore.Client, database layout.ID) ([]*S
 
 // Revoke removes a lapsed pin. It reports false if the holder renewed it first,
 // in which case its claim is unknown. Stores cannot be trusted to delete on a
-// condition, so the race is settled by a write.
+// condition, so the race is settled by a write. A full store takes no write, from the
+// holder either, so there the pin is just deleted.
 func Revoke(ctx context.Context, store objstore.Store, p *Stored) (bool, error) {
 	if !p.Revoked {
 		revoked := p.Pin
@@ -163,7 +164,7 @@ func Revoke(ctx context.Context, store objstore.Store, p *Stored) (bool, error) 
 			if err != nil || now != nil && !now.Revoked {
 				return false, err
 			}
-		} else if err != nil {
+		} else if err != nil && !errors.Is(err, objstore.ErrFull) {
 			return false, err
 		}
 	}

@@ -21,13 +21,14 @@ type member struct {
 	keys    kv.Range
 	size    int64
 	seq     kv.Seq
+	written kv.Time
 	deletes bool
 }
 
-// stamp gives an ingested row the sequence number of its table.
+// stamp gives an ingested row the sequence number and the time of its table.
 func (m *member) stamp(e *kv.Entry) *kv.Entry {
 	if m.seq != 0 && e != nil {
-		e.Seq = m.seq
+		e.Seq, e.Written = m.seq, max(e.Written, m.written)
 	}
 	return e
 }
@@ -49,7 +50,7 @@ func Open(s *site.Site, tables []manifest.Table) *Run {
 	r := &Run{members: make([]member, len(tables)), ends: make([]uint64, len(tables)), limits: s.Limits()}
 	for i := range tables {
 		t := &tables[i]
-		r.members[i] = member{s.Table(t), t.Range(), t.Size, t.Seq, t.RangeDeletes > 0}
+		r.members[i] = member{s.Table(t), t.Range(), t.Size, t.Seq, t.Written, t.RangeDeletes > 0}
 		r.deletes = r.deletes || t.RangeDeletes > 0
 	}
 	if n := len(tables); n > 0 {

@@ -85,10 +85,12 @@ func (s *Settings) keys() *flag.FlagSet {
 	k.Func("merge_operator", "int64-add or append", s.setOperator)
 	k.Func("prefix_extractor", "fixed:LENGTH or delimited:BYTE, such as fixed:8 or delimited:/", s.setExtractor)
 	k.BoolVar(&s.db.ResetSettings, "reset_settings", false, boolean)
+	k.BoolVar(&s.db.ResetTime, "reset_time", false, boolean)
 	k.StringVar(&s.KeyFile, "key_file", "", "a path")
 
 	k.BoolVar(&s.db.NoUpkeep, "no_upkeep", false, boolean)
 	k.DurationVar(&s.db.PollInterval, "poll_interval", 0, duration)
+	k.DurationVar(&s.db.MaxStaleness, "max_staleness", 0, duration)
 	k.DurationVar(&s.db.Lease, "lease", 0, duration)
 
 	k.IntVar(&s.compactor.Jobs, "compactor_jobs", 0, whole)

@@ -13,6 +13,10 @@ import (
 	"github.com/slatekv/slatekv/objstore"
 )
 
+// maxForeign is how many objects Find looks through for the remains of a database. Any
+// that it misses come to no harm, because a new database has a folder of its own.
+const maxForeign = 2000
+
 // Find returns the stored state, whatever its status, or kv.ErrNoDatabase where
 // none has ever been. A database's objects without a manifest are corruption.
 func (s *Site) Find(ctx context.Context) (*manifest.State, error) {
@@ -20,9 +24,13 @@ func (s *Site) Find(ctx context.Context) (*manifest.State, error) {
 	if !errors.Is(err, objstore.ErrNotExist) {
 		return state, err
 	}
+	seen := 0
 	for attrs, err := range s.Store.ListAll(ctx, "") {
 		if err != nil {
 			return nil, err
+		}
+		if seen++; seen >= maxForeign {
+			break
 		}
 		if _, ours := layout.Parse(attrs.Name); !ours {
 			continue

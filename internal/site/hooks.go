@@ -8,6 +8,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/builtin"
 	"github.com/slatekv/slatekv/internal/frame"
+	"github.com/slatekv/slatekv/internal/hook"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/manifest"
@@ -17,11 +18,10 @@ import (
 // Hooks are the code that stands behind the names in a database's settings.
 // Each is nil if there is no such name, or if this process lacks the code.
 type Hooks struct {
-	Operator kv.MergeOperator
-	Filter   kv.CompactionFilter
-	Prefixes kv.PrefixExtractor
+	hook.Set
 
-	loaded layout.ID        // the hash of Operator's code, if it came from the store
+	loaded layout.ID        // the hash of the operator's code, if it came from the store
+	stored kv.MergeOperator // that operator, unguarded
 	absent kv.MergeOperator // stands in for an Operator that the settings name
 }
 
@@ -54,7 +54,7 @@ func (s *Site) Equip(ctx context.Context, state *manifest.State) (err error) {
 	if err := s.Attach(ctx, state); err != nil {
 		return err
 	}
-	h := Hooks{Operator: s.Operator, Prefixes: builtin.Extractor(want.Prefixes)}
+	h := Hooks{Set: hook.Set{Operator: s.Operator, Prefixes: builtin.Extractor(want.Prefixes)}}
 	if want.Operator != "" {
 		h.absent = absentOperator(want.Operator)
 	}
@@ -72,13 +72,14 @@ func (s *Site) Equip(ctx context.Context, state *manifest.State) (err error) {
 	case want.OperatorHash == layout.ID{} || builtin.LoadStored == nil:
 		h.Operator = builtin.Operator(want.Operator)
 	case want.OperatorHash == old.loaded:
-		h.Operator, h.loaded = old.Operator, old.loaded
+		h.Operator, h.stored, h.loaded = old.stored, old.stored, old.loaded
 	default:
 		if h.Operator, err = s.loadOperator(ctx, state); err != nil {
 			return err
 		}
-		h.loaded = want.OperatorHash
+		h.stored, h.loaded = h.Operator, want.OperatorHash
 	}
+	h.Set = h.Guarded()
 	s.hooks.Store(&h)
 	return nil
 }

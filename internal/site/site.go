@@ -15,6 +15,7 @@ import (
 
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/internal/crypt"
+	"github.com/slatekv/slatekv/internal/hook"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/quota"
@@ -48,8 +49,13 @@ type Site struct {
 	Counters Counters
 	// Limits returns the working memory of reads. Cache must be set before the first call.
 	Limits func() *table.Limits
+	// Supervisor watches the hooks that flushes and compactions call.
+	Supervisor hook.Supervisor
 
-	hooks atomic.Pointer[Hooks]
+	hooks      atomic.Pointer[Hooks]
+	shortUntil atomic.Int64 // in Unix nanoseconds
+	// Short is notified when the store is found to be short of space.
+	Short kv.Signal
 
 	mu      sync.Mutex
 	others  map[string]*objstore.Client // by URL
@@ -65,11 +71,21 @@ type Counters struct {
 	Compactions, CompactedBytes atomic.Int64
 	Collected, CollectedBytes   atomic.Int64
 	Failures                    atomic.Int64
-	lastFailure                 atomic.Pointer[string]
+	lastFailure                 atomic.Pointer[failure]
+	// FilterFailure is the latest error of the compaction filter.
+	FilterFailure atomic.Pointer[error]
 }
 
-// Failure describes the last failure that was reported, or is empty.
-func (c *Counters) Failure() string { return *cmp.Or(c.lastFailure.Load(), new(string)) }
+type failure struct {
+	text string
+	err  error
+}
+
+// Failure describes the last failure that was reported, and gives its error.
+func (c *Counters) Failure() (text string, err error) {
+	last := cmp.Or(c.lastFailure.Load(), new(failure))
+	return last.text, last.err
+}
 
 // Open prepares to use the database at url. It reads nothing yet.
 func Open(ctx context.Context, url string, c Config) (*Site, error) {
@@ -86,7 +102,8 @@ func Open(ctx context.Context, url string, c Config) (*Site, error) {
 	}
 	s.Upkeep = cmp.Or(c.Upkeep, quota.ForUpkeep(0))
 	s.Limits = sync.OnceValue(func() *table.Limits { return table.NewLimits(s.Cache.Reads(), s.Upkeep) })
-	s.hooks.Store(&Hooks{Operator: c.Operator, Prefixes: c.Prefixes})
+	s.hooks.Store(&Hooks{Set: hook.Set{Operator: c.Operator, Prefixes: c.Prefixes}.Guarded()})
+	s.Supervisor.Report = s.Report
 	var err error
 	if s.Store, err = s.OpenStore(ctx, url); err != nil {
 		return nil, err
@@ -162,13 +179,30 @@ func (s *Site) StoreOf(owner layout.ID) *objstore.Client {
 	return s.owners[owner]
 }
 
-// Report makes known a failure that no call will return.
+// Report makes known a failure that no call will return. It names the key of the row
+// that failed, unless keys are secret.
 func (s *Site) Report(what string, err error) {
-	text := fmt.Sprintf("cannot %s: %v", what, err)
+	if errors.Is(err, objstore.ErrFull) {
+		s.NoteShort()
+	}
+	cause := err
+	if row, ok := errors.AsType[*kv.KeyError](err); ok && s.Keyring == nil {
+		cause = fmt.Errorf("key %.200q: %w", row.Key, err)
+	}
 	s.Counters.Failures.Add(1)
-	s.Counters.lastFailure.Store(&text)
-	s.Logger.Warn("cannot "+what, "error", err)
+	s.Counters.lastFailure.Store(&failure{fmt.Sprintf("cannot %s: %v", what, cause), err})
+	s.Logger.Warn("cannot "+what, "error", cause)
 }
+
+// NoteShort says that the store is short of space. For a while, compaction and GC then
+// free what they can at once.
+func (s *Site) NoteShort() {
+	s.shortUntil.Store(time.Now().Add(10 * time.Second).UnixNano())
+	s.Short.Notify()
+}
+
+// IsShort reports whether NoteShort was called a moment ago.
+func (s *Site) IsShort() bool { return time.Now().UnixNano() < s.shortUntil.Load() }
 
 // Persist repeats try for as long as the store is unavailable, so that
 // background work outlasts an outage.

@@ -4,6 +4,7 @@ package txn
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/slatekv/slatekv/internal/batch"
@@ -74,6 +75,8 @@ type Txn struct {
 	exempt  map[string]bool
 
 	ops     *batch.Ops
+	merges  bool
+	hidden  bool            // reads must not see the batch before it is durable, even with NoWait
 	written [4]uint64       // a bit for the hash of each written key
 	own     *memtable.Table // ops[:laid], built only when a read needs it
 	laid    int
@@ -83,6 +86,9 @@ type Txn struct {
 
 // Begin starts a transaction at the latest commit.
 func Begin(ctx context.Context, w *commit.Writer, o Options) (*Txn, error) {
+	if err := w.Tree.Freshness.Await(ctx); err != nil {
+		return nil, err
+	}
 	origin, err := w.Begin(ctx)
 	if err != nil {
 		return nil, err
@@ -155,6 +161,7 @@ func (t *Txn) Write(op *batch.Op) error {
 	if err := t.ops.Admit(op); err != nil {
 		return err
 	}
+	t.merges = t.merges || op.Verb == batch.Merge
 	if op.Verb == batch.DeleteRange {
 		t.written = [4]uint64{^uint64(0), ^uint64(0), ^uint64(0), ^uint64(0)}
 	} else {
@@ -206,7 +213,44 @@ func (t *Txn) apply(ctx context.Context) (kv.Seq, error) {
 	if t.seniority.mustYield(*t.ops) {
 		return 0, errConflict
 	}
-	return t.writer.Commit(ctx, *t.ops, t.NoWait, t.check)
+	request := commit.Request{Show: t.NoWait && !t.hidden, Unchecked: t.merges, Check: t.check}
+	seq, err := t.writer.Commit(ctx, *t.ops, request)
+	if !errors.Is(err, commit.ErrUnchecked) {
+		return seq, err
+	}
+	if err := t.measureMerges(ctx); err != nil {
+		return 0, err
+	}
+	request.Unchecked = false
+	return t.writer.Commit(ctx, *t.ops, request)
+}
+
+// measureMerges reads every row that the transaction merges into, and refuses to take one
+// past the limit of a value. The commit then depends on those rows.
+func (t *Txn) measureMerges(ctx context.Context) error {
+	m, err := t.Moment()
+	if err != nil {
+		return err
+	}
+	defer m.Release()
+	measured := map[string]bool{}
+	var op batch.Op
+	for ops := *t.ops; ops.Next(&op); {
+		if op.Verb != batch.Merge || measured[string(op.Key)] {
+			continue
+		}
+		measured[string(op.Key)] = true
+		t.MarkRead(op.Key)
+		row, err := m.Get(ctx, nil, op.Key, false)
+		size := len(row.Value)
+		if _, unmergeable := errors.AsType[*kv.KeyError](err); err != nil && !unmergeable && !errors.Is(err, kv.ErrNotFound) {
+			return err
+		}
+		if size > kv.MaxValue {
+			return kv.ForKey(op.Key, fmt.Errorf("%w: the merge would make a value of %d bytes, which is past the limit of %d", kv.ErrInvalid, size, kv.MaxValue))
+		}
+	}
+	return nil
 }
 
 func (t *Txn) check() error {

@@ -149,3 +149,12 @@ func (s *seniority) standBack(ctx context.Context) error {
 	s.ignores = senior
 	return kv.Sleep(ctx, maxYield, senior.done)
 }
+
+// Apply commits a ready batch as a transaction that reads only what it must measure. It
+// does not wait for the batch to be durable. With show, reads see it at once.
+func (u *Updater) Apply(ctx context.Context, w *commit.Writer, ops batch.Ops, show bool) (kv.Seq, error) {
+	return u.Update(ctx, w, Options{NoWait: true}, func(t *Txn) error {
+		*t.ops, t.merges, t.hidden = append(*t.ops, ops...), true, !show
+		return nil
+	})
+}

@@ -27,11 +27,12 @@ import (
 
 // A tableSet is the open runs of one version of the manifest.
 type tableSet struct {
-	refs  atomic.Int64
-	state *manifest.State
-	runs  []*run.Run // newest first
-	gen   cache.Gen  // the generation of the row cache that matches it
-	unpin func()
+	refs       atomic.Int64
+	state      *manifest.State
+	runs       []*run.Run // newest first
+	gen        cache.Gen  // the generation of the row cache that matches it
+	unpin      func()
+	largestRow int64
 }
 
 // A view is a set of tables and the memtables above them.
@@ -49,6 +50,8 @@ type Tree struct {
 	Life context.Context
 	// Durable is the last batch known to be in the store.
 	Durable kv.Watermark
+	// Freshness says when the tree must be checked against the store before a read.
+	Freshness *Freshness
 	// Checkpoint is set if the tree shows one, rather than the current state.
 	Checkpoint layout.ID
 
@@ -66,7 +69,7 @@ type Tree struct {
 
 // NewTree returns a tree with nothing in it. The keeper may be nil.
 func NewTree(s *site.Site, pins *pin.Keeper) *Tree {
-	t := &Tree{Site: s, pins: pins, rows: s.Cache.Rows()}
+	t := &Tree{Site: s, pins: pins, rows: s.Cache.Rows(), Freshness: newFreshness(s.Clock)}
 	t.Life, t.fail = context.WithCancelCause(context.Background())
 	empty := &view{tableSet: &tableSet{state: &manifest.State{}, unpin: func() {}}}
 	empty.refs.Store(1)
@@ -111,6 +114,19 @@ func (t *Tree) State() *manifest.State {
 	return t.Site.Manifest.Latest()
 }
 
+// LargestRow returns a bound on the bytes of any one key's value and operands.
+func (t *Tree) LargestRow() int64 {
+	v := t.current.Load()
+	if v == nil {
+		return 0
+	}
+	bytes := v.largestRow
+	for _, mem := range v.mems {
+		bytes += mem.Largest()
+	}
+	return bytes
+}
+
 // Push adds the newest memtable, which holds at least one batch.
 func (t *Tree) Push(mem *memtable.Table) {
 	t.swap(func(old *view) *view {
@@ -153,7 +169,7 @@ func (t *Tree) Install(state *manifest.State, complete bool) {
 		return
 	}
 	flushed := func(mem *memtable.Table) bool { return mem.Last() <= state.Flushed }
-	tables := &tableSet{state: state, gen: old.gen, unpin: t.pins.Hold(state)}
+	tables := &tableSet{state: state, gen: old.gen, unpin: t.pins.Hold(state), largestRow: state.LargestRow()}
 	for _, r := range state.Runs {
 		tables.runs = append(tables.runs, run.Open(t.Site, r.Tables))
 	}
@@ -165,6 +181,9 @@ func (t *Tree) Install(state *manifest.State, complete bool) {
 	if changed := changedSince(old.state.Version, state, complete); len(changed) > 0 {
 		tables.gen = t.rows.Advance()
 		t.rows.Invalidate(changed)
+	}
+	if state.Time < old.state.Time { // a writer has put the time right
+		t.Site.Clock.Reset()
 	}
 	t.Site.Clock.Raise(state.Time)
 	t.swap(func(old *view) *view {
@@ -184,7 +203,7 @@ func (t *Tree) refreshRows(mem *memtable.Table) cache.Gen {
 	if mem.HasRangeDeletes() {
 		t.rows.Invalidate(mem.Deleted())
 	}
-	for e := range mem.All() {
+	for e := range mem.Latest() {
 		if h := kv.HashOf(e.Key); e.Kind == kv.Value {
 			t.rows.Replace(e.Key, h, cached(e))
 		} else {
