@@ -247,7 +247,7 @@ func TestMergedValueKeepsToTheLimitOfAValue(t *testing.T) {
 func TestHotKeyIsMergedAboutOncePerOperand(t *testing.T) {
 	story(t, func(w *world) {
 		var merged atomic.Int64
-		d := w.open(db.Options{MergeOperator: tally{&merged}})
+		d := w.open(db.Options{MergeOperator: counting{&merged}})
 		var b db.Batch
 		b.Merge([]byte("n"), db.EncodeInt64(1))
 		var snapshot *db.Snapshot
@@ -264,12 +264,12 @@ func TestHotKeyIsMergedAboutOncePerOperand(t *testing.T) {
 	})
 }
 
-// tally is Int64Add as a program's own operator, which counts the parts that it is given.
-type tally struct{ parts *atomic.Int64 }
+// counting is Int64Add as a program's own operator, which counts the parts that it is given.
+type counting struct{ parts *atomic.Int64 }
 
-func (tally) Name() string { return "tally" }
+func (counting) Name() string { return "counting" }
 
-func (t tally) Merge(dst, key []byte, parts [][]byte) ([]byte, error) {
+func (t counting) Merge(dst, key []byte, parts [][]byte) ([]byte, error) {
 	t.parts.Add(int64(len(parts)))
 	return db.Int64Add().Merge(dst, key, parts)
 }
