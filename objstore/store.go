@@ -85,6 +85,9 @@ type Traits struct {
 	RewriteGap time.Duration
 	// DeletesSingly means that each name of a Delete takes a request of its own.
 	DeletesSingly bool
+	// ListsWholeFolders means that a listing takes as many pages as the folder has,
+	// however few of its names start with the prefix.
+	ListsWholeFolders bool
 }
 
 // An Opener turns a URL into a store, which the caller closes. [Open] is one.

@@ -23,6 +23,7 @@ import (
 	"github.com/slatekv/slatekv/internal/destroy"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/lineage"
 	"github.com/slatekv/slatekv/internal/site"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
@@ -64,6 +65,7 @@ type job struct {
 
 // Run brings the backup at dst up to src.
 func Run(ctx context.Context, dst *site.Site, src clone.Source, o Options) (Report, error) {
+	ctx = lineage.Follow(ctx)
 	j := &job{Options: o, dst: dst, src: src}
 	state, entry, err := src.Load(ctx)
 	if err != nil {

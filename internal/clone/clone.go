@@ -21,6 +21,7 @@ import (
 	"github.com/slatekv/slatekv/internal/destroy"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/lineage"
 	"github.com/slatekv/slatekv/internal/site"
 	"github.com/slatekv/slatekv/manifest"
 )
@@ -53,6 +54,7 @@ type job struct {
 
 // Make creates at dst a database of the sources' rows, whose keys must not overlap.
 func Make(ctx context.Context, dst *site.Site, sources []Source, o Options) error {
+	ctx = lineage.Follow(ctx)
 	j := &job{Options: o, dst: dst}
 	found, err := j.survey(ctx, sources)
 	if err != nil {

@@ -218,7 +218,7 @@ func (f *Follower) findGoal(ctx context.Context) (layout.Position, error) {
 	if err == nil {
 		err = f.Adopt(ctx, state)
 	}
-	if err != nil || state.StreamStart(from.Epoch).Slot/layout.SlotsPerPage > top/layout.SlotsPerPage {
+	if err != nil || !s.WAL().Covers(top, state.StreamStart(from.Epoch).Slot) {
 		return nowhere, err
 	}
 	return layout.Position{Epoch: from.Epoch, Slot: top + 1}, nil

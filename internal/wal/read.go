@@ -86,8 +86,8 @@ func (f Folder) absent(ctx context.Context, p layout.Position, sealed, required 
 }
 
 // Top returns the highest slot that a listing from p on shows, or else p's own.
-// The listing may stop short if the replay point has since moved to a later page,
-// because GC may have emptied the end of this one.
+// The listing may stop short if the replay point has since moved beyond what it
+// [Folder.Covers], because GC may have emptied the slots between.
 func (f Folder) Top(ctx context.Context, p layout.Position) (layout.Slot, error) {
 	slots, err := f.list(ctx, p)
 	for slot := range slots {

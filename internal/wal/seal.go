@@ -19,41 +19,6 @@ type End struct {
 	Last kv.Seq      // of the last batch before it; zero if there was none to read
 }
 
-// A census is the slots of one stream that a listing showed, and their sizes.
-type census map[layout.Slot]int64
-
-func (c census) hasData(slot layout.Slot) bool {
-	size, listed := c[slot]
-	return listed && !IsSeal(size)
-}
-
-func (c census) firstGap(from layout.Slot) layout.Slot {
-	for c.hasData(from) {
-		from++
-	}
-	return from
-}
-
-// list surveys a stream from p on. It goes a page at a time, so that its cost
-// does not grow with the WAL that is retained before p.
-func (f Folder) list(ctx context.Context, p layout.Position) (census, error) {
-	found, top := census{}, p.Slot
-	for page := p; ; {
-		for attrs, err := range f.Store.ListAll(ctx, f.Database.SlotPage(page)) {
-			if err != nil {
-				return nil, err
-			}
-			if o, ok := layout.Parse(attrs.Name); ok && o.Position.Slot >= p.Slot {
-				found[o.Position.Slot], top = attrs.Size, max(top, o.Position.Slot)
-			}
-		}
-		page.Slot += layout.SlotsPerPage - page.Slot%layout.SlotsPerPage
-		if top+layout.SlotsPerPage/4 < page.Slot {
-			return found, nil
-		}
-	}
-}
-
 // Survey finds where the stream's durable slots end at present, looking from p
 // on. It writes nothing, and needs no key.
 func (f Folder) Survey(ctx context.Context, p layout.Position) (End, error) {

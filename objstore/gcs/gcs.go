@@ -15,16 +15,14 @@ import (
 	"strconv"
 	"time"
 
-	"cloud.google.com/go/auth/credentials"
-	"cloud.google.com/go/auth/httptransport"
 	"cloud.google.com/go/storage"
 	"gocloud.dev/blob"
 	"gocloud.dev/blob/gcsblob"
-	"google.golang.org/api/option"
 
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/internal/address"
 	"github.com/slatekv/slatekv/objstore/internal/cloud"
+	"github.com/slatekv/slatekv/objstore/internal/remote"
 )
 
 func init() { objstore.Register("gs", Open) }
@@ -32,46 +30,38 @@ func init() { objstore.Register("gs", Open) }
 // rewriteGap is the limit that GCS sets on writes to one name.
 const rewriteGap = time.Second
 
-// Open returns the store at a gs:// URL. It sends no request to the bucket.
+// Open returns the store at a gs:// URL. It sends no request to the bucket. Stores
+// that are open at once, with the same settings, share their credentials and connections.
 func Open(ctx context.Context, url string) (objstore.Store, error) {
 	a, err := address.Parse(url)
 	if err != nil {
 		return nil, err
 	}
-	transport := cloud.NewTransport()
-	web := transport.Client()
-	if os.Getenv("STORAGE_EMULATOR_HOST") == "" {
-		creds, err := credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{storage.ScopeReadWrite}})
-		if err == nil {
-			err = httptransport.AddAuthorizationMiddleware(web, creds)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("open %s: %w: no Google credentials; set GOOGLE_APPLICATION_CREDENTIALS: %w", a, objstore.ErrDenied, err)
-		}
-	}
-	client, err := storage.NewClient(context.WithoutCancel(ctx), option.WithHTTPClient(web))
+	settings := remote.Environment("GOOGLE_").With(os.Getenv("STORAGE_EMULATOR_HOST")).WithFiles(os.Getenv("GOOGLE_APPLICATION_CREDENTIALS"))
+	p, release, err := providers.Acquire(settings, func() (*provider, error) { return connect(context.WithoutCancel(ctx)) })
 	if err != nil {
-		return nil, fmt.Errorf("open %s: %w Google settings: %w", a, objstore.ErrInvalid, err)
+		return nil, fmt.Errorf("open %s: %w", a, err)
 	}
-	client.SetRetry(storage.WithPolicy(storage.RetryNever))
-	bucket, err := gcsblob.OpenBucket(ctx, nil, a.Bucket, &gcsblob.Options{Client: client})
-	if err != nil {
-		client.Close()
-		return nil, fmt.Errorf("open %s: %w bucket: %w", a, objstore.ErrInvalid, err)
-	}
-	return cloud.New(bucket, provider{client}, transport, a, rewriteGap), nil
+	return p.open(ctx, a, release)
 }
 
-// provider uses an object's generation as its version.
-type provider struct{ client *storage.Client }
+func (p *provider) open(ctx context.Context, a address.Address, release func()) (objstore.Store, error) {
+	bucket, err := gcsblob.OpenBucket(ctx, nil, a.Bucket, &gcsblob.Options{Client: p.client})
+	if err != nil {
+		release()
+		return nil, fmt.Errorf("open %s: %w bucket: %w", a, objstore.ErrInvalid, err)
+	}
+	return cloud.New(bucket, p, release, a, rewriteGap), nil
+}
 
+// version uses an object's generation as its version.
 func version(generation int64) objstore.Version {
 	return objstore.Version(strconv.FormatInt(generation, 10))
 }
 
 // Open asks for the generation first, because the only API whose downloads can
 // be conditional on it does not say when an object was modified.
-func (provider) Open(ctx context.Context, b *blob.Bucket, key string, unless objstore.Version) (*blob.Reader, objstore.Version, error) {
+func (*provider) Open(ctx context.Context, b *blob.Bucket, key string, unless objstore.Version) (*blob.Reader, objstore.Version, error) {
 	if unless != "" {
 		attrs, err := b.Attributes(ctx, key)
 		if err != nil {
@@ -92,7 +82,7 @@ func (provider) Open(ctx context.Context, b *blob.Bucket, key string, unless obj
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func (provider) Write(data []byte, cond objstore.Condition) (*blob.WriterOptions, func(*cloud.Reply) objstore.Version) {
+func (*provider) Write(data []byte, cond objstore.Condition) (*blob.WriterOptions, func(*cloud.Reply) objstore.Version) {
 	var w *storage.Writer
 	before := func(as func(any) bool) error {
 		if cond.Match != "" {
@@ -114,7 +104,7 @@ func (provider) Write(data []byte, cond objstore.Condition) (*blob.WriterOptions
 	return options, func(*cloud.Reply) objstore.Version { return version(w.Attrs().Generation) }
 }
 
-func (provider) Kind(r *cloud.Reply) error {
+func (*provider) Kind(r *cloud.Reply) error {
 	switch says := func(text string) bool { return bytes.Contains(r.Body, []byte(text)) }; {
 	case says("<Code>NoSuchKey</Code>"), says(`"No such object`):
 		return objstore.ErrNotExist
@@ -123,5 +113,3 @@ func (provider) Kind(r *cloud.Reply) error {
 	}
 	return nil
 }
-
-func (p provider) Close() error { return p.client.Close() }

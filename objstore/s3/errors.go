@@ -38,7 +38,16 @@ var kinds = map[string]error{
 	"TokenRefreshRequired":        objstore.ErrUnavailable,
 	// A process that was frozen between signing and sending gets this.
 	"RequestTimeTooSkewed": objstore.ErrUnavailable,
+
+	"QuotaExceeded":                  objstore.ErrFull,
+	"InsufficientCapacity":           objstore.ErrFull,
+	"InsufficientStorage":            objstore.ErrFull,
+	"XMinioStorageFull":              objstore.ErrFull,
+	"XMinioAdminBucketQuotaExceeded": objstore.ErrFull,
 }
+
+// wantsVirtualHost holds the codes with which servers refuse a bucket's name in the path.
+var wantsVirtualHost = map[string]bool{"SecondLevelDomainForbidden": true, "PathStyleDomainForbidden": true, "VirtualHostDomainRequired": true}
 
 // heard notes what a reply says about the server.
 func (s *store) heard(reply *http.Response) {
@@ -82,19 +91,25 @@ func (s *store) failure(ctx context.Context, err error) error {
 	s.heard(reply.Response)
 	code, region := api.ErrorCode(), reply.Header.Get("X-Amz-Bucket-Region")
 	kind := cmp.Or(kinds[code], remote.Refusal(reply.StatusCode))
+	if remote.MayBeCredentials(reply.StatusCode) && !errors.Is(kind, objstore.ErrFull) {
+		s.refused(s.bucket)
+	}
 	var advice string
 	switch {
 	case errors.Is(kind, objstore.ErrNotExist), errors.Is(kind, objstore.ErrNotModified), errors.Is(kind, objstore.ErrCondition):
 		return kind
 	case code == "NoSuchBucket":
-		return fmt.Errorf("%w bucket: %q does not exist; create it, or check the name and the endpoint", kind, s.bucket)
+		return remote.Answer(fmt.Errorf("%w bucket: %q does not exist; create it, or check the name and the endpoint", kind, s.bucket))
 	case code == "ExpiredToken", code == "TokenRefreshRequired":
-		invalidate(s.client.Options().Credentials)
 		advice = "; renew the AWS credentials"
+	case errors.Is(kind, objstore.ErrFull):
+		advice = "; free space, or raise the quota"
+	case s.foreign && s.pathStyle && wantsVirtualHost[code]:
+		advice = "; add addressing=virtual to the URL"
 	case region != "" && region != s.client.Options().Region:
 		advice = fmt.Sprintf("; the bucket is in %s, so add region=%[1]s to the URL", region)
 	case errors.Is(kind, objstore.ErrDenied):
 		advice = "; check the AWS credentials and their policy"
 	}
-	return fmt.Errorf("%w: HTTP %d %s (%s)%s", kind, reply.StatusCode, code, api.ErrorMessage(), advice)
+	return remote.Answer(fmt.Errorf("%w: HTTP %d %s (%s)%s", kind, reply.StatusCode, code, api.ErrorMessage(), advice))
 }

@@ -38,16 +38,17 @@ func (s *store) ReadAt(ctx context.Context, name string, dst []byte, off int64) 
 			return s.failure(ctx, err)
 		}
 		defer reply.Body.Close()
-		if s.heard(reply); reply.StatusCode < 300 {
+		s.heard(reply)
+		if reply.StatusCode < 300 {
 			return remote.ReadRange(ctx, reply, reply.Body, dst, off)
 		}
 		_, _ = io.CopyN(io.Discard, reply.Body, 16<<10) // to keep the connection
 		if kind := remote.Refusal(reply.StatusCode); errors.Is(kind, objstore.ErrUnavailable) || errors.Is(kind, objstore.ErrShort) {
-			return fmt.Errorf("%w: HTTP %s", kind, reply.Status)
+			return remote.Answer(fmt.Errorf("%w: HTTP %s", kind, reply.Status))
 		}
 		// The SDK explains any other refusal, and may know better, as about a wrong clock.
 	}
-	out, err := s.client.GetObject(ctx, &sdk.GetObjectInput{Bucket: &s.bucket, Key: &key, Range: &span}, once)
+	out, err := s.client.GetObject(ctx, &sdk.GetObjectInput{Bucket: &s.bucket, Key: &key, Range: &span}, s.once)
 	if err != nil {
 		return s.failure(ctx, err)
 	}

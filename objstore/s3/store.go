@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"net/http"
 	"path"
 	"strings"
 	"sync/atomic"
@@ -28,20 +27,24 @@ import (
 )
 
 type store struct {
-	client         *sdk.Client
+	*service
+	release        func()
 	bucket, prefix string
-	kmsKey         string
 	traits         objstore.Traits
-	foreign        bool            // the endpoint is not the SDK's choice
-	transport      *http.Transport // nil if the client is the caller's
-	direct         *direct         // nil if every read goes through the SDK
+	foreign        bool    // the endpoint is not the SDK's choice
+	pathStyle      bool    // the bucket's name goes in the path, not in the host
+	direct         *direct // nil if every read goes through the SDK
+	keys           kmsKeys
 
 	reached atomic.Bool // some request has had a reply
-	lax     atomic.Bool // a reply came from something that may be MinIO
 }
 
-// once makes a call a single request with no checksums but our own.
-func once(o *sdk.Options) {
+// once makes a call a single request of this store, with no checksums but our own.
+func (s *store) once(o *sdk.Options) {
+	o.HTTPClient, o.UsePathStyle = s.transport, s.pathStyle
+	if s.sessions != nil {
+		o.ExpressCredentials = s.sessions
+	}
 	o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
 	o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 	o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
@@ -52,15 +55,17 @@ func (s *store) Get(ctx context.Context, name string, unless objstore.Version) (
 	if err := address.CheckName(name); err != nil {
 		return objstore.Object{}, err
 	}
-	out, err := s.client.GetObject(ctx, &sdk.GetObjectInput{Bucket: &s.bucket, Key: new(s.prefix + name), IfNoneMatch: optional(string(unless))}, once)
+	out, err := s.client.GetObject(ctx, &sdk.GetObjectInput{Bucket: &s.bucket, Key: new(s.prefix + name), IfNoneMatch: optional(string(unless))}, s.once)
 	if err != nil {
 		reply := refusal(err)
 		if err = s.failure(ctx, err); !errors.Is(err, objstore.ErrNotModified) {
 			return objstore.Object{}, err
 		}
+		s.keys.observe(ctx, name, nil)
 		return objstore.Object{Now: remote.Date(reply.Header)}, err
 	}
 	defer out.Body.Close()
+	s.keys.observe(ctx, name, out)
 	reply := s.success(out.ResultMetadata)
 	o := objstore.Object{Version: objstore.Version(aws.ToString(out.ETag)), Modified: aws.ToTime(out.LastModified), Now: remote.Date(reply.Header)}
 	switch o.Version {
@@ -86,16 +91,14 @@ func (s *store) Put(ctx context.Context, name string, data []byte, cond objstore
 	if err := address.CheckPut(name, cond.Absent, cond.Match != ""); err != nil {
 		return "", err
 	}
-	// MinIO takes If-Match on a missing object as met. Looking first leaves only a
-	// delete between the two requests. The version stays for the server to judge,
-	// or a probe would prove nothing.
-	if cond.Match != "" && s.foreign && (s.lax.Load() || !s.reached.Load()) {
-		if err := s.ReadAt(ctx, name, make([]byte, 1), 0); errors.Is(err, objstore.ErrNotExist) {
-			return "", objstore.ErrCondition
-		} else if err != nil && !errors.Is(err, objstore.ErrShort) {
-			return "", err
-		}
+	if cond.Match != "" {
+		return s.swap(ctx, name, data, cond.Match)
 	}
+	return s.put(ctx, name, data, cond)
+}
+
+// put is one request.
+func (s *store) put(ctx context.Context, name string, data []byte, cond objstore.Condition) (objstore.Version, error) {
 	// CRC-32 is the SDKs' default, and so the checksum that most servers accept.
 	sum := binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(data))
 	body := bytes.NewReader(data)
@@ -107,11 +110,9 @@ func (s *store) Put(ctx context.Context, name string, data []byte, cond objstore
 	if cond.Absent {
 		in.IfNoneMatch = new("*")
 	}
-	if s.kmsKey != "" {
-		in.ServerSideEncryption, in.SSEKMSKeyId = types.ServerSideEncryptionAwsKms, &s.kmsKey
-	}
+	s.keys.apply(ctx, name, in)
 	// The signature covers the CRC, which costs a fraction of a SHA-256.
-	out, err := s.client.PutObject(ctx, in, once, sdk.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware))
+	out, err := s.client.PutObject(ctx, in, s.once, sdk.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware))
 	if err != nil {
 		if err = s.failure(ctx, err); errors.Is(err, objstore.ErrNotExist) {
 			return "", objstore.ErrCondition
@@ -120,7 +121,8 @@ func (s *store) Put(ctx context.Context, name string, data []byte, cond objstore
 		}
 		return "", err
 	}
-	if s.success(out.ResultMetadata); aws.ToString(out.ETag) == "" {
+	s.success(out.ResultMetadata)
+	if aws.ToString(out.ETag) == "" {
 		return "", errNoETag
 	}
 	return objstore.Version(*out.ETag), nil
@@ -130,11 +132,15 @@ func (s *store) Delete(ctx context.Context, names []string) error {
 	if err := cmp.Or(ctx.Err(), address.CheckNames(names, objstore.MaxDelete)); err != nil || len(names) == 0 {
 		return err
 	}
+	return s.delete(ctx, names)
+}
+
+func (s *store) delete(ctx context.Context, names []string) error {
 	objects := make([]types.ObjectIdentifier, len(names))
 	for i, name := range names {
 		objects[i].Key = new(s.prefix + name)
 	}
-	options := []func(*sdk.Options){once}
+	options := []func(*sdk.Options){s.once}
 	if s.foreign && !isExpress(s.bucket) {
 		options = append(options, sdk.WithAPIOptions(useContentMD5))
 	}
@@ -171,10 +177,10 @@ func (s *store) List(ctx context.Context, prefix string, token objstore.PageToke
 	}
 	want := s.prefix + prefix
 	ask := want
-	if isExpress(s.bucket) { // which lists only whole folders
+	if s.traits.ListsWholeFolders {
 		ask, _ = path.Split(want)
 	}
-	out, err := s.client.ListObjectsV2(ctx, &sdk.ListObjectsV2Input{Bucket: &s.bucket, Prefix: &ask, ContinuationToken: optional(string(token))}, once)
+	out, err := s.client.ListObjectsV2(ctx, &sdk.ListObjectsV2Input{Bucket: &s.bucket, Prefix: &ask, ContinuationToken: optional(string(token))}, s.once)
 	if err != nil {
 		return objstore.Page{}, s.failure(ctx, err)
 	}
@@ -201,8 +207,6 @@ func (s *store) List(ctx context.Context, prefix string, token objstore.PageToke
 func (s *store) Traits() objstore.Traits { return s.traits }
 
 func (s *store) Close() error {
-	if s.transport != nil {
-		s.transport.CloseIdleConnections()
-	}
+	s.release()
 	return nil
 }

@@ -17,7 +17,7 @@ import (
 type Reply struct {
 	Status int
 	Header http.Header
-	Body   []byte // the start of it, for a 400 or a 404
+	Body   []byte // the start of it, for a 400, a 403 or a 404
 	err    error  // set if there was no reply
 }
 
@@ -40,12 +40,17 @@ func watch(ctx context.Context) (_ context.Context, end func() *Reply) {
 }
 
 // A Transport carries a provider's requests, and shows the store their replies.
-type Transport struct{ base *http.Transport }
+type Transport struct{ base *remote.Transport }
 
-// NewTransport returns a Transport with a pool of its own.
-func NewTransport() *Transport {
-	return &Transport{remote.Tune(&http.Transport{Proxy: http.ProxyFromEnvironment})}
+// NewTransport returns a Transport that sends through pool, or any proxy that the
+// environment names.
+func NewTransport(pool *http.Transport) *Transport {
+	pool.Proxy = http.ProxyFromEnvironment
+	return &Transport{remote.NewTransport(pool)}
 }
+
+// Close closes the idle connections.
+func (t *Transport) Close() { t.base.Close() }
 
 // Client returns a client that follows no redirect, which would take the
 // credentials along and could turn a write into a GET that succeeds.
@@ -59,7 +64,7 @@ var errNotModified, errResumed = errors.New("not modified"), errors.New("the con
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	x, ok := r.Context().Value(exchangeKey{}).(*exchange)
 	if !ok {
-		return t.base.RoundTrip(r)
+		return t.base.Do(r)
 	} else if x.ended.Load() {
 		return nil, errResumed
 	}
@@ -69,7 +74,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		r = r.WithContext(r.Context())
 		r.Body, r.GetBody = body, nil
 	}
-	resp, err := remote.Send(t.base, r)
+	resp, err := t.base.Do(r)
 	if err != nil {
 		x.last.Store(&Reply{err: err})
 		return nil, err
@@ -80,7 +85,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	case http.StatusNotModified: // which the Azure driver would take for an object
 		resp.Body.Close()
 		return nil, errNotModified
-	case http.StatusBadRequest, http.StatusNotFound:
+	case http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound:
 		reply.Body, _ = io.ReadAll(io.LimitReader(resp.Body, 16<<10))
 		resp.Body.Close()
 		resp.Body = io.NopCloser(bytes.NewReader(reply.Body))

@@ -32,21 +32,23 @@ type Provider interface {
 	// Kind returns the error that a refusal stands for, or nil to go by its status.
 	// It returns ErrNotExist only if the reply rules out a missing bucket.
 	Kind(*Reply) error
-	Close() error
+	// Refused gets fresh credentials ready for a retry.
+	Refused()
 }
 
 type store struct {
-	bucket    *blob.Bucket
-	provider  Provider
-	transport *Transport
-	address   address.Address
-	gap       time.Duration
-	reached   atomic.Bool // some request has had a reply
+	bucket   *blob.Bucket
+	provider Provider
+	release  func()
+	address  address.Address
+	gap      time.Duration
+	reached  atomic.Bool // some request has had a reply
 }
 
-// New returns the store at a in b, whose requests must go through t, unretried.
-func New(b *blob.Bucket, p Provider, t *Transport, a address.Address, rewriteGap time.Duration) objstore.Store {
-	return &store{bucket: b, provider: p, transport: t, address: a, gap: rewriteGap}
+// New returns the store at a in b, whose requests must go through a [Transport],
+// unretried. Closing it calls release.
+func New(b *blob.Bucket, p Provider, release func(), a address.Address, rewriteGap time.Duration) objstore.Store {
+	return &store{bucket: b, provider: p, release: release, address: a, gap: rewriteGap}
 }
 
 func (s *store) key(name string) string { return s.address.Prefix + name }
@@ -151,8 +153,8 @@ func (s *store) Traits() objstore.Traits {
 
 func (s *store) Close() error {
 	_ = s.bucket.Close() // fails only the second time
-	s.transport.base.CloseIdleConnections()
-	return s.provider.Close()
+	s.release()
+	return nil
 }
 
 // onObject is a call in which a bare 404 means no such object, if the bucket can be listed.
@@ -184,19 +186,22 @@ func (s *store) call(ctx context.Context, f func(context.Context) error) (reply 
 	case err == nil, errors.Is(err, objstore.ErrNotModified), errors.Is(err, objstore.ErrCondition):
 		return reply, err
 	case reply == nil && ctx.Err() == nil && !s.reached.Load():
-		return nil, fmt.Errorf("%w: no credentials: %w", objstore.ErrDenied, redact(err))
+		return nil, remote.Answer(fmt.Errorf("%w: no credentials: %w", objstore.ErrDenied, redact(err)))
 	case reply != nil && reply.err != nil:
 		return reply, remote.Broken(ctx, reply.err, s.reached.Load())
 	case reply == nil, reply.Status < 300:
 		return reply, remote.Broken(ctx, redact(err), true)
 	}
+	if remote.MayBeCredentials(reply.Status) {
+		s.provider.Refused()
+	}
 	switch kind := cmp.Or(s.provider.Kind(reply), remote.Refusal(reply.Status)); {
 	case errors.Is(kind, objstore.ErrNotExist), errors.Is(kind, objstore.ErrNotModified), errors.Is(kind, objstore.ErrCondition):
 		return reply, kind
 	case reply.Status == http.StatusNotFound:
-		return reply, fmt.Errorf("%w bucket: %q does not exist; create it, or check the name", objstore.ErrInvalid, s.address.Bucket)
+		return reply, remote.Answer(fmt.Errorf("%w bucket: %q does not exist; create it, or check the name", objstore.ErrInvalid, s.address.Bucket))
 	default:
-		return reply, fmt.Errorf("%w: HTTP %d: %w", kind, reply.Status, redact(err))
+		return reply, remote.Answer(fmt.Errorf("%w: HTTP %d: %w", kind, reply.Status, redact(err)))
 	}
 }
 

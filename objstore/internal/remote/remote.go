@@ -29,13 +29,36 @@ func Refusal(status int) error {
 		return objstore.ErrShort
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return objstore.ErrDenied
-	case http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:
+	case http.StatusInsufficientStorage:
+		return objstore.ErrFull
+	case http.StatusRequestTimeout, http.StatusConflict, http.StatusMisdirectedRequest,
+		http.StatusLocked, http.StatusTooEarly, http.StatusTooManyRequests:
 		return objstore.ErrUnavailable
 	}
-	if status >= 300 && status < 500 || status == http.StatusNotImplemented {
+	// A status that no standard names, such as 499, is how servers and proxies say
+	// that they dropped a request.
+	standard := http.StatusText(status) != ""
+	if standard && status >= 300 && status < 500 || status == http.StatusNotImplemented {
 		return objstore.ErrInvalid
 	}
 	return objstore.ErrUnavailable
+}
+
+// MayBeCredentials reports whether other credentials might mend a refusal.
+func MayBeCredentials(status int) bool {
+	return status == http.StatusBadRequest || status == http.StatusUnauthorized || status == http.StatusForbidden
+}
+
+type answer struct{ error }
+
+func (a answer) Unwrap() error { return a.error }
+
+// Answer marks err as a server's own reply, which casts no doubt on any connection.
+func Answer(err error) error { return answer{err} }
+
+func isAnswer(err error) bool {
+	_, ok := errors.AsType[answer](err)
+	return ok
 }
 
 // Broken describes a request that got no whole reply. If the store has never

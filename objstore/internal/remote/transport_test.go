@@ -29,9 +29,10 @@ func TestASmallUploadLeavesInOneWrite(t *testing.T) {
 	}))
 	defer server.Close()
 	var writes atomic.Int64
-	transport := Tune(new(http.Transport))
-	dial := transport.DialContext
-	transport.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+	pool := new(http.Transport)
+	transport := NewTransport(pool)
+	dial := pool.DialContext
+	pool.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		c, err := dial(ctx, network, addr)
 		return countingConn{c, &writes}, err
 	}
@@ -41,7 +42,7 @@ func TestASmallUploadLeavesInOneWrite(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.ContentLength = smallBody
-	reply, err := Send(transport, r)
+	reply, err := transport.Do(r)
 	if err != nil {
 		t.Fatal(err)
 	}
