@@ -40,8 +40,9 @@ func (p *Poller) run(ctx context.Context) {
 			return
 		case <-ticker.C:
 		case reply := <-p.requests:
-			waiting = p.gather(reply)
+			waiting = append(waiting, reply)
 		}
+		waiting = p.gather(waiting)
 		err := p.follower.Sync(ctx)
 		if ctx.Err() != nil {
 			return
@@ -51,6 +52,7 @@ func (p *Poller) run(ctx context.Context) {
 			if !errors.Is(err, kv.ErrUnavailable) {
 				tree.Fail(err)
 			}
+			waiting = p.gather(waiting) // those who came meanwhile need not fail all over again
 		}
 		for _, reply := range waiting {
 			reply <- err
@@ -58,8 +60,8 @@ func (p *Poller) run(ctx context.Context) {
 	}
 }
 
-func (p *Poller) gather(first chan<- error) []chan<- error {
-	for waiting := []chan<- error{first}; ; {
+func (p *Poller) gather(waiting []chan<- error) []chan<- error {
+	for {
 		select {
 		case reply := <-p.requests:
 			waiting = append(waiting, reply)
