@@ -194,3 +194,14 @@ func TestCompactionKeepsToTheBudget(t *testing.T) {
 		w.uses(used, smallCache+memory+3*8<<20)
 	})
 }
+
+func TestTablesUploadTogetherOnlyAsMemoryAllows(t *testing.T) {
+	// Tables have just over 4 MiB, so the 8 MiB for uploads hold one besides the builder's own.
+	story(t, func(w *world) {
+		p := w.process(db.Options{Memory: 16 << 20, MemtableSize: 16 << 20, NoCompression: true})
+		d, atOnce := p.open(), p.peak(puts(tables))
+		p.slowed(time.Second)
+		w.ok(failure(d.Ingest(w.ctx, numbered(250, "row", 100<<10).sorted())))
+		w.expect(atOnce() == 2, "%d tables were uploading at once", atOnce())
+	})
+}
