@@ -1,7 +1,6 @@
 package objstore_test
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,6 +18,13 @@ func smallDisk(t *testing.T) string {
 	}
 	t.Cleanup(func() { wantError(t, syscall.Unmount(dir, syscall.MNT_DETACH), nil, "") })
 	return dir
+}
+
+// useUpInodes leaves no room even for an empty folder.
+func useUpInodes(dir string) {
+	for i := range 32 {
+		_ = os.WriteFile(filepath.Join(dir, fmt.Sprint("other", i)), nil, 0o600) // the last ones fail
+	}
 }
 
 func wantReadable(t *testing.T, s objstore.Store, name string) {
@@ -41,10 +47,7 @@ func TestAFullFolderCanBeReadAndEmptied(t *testing.T) {
 	_, err := s.Put(t.Context(), "a/c", make([]byte, 600<<10), absent)
 	wantError(t, err, objstore.ErrFull, "no space")
 
-	// With no inode left, not even an empty folder can be made.
-	for i := 0; !errors.Is(err, syscall.ENOSPC) || i == 0; i++ {
-		err = os.WriteFile(filepath.Join(dir, fmt.Sprint("other", i)), nil, 0o600)
-	}
+	useUpInodes(dir)
 	_, err = objstore.Occupy(s, "a/d")
 	wantError(t, err, objstore.ErrFull, "")
 	wantReadable(t, s, "a/b")
@@ -57,8 +60,7 @@ func TestADeleteOnAFullDiskIsNotUndoneByAFrozenSwap(t *testing.T) {
 	s := open(t, dir)
 	must(s.Put(t.Context(), "a", []byte("old"), absent))
 	thaw := objstore.FreezeInTurn(t, dir, "new")
-	for i := 0; os.WriteFile(filepath.Join(dir, fmt.Sprint("other", i)), nil, 0o600) == nil; i++ {
-	}
+	useUpInodes(dir)
 	wantError(t, s.Delete(t.Context(), []string{"a"}), nil, "")
 	wantError(t, thaw(filepath.Join(dir, "a")), os.ErrNotExist, "")
 }

@@ -14,9 +14,9 @@ import (
 const (
 	// smallBody is the largest that never waits for bandwidth.
 	smallBody = 64 << 10
-	// A window lets in as many bodies as can each move their weight in weightTime.
+	// A window lets in as many bodies as can each move goodPace times their weight a second.
 	// A body weighs its size, up to maxWeight.
-	maxWeight, weightTime = 512 << 10, 2 * time.Second
+	maxWeight, goodPace = 512 << 10, 0.5
 	// minLimit keeps two large bodies in flight, so that the link is never idle.
 	minLimit = 2 * maxWeight
 	// slowestRate, in bytes a second, is expected of a link that has not been
@@ -43,19 +43,20 @@ type window struct {
 	upload  bool
 	reports atomic.Bool // the store tells of its progress in this direction
 
-	mu      sync.Mutex
-	limit   float64 // on load
-	rate    float64 // the bytes a second that the link is trusted to carry
-	calls   uint64
-	flows   []*flow // in flight
-	waiting []*flow // in the order of their calls
-	load    float64 // the weight of flows
-	area    float64 // the integral of load over seconds, up to changed
-	changed time.Time
+	mu       sync.Mutex
+	limit    float64 // on load
+	rate     float64 // the bytes a second that the link is trusted to carry
+	bestPace float64 // the highest since a body last had the link nearly to itself
+	calls    uint64
+	flows    []*flow // in flight
+	waiting  []*flow // in the order of their calls
+	load     float64 // the weight of flows
+	area     float64 // the integral of load over seconds, up to changed
+	changed  time.Time
 }
 
 func newWindow(upload bool) *window {
-	return &window{upload: upload, limit: math.Inf(1), rate: slowestRate}
+	return &window{upload: upload, limit: math.Inf(1), bestPace: math.Inf(1), rate: slowestRate}
 }
 
 // A body is what a call sends or fetches, over all its attempts.
@@ -172,26 +173,43 @@ func (w *window) learn(f *flow, outcome error) {
 		w.limit = max(min(w.limit, w.load)/2, minLimit)
 		w.rate = min(w.rate, slowestRate)
 	case outcome == nil:
-		rate, slow := w.measure(f, f.size)
-		w.rate = max(rate/3, minRate)
+		s := w.measure(f, f.size)
+		w.rate = max(s.load*s.pace/3, minRate)
 		for _, other := range w.flows {
 			other.body.rate = w.rate
 		}
-		if fits := max(rate*weightTime.Seconds(), minLimit); slow == (fits < w.limit) {
-			w.limit = fits
+		if f.queues && s.load < minLimit+maxWeight/2 || s.pace > w.bestPace {
+			w.bestPace = s.pace
+		}
+		if s.pace < w.wantedPace() {
+			w.limit = min(w.limit, w.fitting(s))
+		} else {
+			w.limit = max(w.limit, w.fitting(s))
 		}
 	}
 }
 
-// measure returns the speed of the link, if f has moved so many bytes and the
-// other flows as many for their weight. It also says if f is slower than is wanted.
-func (w *window) measure(f *flow, moved int64) (rate float64, slow bool) {
+// A sample is how fast one flow has gone, and in what company.
+type sample struct {
+	pace float64 // how many times its weight it has moved each second
+	load float64 // the window's mean over that time
+}
+
+func (w *window) measure(f *flow, moved int64) sample {
 	w.addLoad(0)
 	seconds := max(w.changed.Sub(f.began), time.Microsecond).Seconds()
-	meanLoad := max((w.area-f.area)/seconds, f.weight())
-	weightsPerSecond := float64(moved) / f.weight() / seconds
-	return meanLoad * weightsPerSecond, weightsPerSecond*weightTime.Seconds() < 1
+	// A link is shared by connection, so a light body among heavy ones speaks for them.
+	weight := max(f.weight(), w.load/float64(len(w.flows)))
+	return sample{pace: float64(moved) / weight / seconds, load: max((w.area-f.area)/seconds, f.weight())}
 }
+
+// wantedPace is goodPace, unless bodies are slower than that even with the link
+// to themselves. Then more may enter for as long as they hardly slow each other:
+// what is short may be the speed of each connection, or of the store.
+func (w *window) wantedPace() float64 { return min(goodPace, 0.7*w.bestPace) }
+
+// fitting returns the load at which flows like s would have the wanted pace.
+func (w *window) fitting(s sample) float64 { return max(s.load*s.pace/w.wantedPace(), minLimit) }
 
 // lagging hears of a flow that is taking seconds, and reports whether it should
 // step back. A call does so at most once, and only while it has little to lose.
@@ -202,8 +220,8 @@ func (w *window) lagging(f *flow, moved int64) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	// Bytes in buffers make the link look faster than it is, so this never raises the limit.
-	if rate, slow := w.measure(f, moved); slow {
-		w.limit = min(w.limit, max(rate*weightTime.Seconds(), minLimit))
+	if s := w.measure(f, moved); s.pace < w.wantedPace() {
+		w.limit = min(w.limit, w.fitting(s))
 	}
 	if f.body.yielded || moved > f.size/8 || w.ahead(f) < w.limit {
 		return false

@@ -75,8 +75,9 @@ func TestOnAThinLinkTheOldestFinishesFirstAndSmallRequestsGetThrough(t *testing.
 		})
 		took := inOrder(32, func(int) { must(g.Put(t.Context(), "slot", data, always)) })
 		swap.Wait()
+		// Three are in flight at a time, after a few seconds in which all were.
 		for i, d := range took {
-			if most := needs((i+3)*len(data), mbit); d > most {
+			if most := needs((i+3)*len(data), mbit) + 5*time.Second; d > most {
 				t.Errorf("upload %d took %v, want at most %v", i, d, most)
 			}
 		}
@@ -107,6 +108,20 @@ func TestAFastLinkCarriesEverythingAtOnce(t *testing.T) {
 				inOrder(64, func(int) { must(g.Put(t.Context(), "large", data, always)) })
 			})
 		}
+	})
+}
+
+func TestAStoreThatIsSlowAtAnyLoadGetsManyTransfersAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const latency = 5 * time.Second
+		g, data := newRig(t, storetest.Faults{Latency: latency}, nil), make([]byte, mib/2)
+		takes(t, 0, 20*latency, func() {
+			inOrder(32, func(int) {
+				for range 10 {
+					must(g.Put(t.Context(), "large", data, always))
+				}
+			})
+		})
 	})
 }
 
