@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/slatekv/slatekv/internal/command"
+	"github.com/slatekv/slatekv/internal/settings"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -36,6 +37,7 @@ type tool struct {
 	hex, json       bool
 	checkpoint      string
 	takeover        bool
+	encrypt         bool
 	generation      uint64
 }
 
@@ -90,7 +92,7 @@ The exit code is 0 when done, 1 when get finds no such key, and otherwise 2.`,
 	})
 	flags := root.PersistentFlags()
 	flags.StringVar(&t.config, "config", "", "read settings from this TOML `FILE` (default $SLATEKV_CONFIG)")
-	flags.StringVar(&t.keyFile, "key-file", "", "read the keys of an encrypted database from this `FILE`")
+	flags.Var((*settings.Path)(&t.keyFile), "key-file", "read the keys of an encrypted database from this `FILE`")
 
 	cobra.EnableCommandSorting = false
 	group := func(title string, commands ...*cobra.Command) {

@@ -45,8 +45,12 @@ func Load(path string) (*Settings, error) {
 	return s, nil
 }
 
-func applyFile(keys *flag.FlagSet, path string) error {
-	text, err := readText(path)
+func applyFile(keys *flag.FlagSet, file string) error {
+	var path Path
+	if err := path.Set(file); err != nil {
+		return err
+	}
+	text, err := readText(string(path))
 	if err != nil {
 		return err
 	}

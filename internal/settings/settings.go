@@ -62,6 +62,7 @@ func (s *Settings) keys() *flag.FlagSet {
 		size     = "a size such as 640MiB"
 		duration = "a duration such as 10s or 1h30m"
 		boolean  = "true or false"
+		path     = "a path, which may start with ~/ but not with a variable or another ~"
 		whole    = "a whole number"
 	)
 	k := flag.NewFlagSet("settings", flag.ContinueOnError)
@@ -69,7 +70,7 @@ func (s *Settings) keys() *flag.FlagSet {
 
 	k.Var((*Size)(&s.db.Memory), "memory", size)
 	k.Var((*Size)(&s.db.CacheRAM), "cache_ram", size)
-	k.StringVar(&s.db.CacheDir, "cache_dir", "", "a path")
+	k.Var((*Path)(&s.db.CacheDir), "cache_dir", path)
 	k.Var((*Size)(&s.db.CacheDisk), "cache_disk", size)
 	k.Var((*Size)(&s.db.MemtableSize), "memtable_size", size)
 	k.Func("block_size", size, s.setBlockSize)
@@ -78,7 +79,7 @@ func (s *Settings) keys() *flag.FlagSet {
 	k.DurationVar(&s.db.FlushInterval, "flush_interval", 0, duration)
 	k.Float64Var(&s.db.MaxPutsPerSecond, "max_puts_per_second", 0, "a number")
 	k.BoolVar(&s.db.NoWAL, "no_wal", false, boolean)
-	k.StringVar(&s.db.WALStore, "wal_store", "", "a URL")
+	k.Var((*Path)(&s.db.WALStore), "wal_store", "a URL, or "+path)
 	k.DurationVar(&s.db.Retention, "retention", 0, duration)
 
 	k.DurationVar(&s.db.DefaultTTL, "default_ttl", 0, duration)
@@ -86,7 +87,7 @@ func (s *Settings) keys() *flag.FlagSet {
 	k.Func("prefix_extractor", "fixed:LENGTH or delimited:BYTE, such as fixed:8 or delimited:/", s.setExtractor)
 	k.BoolVar(&s.db.ResetSettings, "reset_settings", false, boolean)
 	k.BoolVar(&s.db.ResetTime, "reset_time", false, boolean)
-	k.StringVar(&s.KeyFile, "key_file", "", "a path")
+	k.Var((*Path)(&s.KeyFile), "key_file", path)
 
 	k.BoolVar(&s.db.NoUpkeep, "no_upkeep", false, boolean)
 	k.DurationVar(&s.db.PollInterval, "poll_interval", 0, duration)
