@@ -30,6 +30,12 @@ func (t *tool) writerFlags(cmd *cobra.Command) {
 	cmd.Flags().Uint64Var(&t.generation, "generation", 0, "write as generation `N`, if the database's writers carry one")
 }
 
+// rowWriterFlags are those of a command that calls openWriter.
+func (t *tool) rowWriterFlags(cmd *cobra.Command) {
+	t.writerFlags(cmd)
+	cmd.Flags().BoolVar(&t.encrypt, "encrypt", false, "encrypt an existing database from now on with the key file's current key")
+}
+
 // bytes returns what an argument stands for.
 func (t *tool) bytes(name, arg string) ([]byte, error) {
 	if !t.hex {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
@@ -15,45 +16,65 @@ import (
 )
 
 func (t *tool) importRows() *cobra.Command {
-	var formatName string
+	var flags importFlags
 	cmd := &cobra.Command{
 		Use:   "import URL FILE|-",
 		Short: "Load rows from JSON Lines, CSV or TSV",
-		Long: `Load rows, in any order, from a file or standard input. It creates the database
-if there is none. Of rows with the same key, the last wins.
+		Long: `Load rows, in any order, from a file or standard input, which may be compressed with
+gzip or zstd. It creates the database if there is none. Of rows with the same key,
+the last wins, and the result says how many there were.
 
 JSON Lines is what export prints. CSV and TSV need a header that names the columns
-key and value, and may have expires. Rows become durable as they arrive. A bad line
-stops the import, and the message says what was written before it.`,
-		Example: "  slatekv import ./data rows.csv\n  gunzip < rows.jsonl.gz | slatekv import s3://bucket/app -",
-		Args:    arguments(cobra.ExactArgs(2)),
-		RunE: t.runInBulk(func(ctx context.Context, args []string, o *db.Options) error {
-			format, known := rowio.FormatNamed(formatName)
-			if formatName == "" {
-				format = rowio.FormatOf(args[1])
-			} else if !known {
-				return fmt.Errorf("--format is %q, and must be jsonl, csv or tsv", formatName)
-			}
-			file, err := openInput(ctx, args[1])
-			if err != nil {
-				return err
-			}
-			defer file.Close()
-			im := &importer{url: args[0], options: o, file: file, console: t.stderr}
-			err = im.run(ctx, rowio.ReadOptions{Format: format, Hex: t.hex})
-			if err != nil {
-				return fmt.Errorf("import %s: %w", file.Name(), err)
-			}
-			return t.report(im.written, "imported %s\n", count(im.written.Rows, "row"))
-		}),
+key and value, and may have expires. With --key, any records will do, and each is
+stored as JSON. Rows become durable as they arrive. A bad line stops the import,
+and the message says what was written before it.`,
+		Example: `  slatekv import ./data rows.csv
+  slatekv import ./data users.csv --key id
+  slatekv import s3://bucket/app orders.jsonl.gz --key tenant,id`,
+		Args: arguments(cobra.ExactArgs(2)),
 	}
-	cmd.Flags().StringVar(&formatName, "format", "", "jsonl, csv or tsv (default: by the file's extension, or else its first line)")
-	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"jsonl", "csv", "tsv"}, cobra.ShellCompDirectiveNoFileComp))
+	cmd.RunE = t.runInBulk(func(ctx context.Context, args []string, o *db.Options) error {
+		how, err := flags.resolve(cmd, args[1], t.hex)
+		if err != nil {
+			return err
+		}
+		file, err := openInput(ctx, args[1])
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		im := &importer{file: file, console: t.stderr, repeats: rowio.NewRepeats()}
+		defer im.repeats.Close()
+		im.openWriter = func(ctx context.Context) (*db.DB, error) { return t.openWriter(ctx, args[0], o) }
+		if err := im.run(ctx, how); err != nil {
+			return fmt.Errorf("import %s: %w", file.Name(), err)
+		}
+		return t.reportImport(im)
+	})
+	flags.add(cmd)
 	t.hexFlag(cmd)
 	t.jsonFlag(cmd)
-	t.writerFlags(cmd)
+	t.rowWriterFlags(cmd)
 	return cmd
 }
+
+func (t *tool) reportImport(im *importer) error {
+	repeated, err := im.repeats.Count()
+	summary := "imported " + count(im.written.Rows, "row")
+	if err != nil {
+		fmt.Fprintln(t.stderr, "slatekv: more keys may be repeated than were counted; set TMPDIR to a folder with room:", err)
+	}
+	if repeated > 0 {
+		summary += fmt.Sprintf(", of which %d replaced an earlier one with the same key", repeated)
+	}
+	return t.report(struct {
+		mark
+		Repeated int64 `json:"repeated"`
+	}{im.written, repeated}, "%s\n", summary)
+}
+
+// maxBatch bounds a batch of rows that are larger than their input, as records with long names are.
+const maxBatch = 1 << 20
 
 // A mark is how far an import had come when it wrote a batch.
 type mark struct {
@@ -65,18 +86,20 @@ type mark struct {
 // An importer writes the rows that it holds before each read of its input. So a fast
 // input makes large batches, and no row waits for a slow one.
 type importer struct {
-	url     string
-	options *db.Options
-	file    *os.File
-	console *console
+	openWriter func(context.Context) (*db.DB, error)
+	file       *os.File
+	console    *console
+	repeats    *rowio.Repeats
 
 	db      *db.DB // nil until it is needed
 	rows    *rowio.Reader
 	batch   db.Batch
+	held    int // the bytes of the batch's keys and values
 	written mark
 	marks   []mark // the first is durable, and the others may not be
 
-	read, size int64 // of the input; size is zero for a pipe
+	size int64 // of the file, or zero for a pipe
+	read atomic.Int64
 }
 
 type readerFunc func([]byte) (int, error)
@@ -107,14 +130,15 @@ func (im *importer) run(ctx context.Context, o rowio.ReadOptions) error {
 func (im *importer) open(ctx context.Context) (err error) {
 	if im.db == nil {
 		im.marks = []mark{{}}
-		im.db, err = db.Open(ctx, im.url, im.options)
+		im.db, err = im.openWriter(ctx)
 	}
 	return err
 }
 
 // load reads to the end of the input or the first failure, and writes each good row.
 func (im *importer) load(ctx context.Context, o rowio.ReadOptions) error {
-	im.rows = rowio.NewReader(readerFunc(func(p []byte) (int, error) { return im.feed(ctx, p) }), o)
+	input := rowio.Unpack(readerFunc(im.readFile))
+	im.rows = rowio.NewReader(readerFunc(func(p []byte) (int, error) { return im.feed(ctx, input, p) }), o)
 	for {
 		row, err := im.rows.Read()
 		if errors.Is(err, io.EOF) {
@@ -128,11 +152,24 @@ func (im *importer) load(ctx context.Context, o rowio.ReadOptions) error {
 			return err
 		}
 		im.batch.PutExpiring(row.Key, row.Value, db.At(row.Expires))
+		im.repeats.Add(row.Key)
+		im.held += len(row.Key) + len(row.Value)
+		if im.held >= maxBatch {
+			if err := im.flush(ctx); err != nil {
+				return err
+			}
+		}
 	}
 }
 
+func (im *importer) readFile(p []byte) (int, error) {
+	n, err := im.file.Read(p)
+	im.read.Add(int64(n))
+	return n, err
+}
+
 // feed reads the input. It stops waiting for that if the writer fails.
-func (im *importer) feed(ctx context.Context, p []byte) (int, error) {
+func (im *importer) feed(ctx context.Context, input io.Reader, p []byte) (int, error) {
 	if err := im.flush(ctx); err != nil {
 		return 0, err
 	}
@@ -140,12 +177,11 @@ func (im *importer) feed(ctx context.Context, p []byte) (int, error) {
 	if im.db != nil {
 		failed = im.db.Done()
 	}
-	n, err := await(ctx, failed, func() (int, error) { return im.file.Read(p) })
+	n, err := await(ctx, failed, func() (int, error) { return input.Read(p) })
 	if errors.Is(err, errAbandoned) {
 		return 0, im.db.Err()
 	}
-	im.read += int64(n)
-	im.console.progress("importing", im.read, im.size)
+	im.console.progress("importing", im.read.Load(), im.size)
 	return n, err
 }
 
@@ -164,6 +200,7 @@ func (im *importer) flush(ctx context.Context) error {
 		im.durable()
 	}
 	im.batch.Reset()
+	im.held = 0
 	return err
 }
 

@@ -96,15 +96,6 @@ func (t *tool) read(ctx context.Context, url string, o *db.Options, use func(*db
 	return closing(ctx, use(r), r.Close)
 }
 
-// write makes this process the writer for as long as use runs.
-func write(ctx context.Context, url string, o *db.Options, use func(*db.DB) error) error {
-	d, err := db.Open(ctx, url, o)
-	if err != nil {
-		return err
-	}
-	return closing(ctx, use(d), d.Close)
-}
-
 // closing closes a handle, even after an interrupt, and returns the first error.
 func closing(ctx context.Context, err error, closeHandle func(context.Context) error) error {
 	ctx, cancel := lingering(ctx)

@@ -54,12 +54,12 @@ func (t *tool) put() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return write(ctx, args[0], o, func(d *db.DB) error { return d.PutExpiring(ctx, key, value, expiry) })
+		return t.write(ctx, args[0], o, func(d *db.DB) error { return d.PutExpiring(ctx, key, value, expiry) })
 	})
 	cmd.Flags().DurationVar(&ttl, "ttl", 0, "let the row expire after this long, such as 90s or 24h")
 	cmd.Flags().StringVar(&valueFile, "value-file", "", "take the value's bytes, as they are, from this `FILE` (- for standard input)")
 	t.hexFlag(cmd)
-	t.writerFlags(cmd)
+	t.rowWriterFlags(cmd)
 	return cmd
 }
 
@@ -97,46 +97,78 @@ func (t *tool) delete() *cobra.Command {
 				return err
 			}
 			o.MustExist = true
-			return write(ctx, args[0], o, func(d *db.DB) error { return d.Delete(ctx, key) })
+			return t.write(ctx, args[0], o, func(d *db.DB) error { return d.Delete(ctx, key) })
 		}),
 	}
 	t.hexFlag(cmd)
-	t.writerFlags(cmd)
+	t.rowWriterFlags(cmd)
 	return cmd
 }
 
 func (t *tool) deleteRange() *cobra.Command {
-	var toEnd bool
+	var open openEnds
 	cmd := &cobra.Command{
-		Use:     "delete-range URL FROM TO",
-		Short:   "Remove every key in a range",
-		Long:    "Remove every key from FROM up to, but not including, TO. The cost does not depend on how many there are.",
-		Example: "  slatekv delete-range ./data log/2030 log/2031\n  slatekv delete-range ./data user/ --to-end",
-		Args: arguments(func(cmd *cobra.Command, args []string) error {
-			if toEnd {
-				return cobra.ExactArgs(2)(cmd, args)
-			} else if len(args) == 3 && args[2] == "" {
-				return errors.New("TO is empty; to remove every key from FROM on, pass --to-end in its place")
-			}
-			return cobra.ExactArgs(3)(cmd, args)
+		Use:   "delete-range URL FROM TO",
+		Short: "Remove every key in a range",
+		Long: `Remove every key from FROM up to, but not including, TO. The cost does not depend on
+how many there are. Neither may be empty: a flag takes the place of an open end.`,
+		Example: `  slatekv delete-range ./data log/2030 log/2031
+  slatekv delete-range ./data user/ --to-end
+  slatekv delete-range ./data --from-start --to-end`,
+		Args: arguments(func(_ *cobra.Command, args []string) error {
+			_, err := open.bounds(args)
+			return err
 		}),
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
-			b := bounds{from: args[1]}
-			if !toEnd {
-				b.to = args[2]
+			b, err := open.bounds(args)
+			if err != nil {
+				return err
 			}
 			keys, err := t.keys(b)
 			if err != nil {
 				return err
-			} else if !toEnd && bytes.Compare(keys.Start, keys.End) > 0 {
+			} else if !open.end && bytes.Compare(keys.Start, keys.End) > 0 {
 				return fmt.Errorf("FROM (%.80q) sorts after TO (%.80q)", b.from, b.to)
 			}
+			if open.start && open.end {
+				keys = db.Everything()
+			}
 			o.MustExist = true
-			return write(ctx, args[0], o, func(d *db.DB) error { return d.DeleteRange(ctx, keys) })
+			return t.write(ctx, args[0], o, func(d *db.DB) error { return d.DeleteRange(ctx, keys) })
 		}),
 	}
-	cmd.Flags().BoolVar(&toEnd, "to-end", false, "in place of TO, go on to the last key")
+	cmd.Flags().BoolVar(&open.start, "from-start", false, "in place of FROM, begin at the first key")
+	cmd.Flags().BoolVar(&open.end, "to-end", false, "in place of TO, go on to the last key")
 	t.hexFlag(cmd)
-	t.writerFlags(cmd)
+	t.rowWriterFlags(cmd)
 	return cmd
+}
+
+// openEnds says which bounds of delete-range a flag stands for.
+type openEnds struct{ start, end bool }
+
+// bounds returns the bounds among the arguments. It refuses an empty one, which is what a
+// shell makes of a variable that was never set.
+func (open openEnds) bounds(args []string) (b bounds, err error) {
+	want := 1
+	for _, isOpen := range []bool{open.start, open.end} {
+		if !isOpen {
+			want++
+		}
+	}
+	if len(args) != want {
+		return b, fmt.Errorf("accepts %d arg(s), received %d", want, len(args))
+	}
+	if !open.start {
+		b.from = args[1]
+	}
+	if !open.end {
+		b.to = args[want-1]
+	}
+	if !open.end && b.to == "" {
+		return b, errors.New("TO is empty; to remove every key from FROM on, pass --to-end in its place")
+	} else if !open.start && b.from == "" {
+		return b, errors.New("FROM is empty; to begin at the first key, pass --from-start in its place")
+	}
+	return b, nil
 }

@@ -3,6 +3,7 @@ package rowio
 import (
 	"bufio"
 	"bytes"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -16,71 +17,69 @@ import (
 const (
 	// readSize is the most that is asked of the input at once.
 	readSize = 256 << 10
-	// maxRecord fits the largest row with every byte escaped as \u00XX.
-	maxRecord = 6*(db.MaxKeySize+db.MaxValueSize) + 1<<10
+	// largestRow leaves room for names, an expiry and other columns.
+	largestRow = db.MaxKeySize + db.MaxValueSize + 1<<20
+	// longestEscape is the length of \u0000, which stands for one byte.
+	longestEscape = 6
 )
 
 var (
-	errTooLong  = fmt.Errorf("it is longer than any row can be (a value is at most %d MiB)", db.MaxValueSize>>20)
-	errBadUTF16 = errors.New("it has half of a UTF-16 character, or the U+FFFD that stands for one; mend it, or save the file as UTF-8")
+	errTooLong    = fmt.Errorf("it is longer than any row can be (a value is at most %d MiB); put each row on a line of its own", db.MaxValueSize>>20)
+	byteOrderMark = []byte("\ufeff")
 )
 
 // A lineReader splits text into lines, and never waits for input beyond the line
 // that it returns.
 type lineReader struct {
-	raw    *bufio.Reader
 	text   *bufio.Reader
-	utf16  bool // the decoder then puts U+FFFD in the place of damage, and reports none
-	limit  int
+	limit  int // on the text of a row, once its escapes are undone
 	number int // of the last line returned
 	long   []byte
 }
 
-func newLineReader(r io.Reader) *lineReader {
-	raw := bufio.NewReaderSize(r, readSize)
-	text := transform.NewReader(raw, unicode.BOMOverride(transform.Nop))
-	return &lineReader{raw: raw, text: bufio.NewReaderSize(text, 64<<10), limit: maxRecord}
+func newLineReader(r io.Reader, hex bool) *lineReader {
+	text := transform.NewReader(bufio.NewReaderSize(r, readSize), unicode.BOMOverride(transform.Nop))
+	l := &lineReader{text: bufio.NewReaderSize(text, 64<<10), limit: base64.StdEncoding.EncodedLen(largestRow)}
+	if hex {
+		l.limit = 2 * largestRow
+	}
+	return l
 }
 
 // next returns a line without its ending, valid until the next call. A line that a
 // failure of the input has cut short is never returned.
 func (l *lineReader) next() ([]byte, error) {
-	if l.number == 0 {
-		if err := l.begin(); err != nil {
-			return nil, err
-		}
+	if l.number == 0 && l.endsInCR() {
+		l.text = bufio.NewReaderSize(crAsLF{l.text}, l.text.Size())
 	}
 	line, err := l.text.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
-		l.long = append(l.long[:0], line...)
-		for errors.Is(err, bufio.ErrBufferFull) && len(l.long) <= l.limit {
-			line, err = l.text.ReadSlice('\n')
-			l.long = append(l.long, line...)
-		}
-		line = l.long
+		line, err = l.finishLong(line)
 	}
-	if len(line) > l.limit {
-		return nil, &LineError{l.number + 1, errTooLong}
-	} else if err != nil && (len(line) == 0 || !errors.Is(err, io.EOF)) {
+	if err != nil && (len(line) == 0 || !errors.Is(err, io.EOF)) {
 		return nil, err
-	} else if l.utf16 && bytes.ContainsRune(line, '\ufffd') {
-		return nil, &LineError{l.number + 1, errBadUTF16}
 	}
 	l.number++
 	return bytes.TrimRight(line, "\r\n"), nil
 }
 
-// begin learns from the start of the input what the other lines are like.
-func (l *lineReader) begin() error {
-	head, err := l.raw.Peek(1)
-	if err != nil {
-		return err
+// finishLong reads the rest of a line that overflows the buffer. It gives up as soon as
+// the line cannot be a row, even if every backslash and quote in it is an escape.
+func (l *lineReader) finishLong(piece []byte) ([]byte, error) {
+	var line spill
+	escapes, err := 0, bufio.ErrBufferFull
+	for {
+		line.write(piece)
+		escapes += (longestEscape-1)*bytes.Count(piece, []byte(`\`)) + bytes.Count(piece, []byte(`"`))/2
+		if line.size-escapes > l.limit || line.size > longestEscape*largestRow {
+			return nil, &LineError{l.number + 1, errTooLong}
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			l.long = line.drain(l.long[:0])
+			return l.long, err
+		}
+		piece, err = l.text.ReadSlice('\n')
 	}
-	l.utf16 = head[0] >= 0xfe // as both byte order marks start, and no UTF-8 does
-	if l.endsInCR() {
-		l.text = bufio.NewReaderSize(crAsLF{l.text}, l.text.Size())
-	}
-	return nil
 }
 
 // endsInCR reports whether the first line ends in a carriage return alone, as every
@@ -105,11 +104,16 @@ func (r crAsLF) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// nextFilled is like next, but passes over blank lines.
+// nextFilled is like next, but passes over blank lines, and the byte order mark that
+// is left where files were joined.
 func (l *lineReader) nextFilled() ([]byte, error) {
 	for {
-		if line, err := l.next(); err != nil || len(bytes.TrimSpace(line)) > 0 {
+		line, err := l.next()
+		line = bytes.TrimPrefix(line, byteOrderMark)
+		if err != nil || isFilled(line) {
 			return line, err
 		}
 	}
 }
+
+func isFilled(text []byte) bool { return len(bytes.TrimSpace(text)) > 0 }

@@ -34,6 +34,7 @@ func FormatNamed(name string) (Format, bool) {
 
 // FormatOf returns the format that a file's extension stands for, or Auto.
 func FormatOf(path string) Format {
+	path = strings.TrimSuffix(strings.TrimSuffix(path, ".gz"), ".zst")
 	format, _ := FormatNamed(strings.TrimPrefix(filepath.Ext(path), "."))
 	return format
 }
@@ -51,30 +52,37 @@ func (e *LineError) Unwrap() []error { return []error{db.ErrInvalid, e.Err} }
 
 // ReadOptions configure a Reader.
 type ReadOptions struct {
-	Format Format
-	Hex    bool // "key" and "value" hold hexadecimal
+	Format  Format
+	Hex     bool // "key" and "value" hold hexadecimal
+	Fields  Fields
+	Quoting Quoting
+	Zone    *time.Location // of expiries that name none; with nil they are refused
 }
 
 // A Reader reads rows in memory that is bounded by the largest of them. It takes
 // UTF-8, or UTF-16 that has a byte order mark.
 type Reader struct {
-	format Format
-	lines  *lineReader
-	json   jsonParser
-	table  *table
-	row    builder
-	line   int
+	options ReadOptions
+	lines   *lineReader
+	json    jsonParser
+	table   *table
+	row     builder
+	line    int
 }
 
 // NewReader returns a reader that calls r only when it has no whole row in hand.
 func NewReader(r io.Reader, o ReadOptions) *Reader {
-	return &Reader{format: o.Format, lines: newLineReader(r), row: builder{hex: o.Hex}}
+	o.Fields = o.Fields.withDefaults()
+	return &Reader{
+		options: o, lines: newLineReader(r, o.Hex),
+		json: jsonParser{fields: o.Fields, members: membersOf(o.Fields)}, row: builder{hex: o.Hex, zone: o.Zone},
+	}
 }
 
 // Read returns the Key, Value and Expires of the next row, valid until the next
 // call. Its errors are io.EOF, a [LineError], and those of the input. All are final.
 func (r *Reader) Read() (db.Row, error) {
-	r.row.Expires = time.Time{}
+	r.row.Key, r.row.Expires = r.row.Key[:0], time.Time{}
 	if err := r.parse(); err != nil {
 		return db.Row{}, err
 	}
@@ -111,11 +119,11 @@ func (r *Reader) parse() error {
 	if err != nil {
 		return err
 	}
-	if r.format == Auto && bytes.ContainsAny(bytes.TrimSpace(line)[:1], "{[") {
-		r.format = JSONLines
+	if r.options.Format == Auto && bytes.ContainsAny(bytes.TrimSpace(line)[:1], "{[") {
+		r.options.Format = JSONLines
 	}
-	if r.format != JSONLines {
-		if r.table, err = openTable(line, r.lines); err != nil {
+	if r.options.Format != JSONLines {
+		if r.table, err = openTable(line, r.lines, r.options); err != nil {
 			return err
 		}
 		return r.table.parse(&r.row)
