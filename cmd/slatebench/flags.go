@@ -26,7 +26,7 @@ type runFlags struct {
 
 	ram, disk                   settings.Size
 	reads                       float64
-	wasm, noUpkeep              bool
+	wasm, noUpkeep, tables      bool
 	out, cacheDir, file, preset string
 }
 
@@ -34,8 +34,9 @@ func addRunFlags(set *pflag.FlagSet) *runFlags {
 	f := &runFlags{set: set, ram: 640 << 20, disk: 8 << 30}
 	c := &f.config
 	set.SortFlags = false
-	set.StringVar(&c.Store, "store", "", "the `URL` below which to work (default: a temporary folder)")
-	set.StringVar(&f.out, "out", "", "write JSON, CSV and an HTML page to this `folder`")
+	set.Var((*settings.Path)(&c.Store), "store", "the `URL` below which to work (default: a temporary folder)")
+	set.Var((*settings.Path)(&f.out), "out", "write JSON, CSV and an HTML page to this `folder`")
+	set.BoolVar(&f.tables, "tables", false, "print every table, and not just the rate, latency, bill and verdict")
 	set.StringVar(&f.preset, "preset", "", "take defaults from a published configuration: slatedb")
 
 	set.Int64Var(&c.Shape.Records, "records", 1_000_000, "rows in the data set")
@@ -57,11 +58,11 @@ func addRunFlags(set *pflag.FlagSet) *runFlags {
 
 	set.Var(&f.ram, "ram", "memory for all caches together")
 	set.Var(&f.disk, "disk", "the cache's disk tier, for a remote store; 0 is RAM only")
-	set.StringVar(&f.cacheDir, "cache-dir", "", "keep the disk tier in this `folder` (default: a temporary one for each workload)")
+	set.Var((*settings.Path)(&f.cacheDir), "cache-dir", "keep the disk tier in this `folder` (default: a temporary one for each workload)")
 	set.BoolVar(&c.Preload, "preload", false, "fill the disk tier before the warm-up")
 	set.BoolVar(&f.noUpkeep, "no-upkeep", false, "leave compaction and GC to a standalone compactor")
 	set.StringVar(&f.file, "config", "", "read the engine's other options from this TOML `file` (default: $SLATEKV_CONFIG)")
-	set.StringVar(&c.CPUProfile, "cpuprofile", "", "write a CPU profile of the measured phase to this `file`")
+	set.Var((*settings.Path)(&c.CPUProfile), "cpuprofile", "write a CPU profile of the measured phase to this `file`")
 	return f
 }
 
@@ -114,7 +115,7 @@ func (f *runFlags) resolve() (suite.Config, error) {
 func (f *runFlags) recorded() (all []result.Setting) {
 	f.set.VisitAll(func(flag *pflag.Flag) {
 		switch flag.Name {
-		case "store", "out", "cache-dir", "config", "cpuprofile", "help":
+		case "store", "out", "tables", "cache-dir", "config", "cpuprofile", "help":
 		case "reads", "preset":
 			if flag.Changed {
 				all = append(all, result.Setting{Name: flag.Name, Value: flag.Value.String()})

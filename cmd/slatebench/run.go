@@ -42,7 +42,7 @@ new, random prefix of the store, which is erased afterwards, also after Ctrl-C.`
 		} else if err := checkOutputs(flags.out, config.CPUProfile); err != nil {
 			return err
 		}
-		return run(cmd.Context(), config, workloads, flags.out, cmd.OutOrStdout(), cmd.ErrOrStderr())
+		return run(cmd.Context(), config, workloads, flags, cmd.OutOrStdout(), cmd.ErrOrStderr())
 	}
 	return cmd
 }
@@ -72,7 +72,11 @@ func checkOutputs(out, profile string) error {
 }
 
 // run stops at the first workload that fails, and reports all that it measured.
-func run(ctx context.Context, c suite.Config, workloads []suite.Workload, out string, stdout, stderr io.Writer) error {
+func run(ctx context.Context, c suite.Config, workloads []suite.Workload, flags *runFlags, stdout, stderr io.Writer) error {
+	out, show := flags.out, report.Print
+	if flags.tables {
+		show = report.PrintTables
+	}
 	s, err := suite.Open(ctx, c, stderr)
 	if err != nil {
 		return err
@@ -85,7 +89,7 @@ func run(ctx context.Context, c suite.Config, workloads []suite.Workload, out st
 			if out != "" {
 				err = errors.Join(err, r.Save(out))
 			}
-			err = errors.Join(err, report.Print(stdout, r))
+			err = errors.Join(err, show(stdout, r))
 		}
 		if err != nil {
 			break

@@ -43,7 +43,7 @@ func gauge(r *result.Run, title, unit string, of func(result.Second) float64) ch
 
 // percentiles charts latency. A second in which nothing was timed has no point.
 func percentiles(r *result.Run, title string, tick func(result.Second) result.Tick) chart {
-	c := chart{Title: title, Unit: "ms", log: true, Lines: []line{{Name: "p50"}, {Name: "p99"}, {Name: "p99.9"}}, Warmup: warmupEnd(r)}
+	c := chart{Title: title, Unit: "latency", log: true, Lines: []line{{Name: "p50"}, {Name: "p99"}, {Name: "p99.9"}}, Warmup: warmupEnd(r)}
 	for _, s := range r.Series.All() {
 		if t := tick(s); t.P99Ms > 0 {
 			for i, y := range []float64{t.P50Ms, t.P99Ms, t.P999Ms} {
@@ -166,9 +166,14 @@ func linearTicks(top float64) []chartdraw.Tick {
 func decadeTicks(bottom, top float64) []chartdraw.Tick {
 	var ticks []chartdraw.Tick
 	for power := math.Floor(bottom); power <= top+1; power++ {
-		ticks = append(ticks, chartdraw.Tick{Value: power, Label: tickLabel(math.Pow(10, power))})
+		ticks = append(ticks, chartdraw.Tick{Value: power, Label: latencyLabel(power)})
 	}
 	return ticks
+}
+
+// latencyLabel names ten to the power of milliseconds.
+func latencyLabel(power float64) string {
+	return strings.Replace(humanize.SIWithDigits(1.000001*math.Pow(10, power-3), 0, "s"), " ", "", 1)
 }
 
 func tickLabel(v float64) string {

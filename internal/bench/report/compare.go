@@ -48,7 +48,7 @@ func Compare(w io.Writer, a, b string, threshold float64) error {
 				mark = "regression"
 				regressions = append(regressions, p.b.Workload+" "+c.name)
 			}
-			rows = append(rows, []string{p.b.Workload, c.name, number(c.a), number(c.b), c.ratio(), mark})
+			rows = append(rows, []string{p.b.Workload, label(c.name), show(c.name, c.a), show(c.name, c.b), c.ratio(), mark})
 		}
 	}
 
@@ -142,9 +142,11 @@ func (p pair) changes() []change {
 		}
 	}
 	// A faster run has a larger monthly bill, so that counts only where nothing is done.
-	if p.a.PerSecond > 0 {
+	switch {
+	case p.a.Free || p.b.Free:
+	case p.a.PerSecond > 0:
 		add("dollars a million", p.a.DollarsPerMillion, p.b.DollarsPerMillion, low)
-	} else {
+	default:
 		add("dollars a month", p.a.DollarsPerMonth, p.b.DollarsPerMonth, low)
 	}
 	add("peak RSS, MiB", float64(p.a.PeakRSSBytes)/mib, float64(p.b.PeakRSSBytes)/mib, none)

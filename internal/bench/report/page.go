@@ -87,6 +87,7 @@ func writePage(w io.Writer, suites []suite) error {
 		"verdict":   judge,
 		"findings":  findings,
 		"setup":     setup,
+		"label":     label,
 		"number":    number,
 	}).ParseFS(assets, "page.*")
 	if err != nil {

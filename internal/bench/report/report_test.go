@@ -68,7 +68,7 @@ func folder(t *testing.T, name string, runs ...*result.Run) string {
 func printed(t *testing.T, r *result.Run) string {
 	t.Helper()
 	var out strings.Builder
-	if err := Print(&out, r); err != nil {
+	if err := errors.Join(Print(&out, r), PrintTables(&out, r)); err != nil {
 		t.Fatal(err)
 	}
 	return regexp.MustCompile(` +`).ReplaceAllString(out.String(), " ")
@@ -77,11 +77,23 @@ func printed(t *testing.T, r *result.Run) string {
 func TestTheTerminalShowsEachFigureUnderItsName(t *testing.T) {
 	out := printed(t, sample("balanced", 12000))
 	for _, want := range []string{
-		"balanced: passed", "get 36,000 12,000", "get 6 2 2", "PUT 36,000 0.500 130", "rows 3 1 75", "filled -12 283 ms",
-		"samples avg p0.1 p1 p50 p99 p99.9 min max", "until durable 9 4.50 0.00125 2 3 40 50 0.00100 60",
+		"balanced: passed", "get 36,000 12,000", "get 6 2 2", "PUT 36,000 0.500 130", "rows 3 1 75", "filled -12 ms 283 ms",
+		"samples avg p0.1 p1 p50 p99 p99.9 min max", "until durable 9 4.50 ms 1.25 µs 2 ms 3 ms 40 ms 50 ms 1 µs 60 ms",
 	} {
 		if !strings.Contains(out, want) {
 			t.Errorf("no %q in\n%s", want, out)
+		}
+	}
+}
+
+func TestTheAnswerFitsAScreenAndBillsNoFolder(t *testing.T) {
+	r := sample("balanced", 12000)
+	for free, want := range map[bool]string{false: "$0.200 a million", true: "Bill     none"} {
+		r.Free = free
+		var out strings.Builder
+		err := Print(&out, r)
+		if err != nil || strings.Count(out.String(), "\n") > 12 || !strings.Contains(out.String(), want) {
+			t.Errorf("want %q in a few lines, got %v and\n%s", want, err, &out)
 		}
 	}
 }

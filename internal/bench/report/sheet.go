@@ -7,16 +7,21 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/slatekv/slatekv/internal/bench/result"
 )
 
 const mib = 1 << 20
 
+// untilDurable labels the durable lag among the latencies of calls.
+const untilDurable = "until durable"
+
 // A sheet is a table of figures. Every format shows the same sheets.
 type sheet struct {
 	result.Table
-	charts []chart // one for each row; for each column of a timeline; or none
+	latency bool    // every column but the first is in milliseconds
+	charts  []chart // one for each row; for each column of a timeline; or none
 }
 
 func newSheet(title, heading string, columns ...string) sheet {
@@ -25,6 +30,17 @@ func newSheet(title, heading string, columns ...string) sheet {
 
 func (s *sheet) add(label string, values ...float64) {
 	s.Rows = append(s.Rows, result.Row{Label: label, Values: values})
+}
+
+// Caption returns the title for people, who see each latency with its own unit.
+func (s sheet) Caption() string { return strings.TrimSuffix(s.Title, " in milliseconds") }
+
+// Show returns a value of column i for people.
+func (s sheet) Show(i int, v float64) string {
+	if s.latency && i > 0 {
+		return duration(v)
+	}
+	return show(s.Columns[i], v)
 }
 
 // Published reports whether any row has a published figure.
@@ -113,6 +129,7 @@ func volumes(r *result.Run, title, heading string, flows map[string]result.Flow,
 
 func latencies(r *result.Run) sheet {
 	s := newSheet("Latency in milliseconds", "call", spreadColumns("samples")...)
+	s.latency = true
 	add := func(name string, l result.Latency, tick func(result.Second) result.Tick) {
 		if l.Samples > 0 {
 			s.add(name, float64(l.Samples), l.AvgMs, l.P01Ms, l.P1Ms, l.P50Ms, l.P99Ms, l.P999Ms, l.MinMs, l.MaxMs)
@@ -123,7 +140,7 @@ func latencies(r *result.Run) sheet {
 		add(name, op.Latency, func(s result.Second) result.Tick { return s.Ops[name] })
 	}
 	if r.DurableLag != nil {
-		add("until durable", *r.DurableLag, func(s result.Second) result.Tick { return s.DurableLag })
+		add(untilDurable, *r.DurableLag, func(s result.Second) result.Tick { return s.DurableLag })
 		s.Note = "“until durable” runs from a write's return until it is in the store."
 	}
 	return s
@@ -133,7 +150,7 @@ func costs(r *result.Run) sheet {
 	s := newSheet("Cost of requests", "method", "requests", "dollars", "dollars a month")
 	s.Note = "Retries and hedges are included; storage and transfer are not."
 	for name, m := range busiestFirst(r.Store) {
-		if m.Total > 0 {
+		if m.Total > 0 && !r.Free {
 			s.add(name, float64(m.Total), m.Dollars, m.DollarsPerMonth)
 			price := m.Dollars / float64(m.Total)
 			s.charts = append(s.charts, gauge(r, name, "dollars an hour", func(s result.Second) float64 { return s.Rate(s.Store[name].Count) * price * 3600 }))

@@ -17,6 +17,15 @@ type figure struct {
 	Name  string
 	Value float64
 	Call  string // that it describes, if only one
+	free  bool   // it is a bill, and the store sends none
+}
+
+// Text returns the value for people.
+func (f figure) Text() string {
+	if f.free {
+		return "none"
+	}
+	return show(f.Name, f.Value)
 }
 
 // headlines returns the figures that sum a run up. All runs have the same ones. The
@@ -31,8 +40,8 @@ func headlines(r *result.Run) []figure {
 		{Name: "operations a second", Value: r.PerSecond},
 		{Name: "p50 ms", Value: busiest.P50Ms, Call: call},
 		{Name: "p99 ms", Value: busiest.P99Ms, Call: call},
-		{Name: "dollars a month", Value: r.DollarsPerMonth},
-		{Name: "dollars a million", Value: r.DollarsPerMillion},
+		{Name: "dollars a month", Value: r.DollarsPerMonth, free: r.Free},
+		{Name: "dollars a million", Value: r.DollarsPerMillion, free: r.Free},
 		{Name: "peak RSS, MiB", Value: float64(r.PeakRSSBytes) / mib},
 	}
 }
@@ -87,6 +96,34 @@ func setup(r *result.Run) []result.Setting {
 		{Name: "version", Value: r.Version},
 		{Name: "machine", Value: r.Machine.String()},
 	}, r.Config...)
+}
+
+// milliseconds ends the name of a latency. Files keep that unit, and people are shown
+// whichever suits the value.
+const milliseconds = " ms"
+
+// label returns the name of a figure for people.
+func label(name string) string { return strings.TrimSuffix(name, milliseconds) }
+
+// show returns the value of a named figure for people.
+func show(name string, v float64) string {
+	if strings.HasSuffix(name, milliseconds) {
+		return duration(v)
+	}
+	return number(v)
+}
+
+// duration formats milliseconds in the unit that needs the fewest zeros.
+func duration(ms float64) string {
+	switch size := math.Abs(ms); {
+	case size == 0:
+		return "0"
+	case size < 0.9995:
+		return number(ms*1000) + " µs"
+	case size < 999.5:
+		return number(ms) + " ms"
+	}
+	return number(ms/1000) + " s"
 }
 
 // number formats a figure with at least three significant digits, and no exponent.

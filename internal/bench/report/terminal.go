@@ -12,8 +12,43 @@ import (
 	"github.com/slatekv/slatekv/internal/bench/result"
 )
 
-// Print writes one run as tables for a terminal.
+// Print writes the answer of one run, which fits a screen: the verdict, the rate, the
+// latency and the bill.
 func Print(w io.Writer, r *result.Run) error {
+	var s screen
+	s.line("== %s: %s ==", r.Workload, string(judge(r)))
+	s.line("Rate     %s operations a second", number(r.PerSecond))
+	heading := "Latency"
+	for _, row := range latencies(r).Rows {
+		l := r.Ops[row.Label].Latency
+		if row.Label == untilDurable {
+			l = *r.DurableLag
+		}
+		s.line("%-8s %-14s p50 %-9s p99 %-9s max %s", heading, row.Label, duration(l.P50Ms), duration(l.P99Ms), duration(l.MaxMs))
+		heading = ""
+	}
+	s.line("Bill     %s", bill(r))
+	s.line("Memory   %s MiB at the peak", number(float64(r.PeakRSSBytes)/mib))
+	for _, finding := range findings(r) {
+		s.WriteString(text.WrapSoft(plain(finding), 80) + "\n")
+	}
+	s.line("")
+	return s.flush(w)
+}
+
+func bill(r *result.Run) string {
+	if r.Free {
+		return "none: the store is local"
+	}
+	monthly := "$" + number(r.DollarsPerMonth) + " a month at S3's request prices"
+	if r.PerSecond == 0 {
+		return monthly
+	}
+	return monthly + "; $" + number(r.DollarsPerMillion) + " a million operations"
+}
+
+// PrintTables writes all that one run measured, as tables for a terminal.
+func PrintTables(w io.Writer, r *result.Run) error {
 	var s screen
 	s.line("== %s: %s ==", r.Workload, string(judge(r)))
 	if r.Description != "" {
@@ -64,13 +99,13 @@ func (s *screen) line(format string, words ...string) {
 func (s *screen) summary(runs []*result.Run) {
 	header := []string{"workload"}
 	for _, f := range headlines(&result.Run{}) {
-		header = append(header, f.Name)
+		header = append(header, label(f.Name))
 	}
 	rows := [][]string{append(header, "verdict")}
 	for _, r := range runs {
 		row := []string{r.Workload}
 		for _, f := range headlines(r) {
-			row = append(row, number(f.Value))
+			row = append(row, f.Text())
 		}
 		rows = append(rows, append(row, string(judge(r))))
 	}
@@ -78,7 +113,10 @@ func (s *screen) summary(runs []*result.Run) {
 }
 
 func (s *screen) sheet(sheet sheet) {
-	header := append([]string{sheet.Heading}, sheet.Columns...)
+	header := []string{sheet.Heading}
+	for _, column := range sheet.Columns {
+		header = append(header, label(column))
+	}
 	published := sheet.Published()
 	if published {
 		header = append(header, "published")
@@ -86,15 +124,15 @@ func (s *screen) sheet(sheet sheet) {
 	rows := [][]string{header}
 	for _, r := range sheet.Rows {
 		row := []string{r.Label}
-		for _, v := range r.Values {
-			row = append(row, number(v))
+		for i, v := range r.Values {
+			row = append(row, sheet.Show(i, v))
 		}
 		if published {
 			row = append(row, r.Published)
 		}
 		rows = append(rows, row)
 	}
-	s.line("\n%s", sheet.Title)
+	s.line("\n%s", sheet.Caption())
 	s.table(rows, 1, 1+len(sheet.Columns))
 	if sheet.Note != "" {
 		s.line("%s", sheet.Note)

@@ -32,6 +32,7 @@ type Run struct {
 	// and puts together, say, or commits, or durable deposits.
 	PerSecond         float64 `json:"per_second"`
 	PeakRSSBytes      int64   `json:"peak_rss_bytes"`
+	Free              bool    `json:"free"`                // the store is a folder or memory, so all dollars are zero
 	DollarsPerMonth   float64 `json:"dollars_per_month"`   // for requests, at this rate
 	DollarsPerMillion float64 `json:"dollars_per_million"` // of the headline's operations
 

@@ -117,6 +117,9 @@ func (o *observation) report(run *result.Run, w Workload) {
 	first, last := o.samples[0].stats, o.samples[len(o.samples)-1].stats
 	requests, months := last.Requests.Sub(first.Requests), float64(o.elapsed)/float64(month)
 	for name, m := range byMethod(requests) {
+		if run.Free {
+			m.dollars = 0
+		}
 		run.Store[name] = result.Method{Flow: harness.Flow(m.Requests, m.Bytes, o.elapsed), Dollars: m.dollars, DollarsPerMonth: m.dollars / months}
 	}
 	if requests.Retries+requests.Hedges > 0 {
@@ -124,7 +127,9 @@ func (o *observation) report(run *result.Run, w Workload) {
 	}
 	operations := float64(o.phase.Count(w.headline...))
 	run.PerSecond = operations / run.Seconds
-	run.DollarsPerMonth, run.DollarsPerMillion = requests.Dollars()/months, ratio(1e6*requests.Dollars(), operations)
+	if !run.Free {
+		run.DollarsPerMonth, run.DollarsPerMillion = requests.Dollars()/months, ratio(1e6*requests.Dollars(), operations)
+	}
 
 	tier := func(name string, before, after cache.Tier) result.Tier {
 		return result.Tier{Name: name, Hits: after.Hits - before.Hits, Misses: after.Misses - before.Misses}

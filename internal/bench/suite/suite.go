@@ -95,19 +95,17 @@ func (s *Suite) Run(ctx context.Context, w Workload) (*result.Run, error) {
 func (s *Suite) newResult(ctx context.Context, w Workload) *result.Run {
 	traits := s.area.store.Traits()
 	run := &result.Run{
-		Workload: w.Name, Description: w.Summary, Started: time.Now(),
+		Workload: w.Name, Description: w.Summary, Started: time.Now(), Free: traits.Local,
 		Ops: map[string]result.Op{}, Store: map[string]result.Method{},
 		Config:  append([]result.Setting{{Name: "store", Value: traits.URL}}, s.config.Settings...),
 		Version: command.Version(), Machine: machine.Describe(ctx),
+		Series: result.Series{Warmup: []result.Second{}, Measured: []result.Second{}}, // never null in JSON
 	}
 	if s.tempDir != "" {
 		run.Config[0].Value = "a temporary folder"
 	}
 	if w.loaded {
 		run.LoadSeconds = s.loadTime.Seconds()
-	}
-	if traits.Local {
-		run.Notes = append(run.Notes, "The store is local and charges nothing. The dollars are what S3 would charge for the same requests; on S3 the engine makes fewer.")
 	}
 	if s.config.Options.NoUpkeep {
 		run.Notes = append(run.Notes, "The requests, CPU and memory of a standalone compactor are not counted.")
