@@ -142,6 +142,15 @@ func TestBrokenExtractorHidesNoRow(t *testing.T) {
 	})
 }
 
+func TestVerifySurvivesAnExtractorThatPanics(t *testing.T) {
+	story(t, func(w *world) {
+		d := w.open(db.Options{PrefixExtractor: prefixFunc(func(string) int { return 1 })})
+		d.put("a", "1")
+		d.close()
+		w.ok(failure(w.process(db.Options{PrefixExtractor: prefixFunc(func(string) int { panic(errHook) })}).tryVerify()))
+	})
+}
+
 func TestSlowHooksHoldUpNothingElse(t *testing.T) {
 	variants(t, map[string]func(stall func(time.Duration)) db.Options{
 		"an operator takes 2 s": func(stall func(time.Duration)) db.Options {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/builtin"
 	"github.com/slatekv/slatekv/internal/checkpoint"
+	"github.com/slatekv/slatekv/internal/hook"
 	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/internal/layout"
 	"github.com/slatekv/slatekv/internal/pin"
@@ -53,7 +54,7 @@ func (c *check) table(ctx context.Context, t *manifest.Table, settings manifest.
 	if store == nil {
 		return kv.Corrupt(t.ID.Name(), fmt.Errorf("its owner is no longer an ancestor: %w", objstore.ErrNotExist))
 	}
-	env := table.Env{Store: store, Keyring: c.site.Keyring, Prefixes: c.site.Prefixes}
+	env := table.Env{Store: store, Keyring: c.site.Keyring, Prefixes: hook.Set{Prefixes: c.site.Prefixes}.Guarded().Prefixes}
 	if env.Prefixes == nil {
 		env.Prefixes = builtin.Extractor(settings.Prefixes)
 	}
