@@ -50,6 +50,28 @@ func TestFirstRequestOfEachKindMayBeRefused(t *testing.T) {
 	})
 }
 
+func TestFeedOpensOnAReaderThatLearnsLateThatItCannotWrite(t *testing.T) {
+	story(t, func(w *world) {
+		w.open(db.Options{Retention: time.Hour}).put("a", "1")
+		p, later := w.process(defaults), time.Now().Add(time.Minute)
+		p.on(func(_ context.Context, e storetest.Event) error {
+			switch {
+			case e.Op != storetest.Put:
+				return nil
+			case time.Now().Before(later):
+				return objstore.ErrFull
+			}
+			return objstore.ErrDenied
+		})
+		r := p.follow()
+		pass(time.Minute)
+		feed, err := r.Feed(w.ctx, 0)
+		w.ok(err)
+		defer feed.Close()
+		w.ok(failure(feed.Next(w.ctx)))
+	})
+}
+
 func TestWriterThatMayNoLongerDeleteOrListGoesOn(t *testing.T) {
 	story(t, func(w *world) {
 		w.open(defaults).close()

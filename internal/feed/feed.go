@@ -66,7 +66,7 @@ func Open(ctx context.Context, tree *view.Tree, hub *Hub, pins *pin.Keeper, afte
 
 func (f *Feed) seek(ctx context.Context, after kv.Seq) (err error) {
 	// Without its pin a feed may expire, but reading must not depend on writing.
-	if err := f.pins.Sync(ctx); err != nil && !errors.Is(err, kv.ErrUnavailable) {
+	if err := f.pins.Sync(ctx); err != nil && !errors.Is(err, kv.ErrUnavailable) && f.pins.Stored() {
 		return err
 	}
 	state := f.tree.Site.Manifest.Latest()
