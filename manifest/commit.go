@@ -70,9 +70,16 @@ func (o *Object) lead(ctx context.Context, r *request) error {
 		return context.Cause(ctx)
 	}
 	defer o.turn.Release(1)
-	if r.done { // only the holder of the turn sets it
-		return nil
+	for !r.done { // only the holder of the turn sets it
+		if err := o.commitGroup(ctx, r); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// commitGroup makes one swap, which leaves r out if an older request has its epoch.
+func (o *Object) commitGroup(ctx context.Context, r *request) error {
 	for losses := 0; ; losses++ {
 		if wait := time.Until(o.quietUntil); wait > 0 {
 			if err := kv.Sleep(ctx, wait, nil); err != nil {
@@ -152,15 +159,20 @@ func (o *Object) editAll(base *State, leader *request) (*State, map[*request]err
 	return state, outcomes
 }
 
-// group returns the requests that share the leader's swap: all that have an epoch, and
+// group returns the requests that share the leader's swap: the oldest of each epoch, and
 // then one that has none. That one comes last, because it may record what its version holds.
+//
+// A role remembers only its last commit, so a second request of an epoch must wait until
+// the first knows its fate.
 func (o *Object) group(leader *request) (group []*request) {
 	var last *request
 	for _, r := range o.waiting {
 		switch {
 		case r.done:
 		case r.epoch != 0:
-			group = append(group, r)
+			if !slices.ContainsFunc(group, func(older *request) bool { return older.epoch == r.epoch }) {
+				group = append(group, r)
+			}
 		case last == nil || r == leader:
 			last = r
 		}

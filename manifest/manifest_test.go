@@ -7,6 +7,10 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/slatekv/slatekv/internal/crypt"
 	"github.com/slatekv/slatekv/internal/frame"
@@ -174,6 +178,27 @@ func TestAnEditWhoseReplyIsLostIsAppliedOnce(t *testing.T) {
 	if _, err := ours.Commit(t.Context(), 7, add); !errors.Is(err, kv.ErrFenced) {
 		t.Errorf("a commit without a role gives %v", err)
 	}
+}
+
+func TestEditsOfOneRoleThatWaitTogetherAreEachAppliedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &forgetful{Store: objstore.NewMemory()}
+		o := Open(store, nil, kv.NewClock(nil))
+		if _, err := o.Create(t.Context(), sample(t)); err != nil {
+			t.Fatal(err)
+		}
+		o.quietUntil, store.rival = time.Now().Add(time.Second), func() {}
+		var commits errgroup.Group
+		for range 3 {
+			commits.Go(func() error {
+				_, err := o.Commit(t.Context(), 1, func(s *State) error { s.Generation++; return nil })
+				return err
+			})
+		}
+		if err := commits.Wait(); err != nil || o.Latest().Generation != 3 {
+			t.Errorf("three edits give %d, %v", o.Latest().Generation, err)
+		}
+	})
 }
 
 // FuzzManifest tries payloads behind a valid checksum.
