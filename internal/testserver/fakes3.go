@@ -64,7 +64,7 @@ func (s *fakeS3) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		S3Error(w, http.StatusNotFound, "NoSuchBucket")
 	case r.Method == http.MethodGet && key == "":
 		s.list(w, r)
-	case r.Method == http.MethodGet:
+	case r.Method == http.MethodGet, r.Method == http.MethodHead:
 		s.get(w, r, key)
 	case r.Method == http.MethodPut && r.ContentLength >= 0:
 		s.put(w, r, key)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -19,10 +20,31 @@ const s3User, s3Secret = "testuser", "testsecret"
 // MinIO returns the s3:// URL of a bucket on a new minio process.
 func MinIO(t testing.TB) string {
 	t.Helper()
+	url, _ := RestartableMinIO(t)
+	return url
+}
+
+// RestartableMinIO is [MinIO], with a function that sends the server SIGTERM,
+// starts it again on the same data, and returns once it serves.
+func RestartableMinIO(t testing.TB) (url string, restart func()) {
+	t.Helper()
 	env := []string{"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_ROOT_USER=" + s3User, "MINIO_ROOT_PASSWORD=" + s3Secret}
-	endpoint := start(t, "minio", "/minio/health/cluster", env, func(port, dir string) []string {
-		return []string{"server", "--address", "127.0.0.1:" + port, "--quiet", "--certs-dir", t.TempDir(), dir}
-	})
+	host, dir, certs := "127.0.0.1:"+freePort(t), t.TempDir(), t.TempDir()
+	var server *process
+	run := func() {
+		server = launch(t, "minio", dir, env, "server", "--address", host, "--quiet", "--certs-dir", certs, dir)
+		server.await(t, "http://"+host+"/minio/health/cluster")
+	}
+	run()
+	return newS3Bucket(t, "http://"+host), func() {
+		server.stop(syscall.SIGTERM)
+		run()
+	}
+}
+
+// newS3Bucket creates the bucket at endpoint, and returns its URL.
+func newS3Bucket(t testing.TB, endpoint string) string {
+	t.Helper()
 	r, err := http.NewRequest(http.MethodPut, endpoint+"/"+Bucket, nil)
 	must(t, err)
 	createBucket(t, signed(t, r))

@@ -6,7 +6,7 @@
 // credentials or looks for a metadata service. Such a test cannot be parallel.
 //
 // A test whose server is not on PATH is skipped, or fails if
-// SLATEKV_REQUIRE_SERVERS is 1.
+// SLATEKV_REQUIRE_SERVERS is 1. Ceph, which is slow, runs only if SLATEKV_TEST_CEPH is 1.
 package testserver
 
 import (
@@ -23,9 +23,8 @@ import (
 // Bucket is the name of the bucket on every server.
 const Bucket = "slatekv-test"
 
-// start runs a server, given its arguments for a port and a folder, and returns
-// its base URL once a GET of readyPath is answered with less than 500.
-func start(t testing.TB, program, readyPath string, env []string, args func(port, dir string) []string) string {
+// find returns the path of a program, without which the test cannot run.
+func find(t testing.TB, program string) string {
 	t.Helper()
 	path, err := exec.LookPath(program)
 	if err != nil {
@@ -34,49 +33,83 @@ func start(t testing.TB, program, readyPath string, env []string, args func(port
 		}
 		t.Skipf("%s is not on PATH", program)
 	}
+	return path
+}
+
+// A process is a server that is killed when its test ends.
+type process struct {
+	cmd    *exec.Cmd
+	log    string
+	exited chan struct{}
+}
+
+func launch(t testing.TB, program, dir string, env []string, args ...string) *process {
+	t.Helper()
+	cmd := exec.Command(find(t, program), args...)
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	must(t, err)
 	defer log.Close()
-	port, dir := freePort(t), t.TempDir()
-	cmd := exec.Command(path, args(port, dir)...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, append(os.Environ(), env...), log, log
 	dieWithParent(cmd)
 	must(t, cmd.Start())
-	exited := make(chan struct{})
+	p := &process{cmd: cmd, log: log.Name(), exited: make(chan struct{})}
 	go func() {
-		defer close(exited)
-		_ = cmd.Wait() // it ends by being killed
+		defer close(p.exited)
+		_ = cmd.Wait() // it ends by a signal
 	}()
-	t.Cleanup(func() {
-		_ = cmd.Process.Kill()
-		<-exited
-	})
+	t.Cleanup(func() { p.stop(os.Kill) })
+	return p
+}
 
-	base := "http://127.0.0.1:" + port
+func (p *process) stop(signal os.Signal) {
+	_ = p.cmd.Process.Signal(signal) // fails only if it has ended
+	<-p.exited
+}
+
+// await returns once a GET of url is answered with less than 500.
+func (p *process) await(t testing.TB, url string) {
+	t.Helper()
 	for deadline := time.After(2 * time.Minute); ; {
-		if reply, err := client.Get(base + readyPath); err == nil {
-			if reply.Body.Close(); reply.StatusCode < 500 {
-				return base
+		if reply, err := client.Get(url); err == nil {
+			reply.Body.Close()
+			if reply.StatusCode < 500 {
+				return
 			}
 		}
 		select {
 		case <-time.After(25 * time.Millisecond):
 			continue
-		case <-exited:
+		case <-p.exited:
 		case <-deadline:
 		}
-		output, _ := os.ReadFile(log.Name())
-		t.Fatalf("%s did not start:\n%s", program, output)
+		output, _ := os.ReadFile(p.log)
+		t.Fatalf("%s did not start:\n%s", p.cmd.Path, output)
 	}
+}
+
+// start runs a server, given its arguments for a port and a folder, and returns
+// its base URL once readyPath is answered.
+func start(t testing.TB, program, readyPath string, env []string, args func(port, dir string) []string) string {
+	t.Helper()
+	port, dir := freePort(t), t.TempDir()
+	base := "http://127.0.0.1:" + port
+	launch(t, program, dir, env, args(port, dir)...).await(t, base+readyPath)
+	return base
 }
 
 var client = &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 
-func freePort(t testing.TB) string {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer l.Close()
-	return strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
+func freePort(t testing.TB) string { return freePorts(t, 1)[0] }
+
+// freePorts returns n different ports.
+func freePorts(t testing.TB, n int) (ports []string) {
+	for range n {
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		must(t, err)
+		defer l.Close()
+		ports = append(ports, strconv.Itoa(l.Addr().(*net.TCPAddr).Port))
+	}
+	return ports
 }
 
 // createBucket sends r, which must succeed.

@@ -90,7 +90,7 @@ func serve(t *testing.T, h http.HandlerFunc, story func(*testing.T, objstore.Sto
 }
 
 func TestRefusalsAreSortedAndSentOnce(t *testing.T) {
-	for status, kind := range map[int]error{401: objstore.ErrDenied, 403: objstore.ErrDenied, 429: objstore.ErrUnavailable, 503: objstore.ErrUnavailable} {
+	for status, kind := range map[int]error{401: objstore.ErrDenied, 403: objstore.ErrDenied, 429: objstore.ErrUnavailable, 499: objstore.ErrUnavailable, 507: objstore.ErrFull, 503: objstore.ErrUnavailable} {
 		var requests atomic.Int64
 		serve(t, func(w http.ResponseWriter, _ *http.Request) {
 			requests.Add(1)
@@ -163,6 +163,7 @@ func TestRefusalsWhoseStatusMisleads(t *testing.T) {
 	}{
 		{testserver.UseGCS, 400, "", `{"error":{"code":400,"message":"Provided CRC32C \"a\" doesn't match calculated CRC32C \"b\"."}}`, objstore.ErrUnavailable},
 		{testserver.UseAzure, 400, "Md5Mismatch", "", objstore.ErrUnavailable},
+		{testserver.UseAzure, 403, "AuthenticationFailed", "Request date header too old", objstore.ErrUnavailable},
 		{testserver.UseAzure, 409, "BlobArchived", "", objstore.ErrInvalid},
 		{testserver.UseAzure, 409, "BlobImmutableDueToLegalHold", "", objstore.ErrDenied},
 	} {

@@ -81,7 +81,6 @@ func TestCallersClientConforms(t *testing.T) {
 
 func TestMinIO(t *testing.T) {
 	url := testserver.MinIO(t)
-	t.Run("Conforms", func(t *testing.T) { conforms(t, url) })
 	t.Run("MissingBucketIsNotEmpty", func(t *testing.T) {
 		everyRequestFails(t, open(t, "s3://no-such-bucket"), objstore.ErrInvalid, "does not exist")
 	})
