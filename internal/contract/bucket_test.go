@@ -86,6 +86,53 @@ func testBucket(t *testing.T, url string) {
 	t.Run("fencing", func(t *testing.T) { fence(scratch(t, url)) })
 }
 
+func TestRealServers(t *testing.T) {
+	lengthy(t)
+	for name, serve := range map[string]func(testing.TB) string{
+		"MinIO": testserver.MinIO, "Ceph": testserver.Ceph, "SeaweedFS": testserver.SeaweedFS,
+	} {
+		t.Run(name, func(t *testing.T) {
+			url := serve(t)
+			testBucket(t, url)
+			t.Run("later processes", func(t *testing.T) { reopen(t, url) })
+		})
+	}
+}
+
+// reopen has each writer start knowing nothing of the server, since the store
+// that would share its client has been closed.
+func reopen(t *testing.T, url string) {
+	w := &world{T: t, ctx: t.Context()}
+	for life := range 2 {
+		d, err := db.Open(w.ctx, url, &db.Options{Logger: quiet})
+		w.ok(err)
+		w.ok(d.Put(w.ctx, []byte(key(life)), nil))
+		w.ok(failure(d.Get(w.ctx, []byte(key(0)))))
+		w.ok(d.Close(w.ctx))
+	}
+}
+
+func TestNoHandleIsLostWhenMinIORestarts(t *testing.T) {
+	lengthy(t)
+	url, restart := testserver.RestartableMinIO(t)
+	w := scratch(t, url)
+	d := w.open(db.Options{MemtableSize: 8 << 10})
+	r := w.follow(defaults)
+	acknowledged := d.keepWriting(16, "row")
+	for life := range 3 {
+		d.put(key(life), "before")
+		restart()
+	}
+	d.put("last", "after")
+	w.ok(d.Err())
+	w.ok(r.Err())
+	next := w.open(defaults) // which ends the writes
+	acked := acknowledged().with(rows{"last": "after"})
+	w.includes(next, acked)
+	w.ok(r.Sync(w.ctx))
+	w.includes(r, acked)
+}
+
 func TestBucketTestLeavesTheBucketAsItWas(t *testing.T) {
 	lengthy(t)
 	url := testserver.FakeS3(t)
@@ -105,7 +152,7 @@ func TestBucketTestLeavesTheBucketAsItWas(t *testing.T) {
 
 func TestFencingOnEveryProvider(t *testing.T) {
 	for name, serve := range map[string]func(testing.TB) string{
-		"folder": testing.TB.TempDir, "MinIO": testserver.MinIO, "GCS": testserver.GCS, "Azure": testserver.Azure,
+		"folder": testing.TB.TempDir, "GCS": testserver.GCS, "Azure": testserver.Azure,
 	} {
 		t.Run(name, func(t *testing.T) {
 			if testing.Short() && name != "folder" {

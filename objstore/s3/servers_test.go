@@ -1,9 +1,12 @@
 package s3_test
 
 import (
+	"encoding/pem"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -215,5 +218,41 @@ func TestStoresShareOneLoginAndItsConnections(t *testing.T) {
 	must(open(t, url).Put(t.Context(), "a", nil, absent))
 	if logins.Load() != 2 {
 		t.Error("the login outlived its last store")
+	}
+}
+
+func TestHedgedReadsKeepTheirConnections(t *testing.T) {
+	const readers, reads = 16, 400
+	var seen peers
+	var requests atomic.Int64
+	fake := testserver.NewS3Handler()
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		seen.Store(r.RemoteAddr, nil)
+		if requests.Add(1)%25 == 0 {
+			time.Sleep(100 * time.Millisecond)
+		}
+		fake.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	testserver.FakeS3(t)
+	bundle := filepath.Join(t.TempDir(), "ca.pem")
+	wantError(t, os.WriteFile(bundle, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600), nil, "")
+	t.Setenv("AWS_CA_BUNDLE", bundle)
+	var meter objstore.Meter
+	s := objstore.NewClient(open(t, "s3://"+testserver.Bucket+"?endpoint="+server.URL), objstore.ClientOptions{Meter: &meter})
+	defer s.Close()
+	must(s.Put(t.Context(), "a", make([]byte, 8192), absent))
+	var wg sync.WaitGroup
+	for range readers {
+		wg.Go(func() {
+			for range reads {
+				wantError(t, s.ReadAt(t.Context(), "a", make([]byte, 4096), 0), nil, "")
+			}
+		})
+	}
+	wg.Wait()
+	t.Logf("%d hedges, %d connections", meter.Usage().Hedges, seen.count())
+	if seen.count() > 7*readers {
+		t.Errorf("%d readers used %d connections", readers, seen.count())
 	}
 }
