@@ -316,3 +316,20 @@ func BenchmarkFolderRead(b *testing.B) {
 		}
 	})
 }
+
+func TestSubfolderIsNoObject(t *testing.T) {
+	s, err := objstore.Open(t.Context(), t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	if _, err := s.Put(t.Context(), "folder/file", []byte("x"), objstore.Condition{}); err != nil {
+		t.Fatal(err)
+	}
+	_, err = s.Get(t.Context(), "folder", "")
+	for _, err := range []error{err, s.ReadAt(t.Context(), "folder", make([]byte, 1), 0)} {
+		if !errors.Is(err, objstore.ErrNotExist) {
+			t.Errorf("got %v", err)
+		}
+	}
+}

@@ -31,7 +31,7 @@ func Azure(t testing.TB) string {
 	r.Header.Set("X-Ms-Date", date)
 	r.Header.Set("X-Ms-Version", version)
 	r.Header.Set("Authorization", "SharedKey "+azureAccount+":"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
-	createBucket(t, r)
+	send(t, r)
 	return UseAzure(t, endpoint)
 }
 

@@ -14,7 +14,7 @@ func GCS(t testing.TB) string {
 	})
 	r, err := http.NewRequest(http.MethodPost, endpoint+"/storage/v1/b", strings.NewReader(`{"name":"`+Bucket+`"}`))
 	must(t, err)
-	createBucket(t, r)
+	send(t, r)
 	return UseGCS(t, endpoint)
 }
 

@@ -30,15 +30,13 @@ func RestartableMinIO(t testing.TB) (url string, restart func()) {
 	t.Helper()
 	env := []string{"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_ROOT_USER=" + s3User, "MINIO_ROOT_PASSWORD=" + s3Secret}
 	host, dir, certs := "127.0.0.1:"+freePort(t), t.TempDir(), t.TempDir()
-	var server *process
-	run := func() {
-		server = launch(t, "minio", dir, env, "server", "--address", host, "--quiet", "--certs-dir", certs, dir)
-		server.await(t, "http://"+host+"/minio/health/cluster")
-	}
-	run()
+	ready := "http://" + host + "/minio/health/cluster"
+	server := launch(t, "minio", dir, env, "server", "--address", host, "--quiet", "--certs-dir", certs, dir)
+	server.await(t, ready)
 	return newS3Bucket(t, "http://"+host), func() {
 		server.stop(syscall.SIGTERM)
-		run()
+		server.run(t)
+		server.await(t, ready)
 	}
 }
 
@@ -47,7 +45,7 @@ func newS3Bucket(t testing.TB, endpoint string) string {
 	t.Helper()
 	r, err := http.NewRequest(http.MethodPut, endpoint+"/"+Bucket, nil)
 	must(t, err)
-	createBucket(t, signed(t, r))
+	send(t, signed(t, r))
 	return useS3(t, endpoint)
 }
 

@@ -38,27 +38,36 @@ func find(t testing.TB, program string) string {
 
 // A process is a server that is killed when its test ends.
 type process struct {
+	path, dir, log string
+	env, args      []string
+
 	cmd    *exec.Cmd
-	log    string
 	exited chan struct{}
 }
 
 func launch(t testing.TB, program, dir string, env []string, args ...string) *process {
 	t.Helper()
-	cmd := exec.Command(find(t, program), args...)
-	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
-	must(t, err)
-	defer log.Close()
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, append(os.Environ(), env...), log, log
-	dieWithParent(cmd)
-	must(t, cmd.Start())
-	p := &process{cmd: cmd, log: log.Name(), exited: make(chan struct{})}
-	go func() {
-		defer close(p.exited)
-		_ = cmd.Wait() // it ends by a signal
-	}()
+	p := &process{path: find(t, program), dir: dir, env: append(os.Environ(), env...), args: args, log: filepath.Join(t.TempDir(), "log")}
+	p.run(t)
 	t.Cleanup(func() { p.stop(os.Kill) })
 	return p
+}
+
+// run starts the server, which must not be running.
+func (p *process) run(t testing.TB) {
+	t.Helper()
+	log, err := os.Create(p.log)
+	must(t, err)
+	defer log.Close()
+	cmd, exited := exec.Command(p.path, p.args...), make(chan struct{})
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = p.dir, p.env, log, log
+	dieWithParent(cmd)
+	must(t, cmd.Start())
+	p.cmd, p.exited = cmd, exited
+	go func() {
+		defer close(exited)
+		_ = cmd.Wait() // it ends by a signal
+	}()
 }
 
 func (p *process) stop(signal os.Signal) {
@@ -83,7 +92,7 @@ func (p *process) await(t testing.TB, url string) {
 		case <-deadline:
 		}
 		output, _ := os.ReadFile(p.log)
-		t.Fatalf("%s did not start:\n%s", p.cmd.Path, output)
+		t.Fatalf("%s did not start:\n%s", p.path, output)
 	}
 }
 
@@ -112,13 +121,13 @@ func freePorts(t testing.TB, n int) (ports []string) {
 	return ports
 }
 
-// createBucket sends r, which must succeed.
-func createBucket(t testing.TB, r *http.Request) {
+// send makes a request, which must succeed.
+func send(t testing.TB, r *http.Request) {
 	t.Helper()
 	reply, err := client.Do(r)
 	must(t, err)
 	if reply.Body.Close(); reply.StatusCode >= 300 {
-		t.Fatalf("create the bucket: %s", reply.Status)
+		t.Fatalf("%s %s: %s", r.Method, r.URL.Path, reply.Status)
 	}
 }
 

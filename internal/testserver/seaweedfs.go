@@ -1,8 +1,10 @@
 package testserver
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -24,5 +26,12 @@ func SeaweedFS(t testing.TB) string {
 	}
 	endpoint := "http://127.0.0.1:" + ports[0]
 	launch(t, "weed", dir, nil, args...).await(t, endpoint+"/status")
-	return newS3Bucket(t, endpoint)
+	url := newS3Bucket(t, endpoint)
+	// The first write to a bucket waits for its volumes to be made.
+	for _, step := range []struct{ method, body string }{{http.MethodPut, "1"}, {http.MethodDelete, ""}} {
+		r, err := http.NewRequest(step.method, endpoint+"/"+Bucket+"/first", strings.NewReader(step.body))
+		must(t, err)
+		send(t, signed(t, r))
+	}
+	return url
 }

@@ -159,7 +159,7 @@ func missingObjectsDoNotExist(s subject) {
 	missing := []string{"gone", "never", "no/such/folder", "folder/file/child"}
 	s.is(s.Delete(s.ctx, missing), nil)
 	s.is(s.raw.Delete(s.ctx, nil), nil)
-	for _, name := range append(missing, "folder") {
+	for _, name := range missing {
 		_, err := s.Get(s.ctx, name, "")
 		s.is(err, objstore.ErrNotExist)
 		s.is(s.ReadAt(s.ctx, name, make([]byte, 1), 0), objstore.ErrNotExist)
@@ -245,15 +245,25 @@ func (s subject) race(name string, round int, cond objstore.Condition) objstore.
 	return s.holds(name, content(winner)).Version
 }
 
-func oneOfManyCreatesWins(s subject) {
+// rounds yields 20 numbers, or as few as 2 to a store that makes rivals wait for seconds.
+func rounds(yield func(int) bool) {
+	began := time.Now()
 	for round := range 20 {
+		if round >= 2 && time.Since(began) > 10*time.Second || !yield(round) {
+			return
+		}
+	}
+}
+
+func oneOfManyCreatesWins(s subject) {
+	for round := range rounds {
 		s.race(fmt.Sprintf("%d/slot", round), round, absent)
 	}
 }
 
 func oneOfManySwapsWins(s subject) {
 	v := s.put("a", "start", absent, nil)
-	for round := range 20 {
+	for round := range rounds {
 		v = s.race("a", round, objstore.Condition{Match: v})
 	}
 }
