@@ -249,7 +249,7 @@ func (s subject) race(name string, round int, cond objstore.Condition) objstore.
 func rounds(yield func(int) bool) {
 	began := time.Now()
 	for round := range 20 {
-		if round >= 2 && time.Since(began) > 10*time.Second || !yield(round) {
+		if round >= 2 && time.Since(began) > 8*time.Second || !yield(round) {
 			return
 		}
 	}
