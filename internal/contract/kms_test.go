@@ -69,6 +69,8 @@ func TestKMSKeyStaysWhenAURLLeavesItOut(t *testing.T) {
 	w.ok(db.Clone(w.ctx, at("clone"), db.Source{URL: at("app")}, nil))
 	write(at("clone"))
 	w.ok(failure(db.Backup(w.ctx, at("backup"), db.Source{URL: at("app")}, nil)))
+	// A source never takes the key of its copy.
+	w.ok(failure(db.Backup(w.ctx, at("vault")+"&kms_key=secret", db.Source{URL: at("plain")}, nil)))
 
 	server.mu.Lock()
 	defer server.mu.Unlock()

@@ -89,7 +89,10 @@ func (k *kmsKeys) keyFor(name string) lineage.Key {
 func (k *kmsKeys) apply(ctx context.Context, name string, in *sdk.PutObjectInput) {
 	key := k.keyFor(name)
 	if folder, ok := rootFolder(name); ok && key.ID == "" {
-		if key = lineage.Source(ctx, k.bucket); key.ID == "" {
+		if in.IfNoneMatch != nil { // only a new database is a copy
+			key = lineage.Source(ctx, k.bucket)
+		}
+		if key.ID == "" {
 			in.Metadata = map[string]string{defaultKeyNote: "true"}
 		} else {
 			k.remember(folder, root{key: key})
