@@ -20,7 +20,7 @@ func (h *handle) client(ctx context.Context, d dice, s source) *client {
 
 // takeOver runs a call that makes the process the writer, and returns nil if it fails.
 func (p *process) takeOver(o *db.Options, open func(context.Context) (*db.DB, error)) *client {
-	h := &handle{process: p, noWait: p.dice.oneIn(2), unlogged: o.NoWAL, pending: true}
+	h := &handle{process: p, noWait: p.dice.oneIn(2), unlogged: o.NoWAL, pending: true, live: true}
 	p.writer.Store(true)
 	p.notef("takes over: %+v", *o)
 	p.record(func() {
@@ -98,6 +98,8 @@ func (c *client) act() {
 	case n < 9:
 		c.inquire()
 		c.read()
+	case n < 13 && c.moody:
+		c.readTouchy(pick(c.dice, touchy...))
 	case n < 35 || c.db == nil:
 		c.read()
 	case n < 38 && c.filtered:
@@ -118,7 +120,8 @@ func (c *client) act() {
 	case n < 99:
 		c.try("flush", c.db.Flush)
 	default:
-		c.try("compact", func(ctx context.Context) error { return c.db.Compact(ctx, &db.CompactOptions{Full: c.dice.oneIn(2)}) })
+		o := &db.CompactOptions{Full: c.dice.oneIn(2)}
+		c.try("compact", c.excuseMood(func(ctx context.Context) error { return c.db.Compact(ctx, o) }))
 	}
 }
 
@@ -140,8 +143,16 @@ func (c *client) serve() {
 	} else if c.dice.oneIn(4) {
 		c.crash()
 	}
+	c.checkAlive()
 	c.close(pick(c.dice, c.db.Close, c.db.Release))
 	wait()
+}
+
+// checkAlive makes sure that nothing but a rival has ended the handle.
+func (c *client) checkAlive() {
+	if err := c.excuse(c.source.Err()); err != nil && !c.dead() && !errors.Is(err, errExcused) {
+		c.failf("%s has ended: %v", c.name, err)
+	}
 }
 
 // goOn checks that a writer that has outlasted the faults either works, or has
@@ -154,13 +165,13 @@ func (c *client) goOn() {
 	if err := c.db.Err(); replaced && !errors.Is(err, db.ErrFenced) {
 		c.failf("%s was replaced long ago, but its Err is %v", c.name, err)
 	}
-	c.write(false)
+	c.writeAndFlush()
 	c.readAll()
 }
 
 // openReader returns nil if it fails.
 func (p *process) openReader(o *db.Options) (c *client, r *db.Reader) {
-	h := &handle{process: p}
+	h := &handle{process: p, live: true}
 	if !h.catchUp(func() bool {
 		return p.call(p.timeout(p.dice), "open a reader", func(ctx context.Context) (err error) {
 			r, err = db.OpenReader(ctx, p.url, o)
@@ -192,6 +203,7 @@ func (p *process) runReader() {
 	ctx, stop := p.lifetime(p.dice.upTo(p.length))
 	defer stop()
 	c.crowd(ctx, 1)()
+	c.checkAlive()
 	if p.outlast() {
 		c.sync()
 		c.readAll()
@@ -210,11 +222,12 @@ func (p *process) compactorOptions(full bool) *compactor.Options {
 	return &compactor.Options{
 		Stores: o.Stores, Logger: o.Logger, Now: o.Now, Lease: o.Lease, Keyring: o.Keyring, CompactionFilter: o.CompactionFilter,
 		PollInterval: o.PollInterval, Jobs: 1 + p.dice.IntN(2), Full: full,
+		MergeOperator: o.MergeOperator, PrefixExtractor: o.PrefixExtractor,
 	}
 }
 
 func (p *process) compactOnce(full bool) bool {
-	return p.call(patient, "compact once", func(ctx context.Context) error {
+	return p.call(patient, "compact once", p.excuseMood(func(ctx context.Context) error {
 		o := p.compactorOptions(full)
 		_, err := compactor.RunOnce(ctx, p.url, o)
 		// Each process has a current key of its own, but a full compaction needs the writer's.
@@ -226,7 +239,7 @@ func (p *process) compactOnce(full bool) bool {
 			return nil // the work is done, but writers have changed the key
 		}
 		return err
-	}, p.unborn()...)
+	}), append(p.unborn(), errExcused)...)
 }
 
 func (p *process) runCompactor() {

@@ -37,6 +37,11 @@ func (w *world) converge() {
 		}
 	}
 	c.readAll()
+	if w.moody {
+		for _, key := range touchy {
+			c.readTouchy(key)
+		}
+	}
 	c.close(c.db.Close)
 
 	time.Sleep(checkpoint.Provisional + longestLease) // for all that the dead have held
@@ -44,7 +49,9 @@ func (w *world) converge() {
 		p.collect(w.url)
 		p.clearRelics()
 	}
-	if p.verify(w.url); p.collect(w.url) {
+	p.undergo()
+	p.verify(w.url)
+	if p.collect(w.url) {
 		p.checkNoGarbage()
 	}
 	if c, r := p.openReader(p.options()); c != nil {
@@ -79,14 +86,18 @@ func (c *client) judge() {
 	}
 }
 
+func (p *process) readManifest(ctx context.Context) (*manifest.State, error) {
+	store, err := p.stores(ctx, p.url)
+	if err != nil {
+		return nil, err
+	}
+	return manifest.Open(store, (*crypt.Keyring)(p.options().Keyring), kv.NewClock(nil)).Read(ctx)
+}
+
 // checkNoGarbage makes sure that the store holds only the live tables and the seals.
 func (p *process) checkNoGarbage() {
 	p.call(patient, "list the store", func(ctx context.Context) error {
-		store, err := p.stores(ctx, p.url)
-		if err != nil {
-			return err
-		}
-		state, err := manifest.Open(store, (*crypt.Keyring)(p.options().Keyring), kv.NewClock(nil)).Read(ctx)
+		state, err := p.readManifest(ctx)
 		if err != nil {
 			return err
 		}
@@ -94,7 +105,8 @@ func (p *process) checkNoGarbage() {
 			p.failf("the manifest still lists garbage: %+v %+v %+v", state.Retired, state.Segments, state.Checkpoints)
 		}
 		for _, url := range []string{p.url, p.place("wal")} {
-			if store, err = p.stores(ctx, url); err != nil {
+			store, err := p.stores(ctx, url)
+			if err != nil {
 				return err
 			}
 			for attrs, err := range objstore.NewClient(store, objstore.ClientOptions{}).ListAll(ctx, state.ID.String()) {

@@ -37,7 +37,7 @@ func (c *client) sift() {
 		_, err := c.db.GetMany(ctx, [][]byte{[]byte(key), []byte(key), []byte(key)}, nil)
 		return err
 	})
-	if c.try("compact", c.compactAll) && c.sync() {
+	if c.try("compact", c.excuseMood(c.compactAll)) && c.sync() {
 		c.try("read "+key, func(ctx context.Context) error { return expect(ctx, c.db, want) })
 	}
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,9 +18,10 @@ type tick int64
 type history struct {
 	clock atomic.Int64
 
-	book         sync.Mutex // guards the rest, and the fields of every handle
-	acknowledged db.Seq     // the last batch that any caller was told is durable
-	calmed       tick       // when the faults stopped
+	book         sync.Mutex  // guards the rest, and the fields of every handle
+	acknowledged db.Seq      // the last batch that any caller was told is durable
+	milestones   []milestone // in order
+	calmed       tick        // when the faults stopped
 	writes       []*write
 	verdicts     []verdict
 	sights       []*sight
@@ -28,6 +30,21 @@ type history struct {
 	relics       []*relic
 	tenures      []*handle
 	lost         map[db.Seq]bool // the last writer's verdict on every number
+}
+
+// A milestone is a time by which a writer knew a batch to be durable.
+type milestone struct {
+	at  time.Time
+	seq db.Seq
+}
+
+// durableBefore returns the last batch that was acknowledged before t. The caller holds book.
+func (h *history) durableBefore(t time.Time) db.Seq {
+	n, _ := slices.BinarySearchFunc(h.milestones, t, func(m milestone, t time.Time) int { return m.at.Compare(t) })
+	if n == 0 {
+		return 0
+	}
+	return h.milestones[n-1].seq
 }
 
 func (h *history) tick() tick { return tick(h.clock.Add(1)) }
@@ -44,6 +61,7 @@ type handle struct {
 	durable db.Seq // every read must show this batch
 	shown   db.Seq // a read that is not limited to durable data must show this one
 	closing bool
+	live    bool // it shows the present, so no read may be staler than the process allows
 
 	// The rest is for a writer.
 	opening, opened  tick // the call that made it the writer; opened is zero unless it did
@@ -115,6 +133,9 @@ func (h *handle) look(what string, l level) *sight {
 		if s.begun, s.floor = h.tick(), h.durable; l != durableOnly {
 			s.floor = max(s.floor, h.shown)
 		}
+		if h.live {
+			s.floor = max(s.floor, h.durableBefore(time.Now().Add(-h.staleness)))
+		}
 	})
 	return s
 }
@@ -122,11 +143,14 @@ func (h *handle) look(what string, l level) *sight {
 // fix says that the sight's batch has been chosen.
 func (s *sight) fix() { s.fixed = s.by.tick() }
 
+// A wrong clock is corrected to the store's. It then lags by as much as a slow reply took,
+// or leads by as little as cannot be measured.
+const clockLag, clockLead = 25 * time.Second, 3 * time.Second
+
 // add records cells whose rows were checked for expiry between two times.
 func (s *sight) add(cells []cell, from, to time.Time) {
-	if s.by.skewed {
-		// A clock is corrected to the store's only as far as a slow request can tell.
-		from, to = from.Add(-25*time.Second), to.Add(13*time.Second)
+	if s.by.skewed || s.by.stepped {
+		from, to = from.Add(-clockLag), to.Add(clockLead)
 	}
 	s.reads = append(s.reads, read{cells, from.Unix(), to.Unix()})
 }
@@ -152,6 +176,10 @@ func (h *handle) catchUp(call func() bool) bool {
 func (h *handle) told(seq db.Seq, lost bool) {
 	h.record(func() {
 		h.verdicts = append(h.verdicts, verdict{seq, lost, h.name})
+		// Others may see a write before its writer has had the store's reply.
+		if n := len(h.milestones); !lost && h.opened != 0 && (n == 0 || seq > h.milestones[n-1].seq) {
+			h.milestones = append(h.milestones, milestone{time.Now(), seq})
+		}
 		if !lost {
 			h.acknowledged, h.durable = max(h.acknowledged, seq), max(h.durable, seq)
 		}

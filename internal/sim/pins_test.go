@@ -13,6 +13,7 @@ import (
 type lease struct {
 	holder  *process
 	renewed time.Time // zero once its holder has deleted it
+	lapsed  bool      // some renewal came too late
 }
 
 // A watched store notices a pin being taken from its holder. That is the only
@@ -45,6 +46,10 @@ func (s watched) Delete(ctx context.Context, names []string) error {
 	return s.Store.Delete(ctx, names)
 }
 
+func (s watched) Room() (free int64, known bool) { return objstore.Room(s.Store) }
+
+func isTable(name string) bool { return strings.Contains(name, "/tables/") }
+
 func isPin(name string) bool { return strings.Contains(name, "/pins/") }
 
 func (s watched) touch(name string, deleting, revoking bool) {
@@ -53,7 +58,7 @@ func (s watched) touch(name string, deleting, revoking bool) {
 	l, known := w.pins[name]
 	own := !known || l.holder == s.by && !revoking // a process's own GC may revoke its pin
 	if own && !deleting {
-		w.pins[name] = lease{s.by, time.Now()}
+		w.pins[name] = lease{s.by, time.Now(), l.lapsed || known && time.Since(l.renewed) >= s.by.lease}
 	} else if own && known {
 		w.pins[name] = lease{holder: s.by}
 	}
@@ -61,7 +66,10 @@ func (s watched) touch(name string, deleting, revoking bool) {
 	if own || l.renewed.IsZero() || l.holder.unpinned.Swap(true) {
 		return
 	}
-	if replaced := deleting && s.by.writer.Load() && l.holder.writer.Load(); !replaced && time.Since(l.renewed) < l.holder.lease {
+	replaced := deleting && s.by.writer.Load() && l.holder.writer.Load()
+	// A full store takes no revocation, so a lapsed pin is deleted without one, even if it is renewed just then.
+	overtaken := deleting && l.lapsed && w.mayBeFull()
+	if !replaced && !overtaken && time.Since(l.renewed) < l.holder.lease {
 		w.failf("%s took %s from %s within its lease", s.by.name, name, l.holder.name)
 	}
 }

@@ -117,6 +117,21 @@ func (s state) objection(reads []read) (text string) {
 	return text
 }
 
+// checkTimes makes sure that, of all the commits that feeds gave, none has an earlier time
+// than one before it.
+func (w *world) checkTimes() {
+	var commits []db.Commit
+	for _, d := range w.feeds {
+		commits = append(commits, d.commits...)
+	}
+	slices.SortFunc(commits, func(a, b db.Commit) int { return cmp.Compare(a.Seq, b.Seq) })
+	for i := 1; i < len(commits); i++ {
+		if last, next := commits[i-1], commits[i]; next.Time.Before(last.Time) {
+			w.failf("write %d has the time %v, but %d before it has %v", next.Seq, next.Time, last.Seq, last.Time)
+		}
+	}
+}
+
 // checkFeed makes sure that a feed gave every surviving batch once, in order, as it
 // was written, and skipped only those that it said had bypassed the WAL.
 func (w *world) checkFeed(d *delivery, steps []step) {

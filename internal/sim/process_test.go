@@ -23,8 +23,9 @@ type process struct {
 	dice   dice // of its main goroutine
 	link   *storetest.Faulty
 	stores objstore.Opener
-	skew   time.Duration
-	lease  time.Duration
+	skew   atomic.Int64 // how far its clock is ahead, in nanoseconds
+
+	lease, staleness time.Duration
 
 	alive context.Context // ends when it crashes
 	die   context.CancelFunc
@@ -37,7 +38,8 @@ type process struct {
 	fate struct {
 		sync.Mutex
 		dice
-		thaw time.Time // it is frozen until then
+		thaw     time.Time // it is frozen until then
+		troubled time.Time // its last request in the storm
 	}
 }
 
@@ -48,9 +50,9 @@ func (w *world) spawn(d dice, role string) *process {
 	p.fate.dice = d.fork()
 	p.link = storetest.NewFaulty(watched{w.store, p}, d.Uint64())
 	p.link.SetHook(p.meet)
-	p.stores = objstore.Use(p.link)
+	p.stores, p.staleness = p.openStore, pick(d, time.Second, 5*time.Second, 30*time.Second)
 	if w.skewed {
-		p.skew = d.upTo(pick(d, 2*time.Second, 20*time.Second, 3*time.Hour)) * pick[time.Duration](d, -1, 1)
+		p.setClock(d)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -60,16 +62,25 @@ func (w *world) spawn(d dice, role string) *process {
 	return p
 }
 
+// setClock makes the process's clock wrong by a new amount.
+func (p *process) setClock(d dice) {
+	skew := d.upTo(pick(d, 2*time.Second, 20*time.Second, 3*time.Hour)) * pick[time.Duration](d, -1, 1)
+	p.skew.Store(int64(skew))
+}
+
+var calmWeather = storetest.Faults{Latency: time.Millisecond}
+
 // applyFaults gives the process the world's weather. The caller holds world.mu.
 func (p *process) applyFaults() {
 	faults := p.faults
-	if faults.Outage = p.dark; p.storming.Err() != nil {
-		faults = storetest.Faults{Latency: time.Millisecond}
+	faults.Outage, faults.Full, faults.Link = p.spell == outage, p.spell == noRoom, p.network
+	if p.storming.Err() != nil {
+		faults = calmWeather
 	}
 	p.link.SetFaults(faults)
 }
 
-func (p *process) now() time.Time { return time.Now().Add(p.skew) }
+func (p *process) now() time.Time { return time.Now().Add(time.Duration(p.skew.Load())) }
 
 func (p *process) notef(format string, args ...any) { p.note(p.name, format, args...) }
 
@@ -99,6 +110,7 @@ func (p *process) meet(ctx context.Context, e storetest.Event) error {
 	if !p.dead() && p.storming.Err() == nil {
 		p.fate.Lock()
 		draw, length := p.fate.Float64(), p.fate.upTo(longestFreeze)
+		p.fate.troubled = time.Now()
 		p.fate.Unlock()
 		if !writing {
 			draw *= 6
@@ -138,13 +150,17 @@ func (p *process) freeze(length time.Duration) {
 	}
 }
 
+// frozenFor returns how long the process stays frozen, which is not positive if it is not.
+func (p *process) frozenFor() time.Duration {
+	p.fate.Lock()
+	defer p.fate.Unlock()
+	return time.Until(p.fate.thaw)
+}
+
 // pause waits for d, and then for as long as the process is frozen.
 func (p *process) pause(ctx context.Context, d time.Duration) (whole bool) {
 	for sleep(ctx, d) {
-		p.fate.Lock()
-		d = time.Until(p.fate.thaw)
-		p.fate.Unlock()
-		if d <= 0 {
+		if d = p.frozenFor(); d <= 0 {
 			return true
 		}
 	}
@@ -168,15 +184,17 @@ func (p *process) outlast() bool {
 }
 
 // call runs one call of the API, and reports whether it succeeded. While faults go
-// on it may be cut short, or fail with one of the permitted errors.
+// on it may be cut short, or fail with one of the permitted errors. A freeze that
+// began in the storm is such a fault until it ends.
 func (p *process) call(timeout time.Duration, what string, f func(context.Context) error, permitted ...error) bool {
-	if p.storming.Err() == nil {
-		permitted = append(slices.Clip(permitted), db.ErrUnavailable, context.DeadlineExceeded)
+	if p.storming.Err() == nil || p.frozenFor() > 0 {
+		permitted = append(slices.Clip(permitted), db.ErrUnavailable, context.DeadlineExceeded, errUnproven)
 	} else {
 		timeout = 10 * time.Minute
 	}
 	ctx, cancel := context.WithTimeout(p.alive, timeout)
 	defer cancel()
+	settling := p.settling()
 	err := f(ctx)
 	if err == nil {
 		return true
@@ -185,11 +203,26 @@ func (p *process) call(timeout time.Duration, what string, f func(context.Contex
 	if p.unpinned.Load() || p.readOnly.Load() {
 		permitted = append(slices.Clip(permitted), db.ErrExpired)
 	}
-	excused := p.dead() || slices.ContainsFunc(permitted, func(e error) bool { return errors.Is(err, e) })
+	// A read shares the check of its handle's freshness with any read that came before it.
+	if settling && strings.Contains(err.Error(), "MaxStaleness") {
+		permitted = append(slices.Clip(permitted), db.ErrUnavailable)
+	}
+	excused := p.dead() || isAny(err, permitted...)
 	if !excused || errors.Is(err, db.ErrCorrupt) {
 		p.failf("%s: %s: %v", p.name, what, err)
 	}
 	return false
+}
+
+// settling reports whether a request that met a fault may still be under way.
+func (p *process) settling() bool {
+	p.fate.Lock()
+	defer p.fate.Unlock()
+	return time.Since(p.fate.troubled) < longestLate || time.Since(p.fate.thaw) < longestLate
+}
+
+func isAny(err error, kinds ...error) bool {
+	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
 
 // patient is the timeout of a call that is not meant to be cut short.
@@ -214,9 +247,11 @@ type logWriter struct{ *process }
 func (l logWriter) Write(line []byte) (int, error) {
 	_, text, _ := strings.Cut(strings.TrimSpace(string(line)), "msg=")
 	l.notef("logs %s", text)
-	if strings.Contains(text, "the disk cache has a fault") {
+	// A Destroy on a full store may find that its own write has landed after all.
+	destroyed := strings.Contains(text, "cannot make room") && strings.Contains(text, "it was destroyed")
+	if destroyed || strings.Contains(text, "the disk cache has a fault") {
 		return len(line), nil
-	} else if strings.Contains(text, "corrupt") || strings.Contains(text, "invalid") {
+	} else if strings.Contains(text, "corrupt") || strings.Contains(text, "invalid") && !isStray(text) {
 		l.failf("%s logs %s", l.name, text)
 	}
 	return len(line), nil

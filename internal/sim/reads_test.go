@@ -17,6 +17,7 @@ type source interface {
 	Snapshot(*db.SnapshotOptions) (*db.Snapshot, error)
 	Feed(context.Context, db.Seq) (*db.Feed, error)
 	Sync(context.Context) error
+	Err() error
 	WaitDurable(context.Context, db.Seq) error
 }
 
@@ -157,18 +158,19 @@ func (c *client) snapshot(l level) (snapshot *db.Snapshot, s *sight) {
 
 // holdSnapshot reads one snapshot again and again, while upkeep goes on beneath it.
 func (c *client) holdSnapshot() {
-	taken := time.Now()
+	asked := time.Now()
 	snapshot, s := c.snapshot(c.level())
 	if snapshot == nil {
 		return
 	}
+	taken := time.Now()
 	defer snapshot.Close()
 	defer s.submit()
 	for n := 1 + c.dice.IntN(4); n > 0 && c.pause(c.ctx, c.dice.upTo(8*time.Second)); n-- {
 		c.try("read a snapshot", func(ctx context.Context) error {
 			cells, err := c.query(ctx, snapshot, false)
 			if err == nil {
-				s.add(cells, taken, taken)
+				s.add(cells, asked, taken)
 			}
 			return err
 		})
@@ -253,6 +255,9 @@ func (c *client) drain(feed *db.Feed, d *delivery, permitted []error) (bypass *d
 			if err == nil {
 				c.notef("is fed write %d", commit.Seq)
 				c.told(commit.Seq, false)
+				if lead := time.Until(commit.Time); lead > clockLead {
+					c.failf("write %d has a time that is %v ahead of the store's", commit.Seq, lead)
+				}
 				d.commits = append(d.commits, commit)
 			} else if errors.As(err, &bypass) {
 				return nil

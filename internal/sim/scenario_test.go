@@ -43,12 +43,20 @@ type scenario struct {
 	diskCache bool // the processes have one, in the same folder, which is now and then damaged
 	cramped   bool // memory holds only a few memtables
 	crowded   bool // a writer shares its cache and its budget with another database
+
+	bandwidth  int64         // of the link that all processes share, in bits a second; zero for no limit
+	rewriteGap time.Duration // the least time between two writes to a name
+	fills      bool          // the store has spells of being full
+	smallDisk  bool          // the store tells its room, which now and then shrinks
+	stepped    bool          // clocks are set ahead and back while their processes run
+	moody      bool          // hooks misbehave on the touchy keys
+	ordeal     ordeal
 }
 
 func randomScenario(seed uint64) scenario {
 	d := newDice(^seed)
 	rate := func() float64 { return pick(d, 0, 0, 0.01, 0.03, 0.12) }
-	return scenario{
+	s := scenario{
 		seed: seed, length: 30*time.Second + d.upTo(time.Minute), keys: pick(d, 4, 12, 30, 60),
 		writers: pick(d, 1, 1, 2, 2, 3), readers: d.IntN(3), compactors: d.IntN(3), collectors: 1 + d.IntN(2), tools: d.IntN(3),
 		faults: storetest.Faults{
@@ -60,8 +68,18 @@ func randomScenario(seed uint64) scenario {
 		skewed: d.oneIn(3), encrypted: d.oneIn(4), separateWAL: d.oneIn(4), prefixes: d.oneIn(3),
 		retention: pick(d, 0, 0, 0, 20*time.Second),
 		filtered:  d.oneIn(4), diskCache: d.oneIn(5), cramped: d.oneIn(3), crowded: d.oneIn(5),
+
+		bandwidth: pick[int64](d, 0, 0, 0, 0, 200_000, 1_000_000), rewriteGap: pick(d, 0, 0, 0, 0, 0, time.Second),
+		fills: d.oneIn(4), smallDisk: d.oneIn(5), stepped: d.oneIn(4), moody: d.oneIn(4),
 	}
+	s.faults.Refused = rate()
+	if d.oneIn(4) {
+		s.ordeal = pick(d, thinLink, fullStore, brokenTable)
+	}
+	return s
 }
+
+func (s *scenario) mayBeFull() bool { return s.fills || s.smallDisk }
 
 const (
 	longestLate   = 20 * time.Second
@@ -73,7 +91,7 @@ const (
 // options returns the options that every handle of the process needs.
 func (p *process) options() *db.Options {
 	o := &db.Options{
-		Stores: p.stores, Logger: p.logger(), Now: p.now, Lease: p.lease, MergeOperator: db.Append(),
+		Stores: p.stores, Logger: p.logger(), Now: p.now, Lease: p.lease, MaxStaleness: p.staleness, MergeOperator: db.Append(),
 		CacheRAM: 1 << (14 + p.dice.IntN(8)), PollInterval: pick(p.dice, 500*time.Millisecond, 2*time.Second, longestPoll),
 	}
 	if p.encrypted {
@@ -86,6 +104,9 @@ func (p *process) options() *db.Options {
 	}
 	if p.filtered {
 		o.CompactionFilter = sieve{}
+	}
+	if hooks := (temper{p.storming}); p.moody {
+		o.MergeOperator, o.CompactionFilter, o.PrefixExtractor = hooks, hooks, hooks
 	}
 	if p.diskCache {
 		// Tables this small reach the disk only when RAM has no room for them.

@@ -69,6 +69,7 @@ func live(t *testing.T, s scenario, story func(*world)) {
 	if !w.failed() {
 		w.checkPrefixes()
 		w.checkRegisters()
+		w.checkTimes()
 	}
 }
 
@@ -91,8 +92,16 @@ func (w *world) storm() {
 		if w.diskCache && w.dice.oneIn(2) {
 			w.scratchDisk()
 		}
+		if w.stepped {
+			w.stepClocks()
+		}
+		if w.smallDisk {
+			w.resizeDisk(pick(w.dice, w.dice.Int64N(4<<10), w.dice.Int64N(160<<10), ampleDisk))
+		}
 		if w.dice.oneIn(6) {
-			w.outage(w.dice.upTo(25 * time.Second))
+			w.endure(outage, w.dice.upTo(25*time.Second))
+		} else if w.fills && w.dice.oneIn(3) {
+			w.endure(noRoom, w.dice.upTo(25*time.Second))
 		} else if w.dice.oneIn(60) {
 			end = end.Add(w.hibernate(time.Hour + w.dice.upTo(2*time.Hour)))
 		}

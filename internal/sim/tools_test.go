@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/slatekv/slatekv/db"
@@ -17,6 +18,7 @@ type relic struct {
 	checkpoint string // its name, if it is one
 	keys       db.Range
 	sight      *sight // nil if it was not finished, or has been dropped
+	dropping   bool   // somebody has begun to drop it; guarded by history.book
 }
 
 func (r *relic) String() string { return r.url + " " + r.checkpoint }
@@ -156,7 +158,7 @@ func (p *process) revisit(r *relic) {
 
 // develop writes to a clone outside the model's keys, and may cut it loose.
 func (p *process) develop(url string) {
-	p.call(patient, "write to "+url, func(ctx context.Context) error {
+	p.call(patient, "write to "+url, p.excuseMood(func(ctx context.Context) error {
 		o := p.options()
 		d, err := db.Open(ctx, url, o)
 		if err != nil {
@@ -170,7 +172,7 @@ func (p *process) develop(url string) {
 			err = db.Detach(ctx, url, o)
 		}
 		return err
-	}, db.ErrConflict)
+	}), db.ErrConflict, errExcused)
 	p.collect(url)
 }
 
@@ -208,6 +210,7 @@ func (p *process) inspect(r *relic) {
 // drop removes a relic, unless a clone depends on it. It may be gone already.
 func (p *process) drop(r *relic) bool {
 	r.sight = nil
+	p.record(func() { r.dropping = true })
 	return p.call(patient, "drop "+r.String(), func(ctx context.Context) (err error) {
 		if r.checkpoint != "" {
 			err = db.DeleteCheckpoint(ctx, r.url, r.checkpoint, p.options())
@@ -222,10 +225,25 @@ func (p *process) drop(r *relic) bool {
 }
 
 func (p *process) verify(url string) {
-	p.call(patient, "verify "+url, func(ctx context.Context) error {
-		_, err := db.Verify(ctx, url, &db.AdminOptions{Options: *p.options()})
+	p.call(patient, "verify "+url, p.excuseMood(func(ctx context.Context) error {
+		report, err := db.Verify(ctx, url, &db.AdminOptions{Options: *p.options()})
+		if len(report.Damage) > 0 && !slices.ContainsFunc(report.Damage, p.unexplained) {
+			return nil
+		}
 		return err
-	}, p.unborn()...)
+	}), append(p.unborn(), errExcused)...)
+}
+
+// unexplained reports whether damage is other than the trace of a deletion on a full store,
+// which removes a checkpoint's object before it has room to change the manifest.
+func (w *world) unexplained(damage *db.CorruptError) bool {
+	var explained bool
+	w.record(func() {
+		explained = w.mayBeFull() && slices.ContainsFunc(w.relics, func(r *relic) bool {
+			return r.dropping && strings.Contains(damage.Error(), fmt.Sprintf("if checkpoint %q was being deleted", r.checkpoint))
+		})
+	})
+	return !explained
 }
 
 // clearRelics reads each relic for the last time, and removes them, newest first.

@@ -25,6 +25,9 @@ type world struct {
 	disk  string   // the folder of the disk caches
 	names []string // every key of the model, in order
 
+	network *storetest.Link   // nil unless bandwidth is limited
+	capped  *storetest.Capped // nil unless the disk is small
+
 	storming context.Context // ends when the faults stop
 	calm     context.CancelFunc
 	actors   sync.WaitGroup
@@ -34,7 +37,7 @@ type world struct {
 
 	mu        sync.Mutex
 	processes []*process
-	dark      bool // the store is out
+	spell     spell
 	pins      map[string]lease
 	diary     []entry
 	failures  []string
@@ -50,6 +53,16 @@ type entry struct {
 
 func newWorld(s scenario) *world {
 	w := &world{scenario: s, dice: newDice(s.seed), store: objstore.NewMemory(), names: keyNames(s.keys), pins: map[string]lease{}}
+	if s.smallDisk {
+		w.capped = storetest.WithCapacity(w.store, ampleDisk)
+		w.store = w.capped
+	}
+	if s.rewriteGap > 0 {
+		w.store = storetest.WithRewriteGap(w.store, s.rewriteGap)
+	}
+	if s.bandwidth > 0 {
+		w.network = storetest.NewLink(s.bandwidth)
+	}
 	w.url = w.place("db")
 	w.storming, w.calm = context.WithCancel(context.Background())
 	return w
@@ -74,20 +87,47 @@ func (w *world) everyone() []*process {
 	return slices.Clone(w.processes)
 }
 
-func (w *world) setDark(dark bool) {
+// A spell is a state of the store that every process meets.
+type spell string
+
+const (
+	noSpell spell = ""
+	outage  spell = "out"
+	noRoom  spell = "full"
+)
+
+func (w *world) setSpell(s spell) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.dark = dark
+	w.spell = s
 	for _, p := range w.processes {
 		p.applyFaults()
 	}
 }
 
-func (w *world) outage(length time.Duration) {
-	w.note("store", "is out for %v", length)
-	w.setDark(true)
+func (w *world) endure(s spell, length time.Duration) {
+	w.note("store", "is %s for %v", s, length)
+	w.setSpell(s)
 	time.Sleep(length)
-	w.setDark(false)
+	w.setSpell(noSpell)
+}
+
+const ampleDisk = 1 << 30
+
+// resizeDisk leaves the store so many more bytes, as other programs on its disk might.
+func (w *world) resizeDisk(free int64) {
+	w.note("store", "has %d bytes free", free)
+	w.capped.SetCapacity(w.capped.Used() + free)
+}
+
+// stepClocks sets the clocks of about half the processes.
+func (w *world) stepClocks() {
+	for _, p := range w.everyone() {
+		if !p.exited.Load() && w.dice.oneIn(2) {
+			p.setClock(w.dice)
+			p.notef("has its clock set to %v", p.now())
+		}
+	}
 }
 
 // hibernate freezes every process for hours. They wake one by one, so the first
@@ -105,8 +145,11 @@ func (w *world) hibernate(length time.Duration) time.Duration {
 func (w *world) rest() {
 	w.note("store", "is healthy from now on")
 	w.record(func() { w.calmed = w.tick() })
+	if w.smallDisk {
+		w.resizeDisk(ampleDisk)
+	}
 	w.calm()
-	w.setDark(false)
+	w.setSpell(noSpell)
 	w.actors.Wait()
 	for _, p := range w.everyone() {
 		p.link.Wait()

@@ -30,6 +30,9 @@ func (c *client) changes() []change {
 			changes[i].op = db.OpMerge
 		}
 	}
+	if c.moody && c.dice.oneIn(3) {
+		return c.provoke(changes)
+	}
 	return changes
 }
 
