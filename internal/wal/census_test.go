@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"path"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/slatekv/slatekv/internal/kv"
@@ -16,7 +18,13 @@ type wholeFolders struct{ objstore.Store }
 
 func (s wholeFolders) List(ctx context.Context, prefix string, token objstore.PageToken) (objstore.Page, error) {
 	folder, _ := path.Split(prefix)
-	return s.Store.List(ctx, folder, token)
+	page, err := s.Store.List(ctx, folder, "")
+	slices.SortFunc(page.Objects, func(a, b objstore.Attrs) int { return strings.Compare(a.Name, b.Name) })
+	page.Objects = slices.DeleteFunc(page.Objects, func(a objstore.Attrs) bool { return a.Name <= string(token) })
+	if len(page.Objects) > 1000 {
+		page.Objects, page.Next = page.Objects[:1000], objstore.PageToken(page.Objects[999].Name)
+	}
+	return page, err
 }
 
 func (wholeFolders) Traits() objstore.Traits { return objstore.Traits{ListsWholeFolders: true} }
