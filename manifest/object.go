@@ -81,8 +81,12 @@ func (o *Object) read(ctx context.Context) (*reading, error) {
 	if known != nil {
 		unless = known.version
 	}
-	start := time.Now()
+	start, jumped := time.Now(), o.clock.Watch()
 	reply, err := o.store.Get(ctx, layout.Manifest, unless)
+	if jumped() { // the reply, and the time in it, may be from before the machine slept
+		start = time.Now()
+		reply, err = o.store.Get(ctx, layout.Manifest, unless)
+	}
 	if err == nil || errors.Is(err, objstore.ErrNotModified) {
 		o.clock.Calibrate(reply.Now, time.Since(start))
 	}

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -55,6 +56,24 @@ func TestMachineThatSleptAsksTheStoreForTheTime(t *testing.T) {
 		if reads {
 			w.lacks(d, "old")
 		}
+		w.ok(d.PutExpiring(w.ctx, []byte("new"), []byte("v"), db.TTL(time.Hour)))
+		pass(time.Minute)
+		w.holds(d, rows{"new": "v"})
+	})
+}
+
+func TestReplyFromBeforeASleepDoesNotSetTheTime(t *testing.T) {
+	story(t, func(w *world) {
+		now, offset := steppable()
+		d := w.open(db.Options{Now: now})
+		d.on(func(_ context.Context, e storetest.Event) error {
+			if e.After && e.Name == "MANIFEST" && offset.CompareAndSwap(0, int64(2*time.Hour)) {
+				d.link.SetFaults(storetest.Faults{Skew: 2 * time.Hour})
+			}
+			return nil
+		})
+		w.ok(d.Sync(w.ctx))
+		w.expect(offset.Load() != 0, "the machine has not slept")
 		w.ok(d.PutExpiring(w.ctx, []byte("new"), []byte("v"), db.TTL(time.Hour)))
 		pass(time.Minute)
 		w.holds(d, rows{"new": "v"})

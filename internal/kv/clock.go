@@ -24,7 +24,7 @@ type reading struct {
 	at    time.Time // when it was taken, to measure elapsed time from
 	local time.Time // what the local clock showed
 	time  time.Time // the true time, as far as it is known
-	jumps int64 // how many readings, up to this one, have ended a doubt
+	jumps int64     // how many readings, up to this one, have ended a doubt
 }
 
 // NewClock returns a clock that has no reading yet. The local clock may be nil.
@@ -54,7 +54,19 @@ func (c *Clock) At(now time.Time) Time {
 // since the last reading. Only the store can say which.
 func (c *Clock) Doubtful(now time.Time) bool {
 	r := c.reading.Load()
-	return r != nil && (c.wall(now).Sub(r.local)-now.Sub(r.at)).Abs() > tolerance
+	return r != nil && c.jumpedSince(r, now)
+}
+
+// Watch returns a function that reports whether the machine has since slept, or its clock
+// has been set.
+func (c *Clock) Watch() (jumped func() bool) {
+	now := time.Now()
+	start := reading{at: now, local: c.wall(now)}
+	return func() bool { return c.jumpedSince(&start, time.Now()) }
+}
+
+func (c *Clock) jumpedSince(r *reading, now time.Time) bool {
+	return (c.wall(now).Sub(r.local) - now.Sub(r.at)).Abs() > tolerance
 }
 
 // Jumps counts the times that the clock was doubtful, until a reading settled it.
