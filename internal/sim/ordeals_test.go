@@ -27,9 +27,10 @@ func (p *process) undergo() {
 	if p.ordeal == noOrdeal || !p.collect(p.url) {
 		return
 	}
-	defer time.Sleep(p.retention)
+	defer time.Sleep(p.retention + clockLead)
 	o := p.writerOptions()
 	o.NoUpkeep, o.PollInterval = false, longestPoll
+	o.Lease = time.Hour // or a full store would free garbage by letting the pin lapse
 	c := p.open(o)
 	if c == nil {
 		return

@@ -16,8 +16,8 @@ type lease struct {
 	lapsed  bool      // some renewal came too late
 }
 
-// A watched store notices a pin being taken from its holder. That is the only
-// excuse for ErrExpired, and is itself allowed only once the lease has ended or
+// A watched store notices a pin being taken from its holder. That excuses
+// ErrExpired, and is itself allowed only once the lease has ended or
 // the holder may be a writer that was replaced.
 type watched struct {
 	objstore.Store

@@ -32,7 +32,7 @@ type process struct {
 
 	readOnly atomic.Bool // its credentials refuse writes
 	writer   atomic.Bool // it has tried to become the writer
-	unpinned atomic.Bool // somebody has taken a pin of its away
+	unpinned atomic.Bool // somebody has taken a pin of its away, or it has read without one
 	exited   atomic.Bool
 
 	fate struct {
@@ -247,6 +247,9 @@ type logWriter struct{ *process }
 func (l logWriter) Write(line []byte) (int, error) {
 	_, text, _ := strings.Cut(strings.TrimSpace(string(line)), "msg=")
 	l.notef("logs %s", text)
+	if strings.Contains(text, "reading without a pin") {
+		l.unpinned.Store(true)
+	}
 	// A Destroy on a full store may find that its own write has landed after all.
 	destroyed := strings.Contains(text, "cannot make room") && strings.Contains(text, "it was destroyed")
 	if destroyed || strings.Contains(text, "the disk cache has a fault") {
