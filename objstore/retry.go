@@ -147,6 +147,7 @@ func (c *Client) ask(ctx context.Context, name string, limit time.Duration) erro
 	err := c.readOnce(transfer.Watch(ctx, &transfer.Attempt{Failure: errTimeout}), name, make([]byte, 1), 0)
 	if answered(err) {
 		c.progress.Add(1)
+		c.worked.add(opRead)
 	}
 	return err
 }
