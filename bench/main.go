@@ -18,7 +18,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/slatekv/slatekv/internal/bench/workload"
-	"github.com/slatekv/slatekv/internal/settings"
+	"github.com/slatekv/slatekv/internal/tool/settings"
 )
 
 const usage = `Usage:

@@ -12,7 +12,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/bench/dataset"
 	"github.com/slatekv/slatekv/internal/bench/harness"
-	"github.com/slatekv/slatekv/internal/testserver"
+	"github.com/slatekv/slatekv/internal/test/testserver"
 	"github.com/slatekv/slatekv/objstore"
 )
 

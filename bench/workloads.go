@@ -120,7 +120,8 @@ func (b *bench) enter(ctx context.Context, h *home, c contest) (_ []measurement,
 		if h.cacheDir == "" {
 			defer func() { err = errors.Join(err, os.RemoveAll(t.Setup.URL)) }()
 		}
-		if t.Setup.NoWAL = spec.Ingests; !spec.Ingests {
+		t.Setup.NoWAL = spec.Ingests
+		if !spec.Ingests {
 			t.Base = base
 		}
 	}
@@ -134,7 +135,8 @@ func (r *runner) load(ctx context.Context) error {
 			c, staged := e.client(), 0
 			for key, value := range r.Flags.rows().Rows() {
 				err := c.stage(key, value)
-				if staged++; err == nil && staged%loadBatch == 0 {
+				staged++
+				if err == nil && staged%loadBatch == 0 {
 					err = c.commit(ctx)
 				}
 				if err != nil {

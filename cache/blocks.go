@@ -162,7 +162,8 @@ func (t *blockTier) forget(table [16]byte, size int64) {
 		t.obsolete = map[[16]byte]bool{}
 	}
 	t.obsolete[table] = true
-	if t.obsoleteSize += size; t.obsoleteSize < t.bytes.Load()/16 {
+	t.obsoleteSize += size
+	if t.obsoleteSize < t.bytes.Load()/16 {
 		return
 	}
 	for key := range s.Keys() {

@@ -16,11 +16,11 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/slatekv/slatekv/internal/diskcache"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/offheap"
-	"github.com/slatekv/slatekv/internal/quota"
-	"github.com/slatekv/slatekv/internal/rowcache"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/base/quota"
+	"github.com/slatekv/slatekv/internal/caching/diskcache"
+	"github.com/slatekv/slatekv/internal/caching/rowcache"
 )
 
 // The budgets that zero [Options] stand for.

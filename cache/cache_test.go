@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/cache"
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/objstore"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/slatekv/slatekv/internal/diskcache"
-	"github.com/slatekv/slatekv/internal/offheap"
+	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/caching/diskcache"
 )
 
 // A flight is one request to the store. The reader that started it makes the

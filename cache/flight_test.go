@@ -29,7 +29,8 @@ func TestConcurrentMissesShareOneFetch(t *testing.T) {
 		for range 500 {
 			readers.Go(func() { tab.read(t, o, 5000, cache.Demand) })
 		}
-		if readers.Wait(); tab.gets.Load() != 1 {
+		readers.Wait()
+		if tab.gets.Load() != 1 {
 			t.Errorf("%d GETs", tab.gets.Load())
 		}
 	})
@@ -53,7 +54,8 @@ func TestAReaderThatGivesUpDoesNotFailTheOthers(t *testing.T) {
 		for range 10 {
 			readers.Go(func() { tab.read(t, o, 0, cache.Demand) })
 		}
-		if readers.Wait(); tab.gets.Load() != 2 {
+		readers.Wait()
+		if tab.gets.Load() != 2 {
 			t.Errorf("%d GETs, want one abandoned and one shared", tab.gets.Load())
 		}
 	})

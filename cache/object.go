@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/slatekv/slatekv/internal/diskcache"
+	"github.com/slatekv/slatekv/internal/caching/diskcache"
 	"github.com/slatekv/slatekv/objstore"
 )
 

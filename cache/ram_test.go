@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 
 	"github.com/slatekv/slatekv/cache"
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // A database reads rows of 400 bytes, ten to a block, through both RAM tiers.
@@ -61,10 +61,12 @@ func TestRAMGoesToTheTierThatEarnsHits(t *testing.T) {
 		c := newCache(t, cache.Options{RAM: ram})
 		d := newDatabase(c)
 		rowShare := func() float64 { return float64(c.Stats().Rows.Bytes) / ram }
-		if d.getSkewed(100_000, 100_000); rowShare() < 0.96 {
+		d.getSkewed(100_000, 100_000)
+		if rowShare() < 0.96 {
 			t.Errorf("point reads gave rows %.2f of the RAM", rowShare())
 		}
-		if d.scan(1e6, 1e6+10_000); rowShare() < 0.96 {
+		d.scan(1e6, 1e6+10_000)
+		if rowShare() < 0.96 {
 			t.Errorf("one long scan left rows %.2f of the RAM", rowShare())
 		}
 		for range 20 {
@@ -73,7 +75,8 @@ func TestRAMGoesToTheTierThatEarnsHits(t *testing.T) {
 		if hits := d.scan(0, 450); hits != 450 {
 			t.Errorf("%d hits in a repeated scan of 450 blocks, which fit", hits)
 		}
-		if d.getSkewed(100_000, 100_000); rowShare() < 0.96 {
+		d.getSkewed(100_000, 100_000)
+		if rowShare() < 0.96 {
 			t.Errorf("point reads won back only %.2f of the RAM", rowShare())
 		}
 		if d.peak > ram*103/100 {

@@ -1,8 +1,8 @@
 package cache
 
 import (
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/rowcache"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/caching/rowcache"
 )
 
 // A Gen counts the changes to a database's tables, from zero.

@@ -17,13 +17,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/slatekv/slatekv/db"
-	"github.com/slatekv/slatekv/internal/budget"
-	"github.com/slatekv/slatekv/internal/collect"
-	"github.com/slatekv/slatekv/internal/compact"
-	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/inspect"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/admin/inspect"
+	"github.com/slatekv/slatekv/internal/base/hook"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/engine"
+	"github.com/slatekv/slatekv/internal/store"
+	"github.com/slatekv/slatekv/internal/store/budget"
+	"github.com/slatekv/slatekv/internal/upkeep/collection"
+	"github.com/slatekv/slatekv/internal/upkeep/compaction"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -88,9 +89,9 @@ type Stats struct {
 func Run(ctx context.Context, url string, o *Options) error {
 	_, err := standalone(ctx, url, o, func(ctx context.Context, p *process) error {
 		group, ctx := errgroup.WithContext(ctx)
-		group.Go(func() error { return p.engine.Run(ctx, p.Jobs, p.PollInterval) })
+		group.Go(func() error { return p.compactor.Run(ctx, p.Jobs, p.PollInterval) })
 		group.Go(func() error {
-			collect.New(p.site, nil).Run(ctx, 0)
+			collection.New(p.parts.Conn, nil).Run(ctx, 0)
 			return nil
 		})
 		return group.Wait()
@@ -106,15 +107,15 @@ func Run(ctx context.Context, url string, o *Options) error {
 func RunOnce(ctx context.Context, url string, o *Options) (Stats, error) {
 	return standalone(ctx, url, o, func(ctx context.Context, p *process) error {
 		if !p.Full {
-			return p.engine.Once(ctx, p.Jobs, p.PollInterval/8, false)
+			return p.compactor.Once(ctx, p.Jobs, p.PollInterval/8, false)
 		}
-		if err := inspect.CheckCurrentKey(p.site, p.site.Manifest.Latest()); err != nil {
+		if err := inspect.CheckCurrentKey(p.parts.Conn, p.parts.Manifest.Latest()); err != nil {
 			return err
 		}
-		if err := p.engine.Once(ctx, p.Jobs, p.PollInterval/8, true); err != nil {
+		if err := p.compactor.Once(ctx, p.Jobs, p.PollInterval/8, true); err != nil {
 			return err
 		}
-		return inspect.CheckRotated(ctx, p.site)
+		return inspect.CheckRotated(ctx, p.parts.Conn)
 	})
 }
 
@@ -132,9 +133,9 @@ func (o *Options) withDefaults() (*Options, error) {
 
 // A process is one call of Run or RunOnce.
 type process struct {
-	site    *site.Site
-	engine  *compact.Engine
-	contact time.Time // belongs to watch while that runs
+	parts     *engine.Parts
+	compactor *compaction.Compactor
+	contact   time.Time // belongs to watch while that runs
 	*Options
 }
 
@@ -144,20 +145,20 @@ func standalone(ctx context.Context, url string, o *Options, work func(context.C
 		return stats, err
 	}
 	pool := budget.Of(o.Budget, 0, o.Jobs)
-	s, err := site.Open(ctx, url, site.Config{
-		Stores: o.Stores, Limiter: pool.Requests, Upkeep: pool.Upkeep, Keyring: (*crypt.Keyring)(o.Keyring), Logger: o.Logger, Now: o.Now,
-		Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor,
+	parts, err := engine.Open(ctx, url, engine.Config{
+		Config: store.Config{Stores: o.Stores, Keyring: o.Keyring, Logger: o.Logger, Now: o.Now},
+		Budget: pool, Hooks: hook.Set{Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor},
 	})
 	if err != nil {
 		return stats, err
 	}
-	defer s.Finish("compact", &err)
-	e, err := compact.Standalone(ctx, s, pool.Lane(o.Jobs), o.Lease)
+	defer parts.Finish("compact", &err)
+	c, err := compaction.Standalone(ctx, parts.Compaction(pool.Lane(o.Jobs)), o.Lease)
 	if err != nil {
 		return stats, err
 	}
-	defer e.Drop(ctx)
-	p := &process{s, e, time.Now(), o}
+	defer c.Drop(ctx)
+	p := &process{parts, c, time.Now(), o}
 
 	watching, stop := context.WithCancel(ctx)
 	group, watching := errgroup.WithContext(watching)
@@ -179,14 +180,14 @@ func (p *process) watch(ctx context.Context) error {
 		if kv.Sleep(ctx, p.PollInterval, nil) != nil {
 			return nil
 		}
-		state, err := p.site.Manifest.Read(ctx)
+		state, err := p.parts.Manifest.Read(ctx)
 		if err == nil {
-			p.contact, err = time.Now(), p.engine.Equip(ctx, state)
+			p.contact, err = time.Now(), p.compactor.Load(ctx, state)
 		}
 		if ctx.Err() != nil {
 			return nil
 		} else if errors.Is(err, kv.ErrUnavailable) {
-			p.site.Report("watch the manifest", err)
+			p.parts.Monitor.Report("watch the manifest", err)
 		} else if err != nil {
 			return err
 		}
@@ -194,15 +195,15 @@ func (p *process) watch(ctx context.Context) error {
 }
 
 func (p *process) stats() Stats {
-	state, c := p.site.Manifest.Latest(), &p.site.Counters
+	state, c := p.parts.Manifest.Latest(), p.parts.Monitor
 	stats := Stats{
 		Runs: len(state.Runs), Jobs: c.Compactions.Load(), WrittenBytes: c.CompactedBytes.Load(),
 		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),
-		Failures: c.Failures.Load(), LastContact: p.contact, Requests: p.site.Meter.Usage(),
+		Failures: c.Failures.Load(), LastContact: p.contact, Requests: p.parts.Meter.Usage(),
 	}
 	stats.LastFailure, _ = c.Failure()
 	if !state.Locked() {
-		stats.Debt = compact.Debt(state)
+		stats.Debt = compaction.Debt(state)
 	}
 	return stats
 }

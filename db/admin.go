@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/slatekv/slatekv/internal/bulk"
-	"github.com/slatekv/slatekv/internal/destroy"
-	"github.com/slatekv/slatekv/internal/site"
-	"github.com/slatekv/slatekv/internal/verify"
+	"github.com/slatekv/slatekv/internal/admin/bulk"
+	"github.com/slatekv/slatekv/internal/admin/destroy"
+	"github.com/slatekv/slatekv/internal/admin/verify"
+	"github.com/slatekv/slatekv/internal/engine"
 )
 
 // AdminOptions configure work that reads a whole database. Memory bounds the tables
@@ -37,16 +37,16 @@ func (o *AdminOptions) bulk(memory int64) bulk.Options {
 
 // visit runs one task on the database at url, with resolved options, and names the
 // task in its error.
-func visit(ctx context.Context, verb, url string, o *Options, task func(*site.Site, *Options) error) (err error) {
+func visit(ctx context.Context, verb, url string, o *Options, task func(*engine.Parts, *Options) error) (err error) {
 	if o, err = o.resolved(); err != nil {
 		return fmt.Errorf("%s: %w", verb, err)
 	}
-	s, err := site.Open(ctx, url, o.site())
+	parts, err := engine.Open(ctx, url, o.config())
 	if err != nil {
 		return fmt.Errorf("%s: %w", verb, err)
 	}
-	defer s.Finish(verb, &err)
-	return task(s, o)
+	defer parts.Finish(verb, &err)
+	return task(parts, o)
 }
 
 // A VerifyReport says what was read, and what is damaged. Its counts encode as JSON.
@@ -66,7 +66,7 @@ type VerifyReport struct {
 func reportOf(r verify.Report) VerifyReport {
 	report := VerifyReport{Objects: r.Objects, Tables: r.Tables, Slots: r.Slots, Rows: r.Rows, Bytes: r.Bytes}
 	for _, damage := range r.Damage {
-		report.Damage = append(report.Damage, (*CorruptError)(damage))
+		report.Damage = append(report.Damage, damage)
 	}
 	return report
 }
@@ -78,26 +78,26 @@ func reportOf(r verify.Report) VerifyReport {
 //
 // It is safe beside a writer and GC, and works where it cannot write.
 func Verify(ctx context.Context, url string, o *AdminOptions) (report VerifyReport, err error) {
-	err = visit(ctx, "verify", url, o.options(), func(s *site.Site, with *Options) error {
-		found, err := verify.Database(ctx, s, with.Lease, o.bulk(with.pool().Memory()))
+	err = visit(ctx, "verify", url, o.options(), func(parts *engine.Parts, with *Options) error {
+		found, err := verify.Database(ctx, parts.Conn, with.Lease, verify.Options{Options: o.bulk(with.pool().Memory()), Prefixes: parts.Hooks.Current().Prefixes})
 		report = reportOf(found)
 		if err != nil {
 			return errors.Join(err, found.Err())
 		}
-		return report.checkMerges(ctx, s, with, &found, func(o *Options) (*Reader, error) { return OpenReader(ctx, url, o) })
+		return report.checkMerges(ctx, parts, with, &found, func(o *Options) (*Reader, error) { return OpenReader(ctx, url, o) })
 	})
 	return report, err
 }
 
 // VerifyCheckpoint is like [Verify] for what one checkpoint needs. It writes nothing.
 func VerifyCheckpoint(ctx context.Context, url, name string, o *AdminOptions) (report VerifyReport, err error) {
-	err = visit(ctx, "verify", url, o.options(), func(s *site.Site, with *Options) error {
-		found, err := verify.Checkpoint(ctx, s, name, o.bulk(with.pool().Memory()))
+	err = visit(ctx, "verify", url, o.options(), func(parts *engine.Parts, with *Options) error {
+		found, err := verify.Checkpoint(ctx, parts.Conn, name, verify.Options{Options: o.bulk(with.pool().Memory()), Prefixes: parts.Hooks.Current().Prefixes})
 		report = reportOf(found)
 		if err != nil {
 			return errors.Join(err, found.Err())
 		}
-		return report.checkMerges(ctx, s, with, &found, func(o *Options) (*Reader, error) { return OpenCheckpoint(ctx, url, name, o) })
+		return report.checkMerges(ctx, parts, with, &found, func(o *Options) (*Reader, error) { return OpenCheckpoint(ctx, url, name, o) })
 	})
 	return report, err
 }
@@ -110,7 +110,7 @@ func VerifyCheckpoint(ctx context.Context, url, name string, o *AdminOptions) (r
 // objects that keep old writers fenced. Open can create a database over them. It first
 // finishes an interrupted Destroy, and fails if it cannot.
 func Destroy(ctx context.Context, url string, o *Options) error {
-	return visit(ctx, "destroy", url, o, func(s *site.Site, o *Options) error {
-		return destroy.Run(ctx, s, destroy.Terms{RefuseLive: o.RefuseLiveWriter, Generation: o.Generation})
+	return visit(ctx, "destroy", url, o, func(parts *engine.Parts, o *Options) error {
+		return destroy.Run(ctx, parts.Conn, destroy.Terms{RefuseLive: o.RefuseLiveWriter, Generation: o.Generation})
 	})
 }

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
-	"github.com/slatekv/slatekv/internal/frame"
-	"github.com/slatekv/slatekv/internal/wal"
+	"github.com/slatekv/slatekv/internal/format/frame"
+	"github.com/slatekv/slatekv/internal/store/wal"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
@@ -66,7 +66,8 @@ func TestVerifyNamesAnyDamagedObject(t *testing.T) {
 	inEveryEstate(t, func(e *estate) {
 		objects := e.everyKind()
 		report, err := db.Verify(e.ctx, e.url("p"), e.admin())
-		if e.ok(err); report.Tables != len(e.objects("p", "/tables/")) || report.Slots != 8 || report.Rows == 0 {
+		e.ok(err)
+		if report.Tables != len(e.objects("p", "/tables/")) || report.Slots != 8 || report.Rows == 0 {
 			e.Fatalf("got %+v of %v", report, objects)
 		}
 		for _, name := range objects {
@@ -140,7 +141,8 @@ func TestIngestThatOvertakesVerifyIsNoGapInTheWAL(t *testing.T) {
 			e.put(d, "x=1")
 		})
 		report, err := db.Verify(e.ctx, e.url("p"), &db.AdminOptions{Options: *o})
-		if e.ok(err); report.Slots != 2 {
+		e.ok(err)
+		if report.Slots != 2 {
 			e.Fatalf("got %+v", report)
 		}
 	})
@@ -187,7 +189,8 @@ func TestVerifyWithoutAPinGoesOnToWhatReplacedCollectedTables(t *testing.T) {
 			}
 		}
 		report, err := db.Verify(e.ctx, e.url("p"), o)
-		if e.fails(err, db.ErrCorrupt, successor[2:]); len(report.Damage) != 1 {
+		e.fails(err, db.ErrCorrupt, successor[2:])
+		if len(report.Damage) != 1 {
 			e.Fatal(report.Damage)
 		}
 	})
@@ -252,7 +255,8 @@ func TestOpenFinishesAKilledDestroy(t *testing.T) {
 		e.flushed(e.open("c"), "b=1")
 		old := e.describe("c").ID
 		_ = db.Destroy(e.ctx, e.url("c"), victim)
-		if e.open("c"); e.describe("c").ID != old {
+		e.open("c")
+		if e.describe("c").ID != old {
 			e.same(append(e.checkpoints("p"), e.objects("c", old+"/tables/")...))
 			e.holds("c")
 		}
@@ -290,7 +294,8 @@ func TestDescribeShowsWhoIsThere(t *testing.T) {
 		faulty.Kill()
 		time.Sleep(6 * time.Minute)
 		info, err = db.Describe(e.ctx, e.url("c"), e.keyless())
-		if e.ok(err); info.Writer.Live || !info.Readers[0].Live || info.Locked != (e.base.Keyring != nil) || info.Rows != 1500 {
+		e.ok(err)
+		if info.Writer.Live || !info.Readers[0].Live || info.Locked != (e.base.Keyring != nil) || info.Rows != 1500 {
 			e.Fatalf("got %+v", info)
 		}
 	})

@@ -13,15 +13,20 @@ import (
 	"testing"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/gc"
 )
 
-// Documentation cannot show the fields and methods of an internal type.
-func TestPublicTypesAndSignaturesNameNoInternalType(t *testing.T) {
-	plain := map[string]reflect.Type{"Seq": reflect.TypeFor[db.Seq](), "KeyID": reflect.TypeFor[db.KeyID](), "Budget": reflect.TypeFor[db.Budget]()}
-	for name, alias := range plain {
-		if reflect.PointerTo(alias).NumMethod() > 0 {
-			t.Errorf("%s has methods", name)
-		}
+// Documentation does not show the fields and methods of an internal type. So no signature
+// may name one, and the comment of an alias must name them all.
+func TestPublicTypesAndSignaturesAreDocumented(t *testing.T) {
+	aliases := map[string]reflect.Type{
+		"Seq": reflect.TypeFor[db.Seq](), "KeyID": reflect.TypeFor[db.KeyID](), "Budget": reflect.TypeFor[db.Budget](),
+		"Keyring": reflect.TypeFor[db.Keyring](), "BackupReport": reflect.TypeFor[db.BackupReport](), "Report": reflect.TypeFor[gc.Report](),
+		"CorruptError": reflect.TypeFor[db.CorruptError](), "KeyError": reflect.TypeFor[db.KeyError](),
+		"OutcomeUnknownError": reflect.TypeFor[db.OutcomeUnknownError](), "LiveWriterError": reflect.TypeFor[db.LiveWriterError](),
+		"GenerationError": reflect.TypeFor[db.GenerationError](), "BypassError": reflect.TypeFor[db.BypassError](),
+		"MergeOperator": reflect.TypeFor[db.MergeOperator](), "OperandChecker": reflect.TypeFor[db.OperandChecker](),
+		"CompactionFilter": reflect.TypeFor[db.CompactionFilter](), "PrefixExtractor": reflect.TypeFor[db.PrefixExtractor](),
 	}
 	for _, folder := range []string{".", "../compactor", "../gc"} {
 		names, err := filepath.Glob(folder + "/*.go")
@@ -32,7 +37,7 @@ func TestPublicTypesAndSignaturesNameNoInternalType(t *testing.T) {
 			if strings.HasSuffix(name, "_test.go") {
 				continue
 			}
-			file, err := parser.ParseFile(token.NewFileSet(), name, nil, 0)
+			file, err := parser.ParseFile(token.NewFileSet(), name, nil, parser.ParseComments)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -46,8 +51,15 @@ func TestPublicTypesAndSignaturesNameNoInternalType(t *testing.T) {
 				switch n := n.(type) {
 				case *ast.BlockStmt, *ast.ValueSpec:
 					return false
-				case *ast.TypeSpec:
-					return plain[n.Name.Name] == nil
+				case *ast.GenDecl:
+					if spec, ok := n.Specs[0].(*ast.TypeSpec); ok && aliases[spec.Name.Name] != nil {
+						for _, member := range members(aliases[spec.Name.Name]) {
+							if !strings.Contains(n.Doc.Text(), member) {
+								t.Errorf("the comment of %s leaves out %s", spec.Name, member)
+							}
+						}
+						return false
+					}
 				case *ast.SelectorExpr:
 					if hidden[fmt.Sprint(n.X)] {
 						t.Errorf("%s shows %s.%s", name, n.X, n.Sel)
@@ -57,6 +69,23 @@ func TestPublicTypesAndSignaturesNameNoInternalType(t *testing.T) {
 			})
 		}
 	}
+}
+
+// members returns the exported fields of a struct, or the methods of an interface.
+func members(t reflect.Type) (names []string) {
+	switch t.Kind() {
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if field.IsExported() {
+				names = append(names, field.Name)
+			}
+		}
+	case reflect.Interface:
+		for method := range t.Methods() {
+			names = append(names, method.Name)
+		}
+	}
+	return names
 }
 
 func TestLowGenerationIsToldTheHighest(t *testing.T) {

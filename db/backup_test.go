@@ -35,7 +35,8 @@ func TestBackupOfACloneStandsAlone(t *testing.T) {
 		var last db.Progress
 		o.Progress = func(p db.Progress) { last = p }
 		report, err := db.Backup(e.ctx, folder, e.source("c", ""), o)
-		if e.ok(err); report.Seq != c.Stats().Durable || report.Copied != report.Tables || last.Done == 0 || last.Done != last.Total {
+		e.ok(err)
+		if report.Seq != c.Stats().Durable || report.Copied != report.Tables || last.Done == 0 || last.Done != last.Total {
 			e.Fatalf("got %+v after %+v", report, last)
 		}
 		e.same(e.checkpoints("c"))
@@ -86,7 +87,8 @@ func TestKilledBackupKeepsThePreviousOneAndItsOwnProgress(t *testing.T) {
 	for _, first := range []bool{true, false} {
 		atEveryStep(t, func(e *estate, victim *db.Options) {
 			p := e.open("p")
-			if e.flushed(p, "a=old"); !first {
+			e.flushed(p, "a=old")
+			if !first {
 				e.backup("b", e.source("p", ""))
 			}
 			e.flushed(p, "a=new")

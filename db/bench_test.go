@@ -38,7 +38,8 @@ func write(tb testing.TB, d *db.DB, n int, op func(b *db.Batch, key []byte)) {
 	var key []byte
 	for i := range n {
 		key = rowKey(key, i)
-		if op(&b, key); b.Len() == 1000 || i == n-1 {
+		op(&b, key)
+		if b.Len() == 1000 || i == n-1 {
 			_, err := d.Write(tb.Context(), &b, noWait)
 			must(tb, err)
 			b.Reset()
@@ -139,7 +140,8 @@ func BenchmarkIngest(b *testing.B) {
 	d, row := openFolder(b, nil), db.Row{Value: make([]byte, 100)}
 	_, err := d.Ingest(b.Context(), func(yield func(db.Row, error) bool) {
 		for i := range b.N {
-			if row.Key = rowKey(row.Key, i); !yield(row, nil) {
+			row.Key = rowKey(row.Key, i)
+			if !yield(row, nil) {
 				return
 			}
 		}

@@ -48,7 +48,8 @@ func TestMonthlyBill(t *testing.T) {
 				}
 				time.Sleep(time.Until(start.Add(c.span)))
 				monthly := d.Stats().Requests.Sub(before).Dollars() * 30 * 24 / c.span.Hours()
-				if t.Logf("$%.2f a month", monthly); monthly > c.atMost {
+				t.Logf("$%.2f a month", monthly)
+				if monthly > c.atMost {
 					t.Errorf("that is more than $%.2f", c.atMost)
 				}
 				writers.Wait()

@@ -7,9 +7,10 @@ import (
 	"math"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/checkpoint"
-	"github.com/slatekv/slatekv/internal/layout"
-	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/admin/checkpoint"
+	"github.com/slatekv/slatekv/internal/engine"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/manifest"
 )
 
@@ -29,9 +30,9 @@ func checkpointOf(c manifest.Checkpoint) Checkpoint {
 }
 
 // checkpoints describes those of state that are in force.
-func checkpoints(s *site.Site, state *manifest.State) []Checkpoint {
+func checkpoints(conn *store.Conn, state *manifest.State) []Checkpoint {
 	list := []Checkpoint{}
-	for _, c := range checkpoint.List(s, state) {
+	for _, c := range checkpoint.List(conn, state) {
 		list = append(list, checkpointOf(c))
 	}
 	return list
@@ -45,8 +46,8 @@ func checkpoints(s *site.Site, state *manifest.State) []Checkpoint {
 // list, extend and delete checkpoints.
 func CreateCheckpoint(ctx context.Context, url, name string, lifetime time.Duration, o *Options) (Checkpoint, error) {
 	var c manifest.Checkpoint
-	err := visitLive(ctx, "checkpoint", url, o, func(s *site.Site, _ *manifest.State) (err error) {
-		c, err = checkpoint.Create(ctx, s, name, lifetime)
+	err := visitLive(ctx, "checkpoint", url, o, func(conn *store.Conn, _ *manifest.State) (err error) {
+		c, err = checkpoint.Create(ctx, conn, name, lifetime)
 		return err
 	})
 	return checkpointOf(c), err
@@ -59,17 +60,17 @@ func (d *DB) Checkpoint(ctx context.Context, name string, lifetime time.Duration
 	}
 	ctx, cancel := d.tree.Bind(ctx)
 	defer cancel()
-	c, err := checkpoint.Create(ctx, d.site, name, lifetime)
+	c, err := checkpoint.Create(ctx, d.parts.Conn, name, lifetime)
 	if err != nil {
-		return Checkpoint{}, d.site.Name("checkpoint", cmp.Or(d.Err(), err))
+		return Checkpoint{}, d.parts.Name("checkpoint", cmp.Or(d.Err(), err))
 	}
 	return checkpointOf(c), nil
 }
 
 // Checkpoints lists those of the database at url that have not expired, oldest first.
 func Checkpoints(ctx context.Context, url string, o *Options) (list []Checkpoint, err error) {
-	err = visitLive(ctx, "list the checkpoints of", url, o, func(s *site.Site, state *manifest.State) error {
-		list = checkpoints(s, state)
+	err = visitLive(ctx, "list the checkpoints of", url, o, func(conn *store.Conn, state *manifest.State) error {
+		list = checkpoints(conn, state)
 		return nil
 	})
 	return list, err
@@ -79,10 +80,10 @@ func Checkpoints(ctx context.Context, url string, o *Options) (list []Checkpoint
 // ever. It fails with ErrExpired if the old one has ended.
 func ExtendCheckpoint(ctx context.Context, url, name string, lifetime time.Duration, o *Options) (Checkpoint, error) {
 	var c manifest.Checkpoint
-	err := visitLive(ctx, "extend a checkpoint of", url, o, func(s *site.Site, state *manifest.State) error {
-		entry, err := checkpoint.Find(s, state, name)
+	err := visitLive(ctx, "extend a checkpoint of", url, o, func(conn *store.Conn, state *manifest.State) error {
+		entry, err := checkpoint.Find(conn, state, name)
 		if err == nil {
-			c, err = checkpoint.Extend(ctx, s, *entry, lifetime)
+			c, err = checkpoint.Extend(ctx, conn, *entry, lifetime)
 		}
 		return err
 	})
@@ -92,18 +93,18 @@ func ExtendCheckpoint(ctx context.Context, url, name string, lifetime time.Durat
 // DeleteCheckpoint lets GC have what only this checkpoint keeps. Clones that were made
 // from it are not affected. It fails with ErrInvalid if there is none of that name.
 func DeleteCheckpoint(ctx context.Context, url, name string, o *Options) error {
-	return visitLive(ctx, "delete a checkpoint of", url, o, func(s *site.Site, state *manifest.State) error {
-		return checkpoint.Delete(ctx, s, state, name)
+	return visitLive(ctx, "delete a checkpoint of", url, o, func(conn *store.Conn, state *manifest.State) error {
+		return checkpoint.Delete(ctx, conn, state, name)
 	})
 }
 
-func visitLive(ctx context.Context, verb, url string, o *Options, task func(*site.Site, *manifest.State) error) error {
-	return visit(ctx, verb, url, o, func(s *site.Site, _ *Options) error {
-		state, err := s.Load(ctx)
+func visitLive(ctx context.Context, verb, url string, o *Options, task func(*store.Conn, *manifest.State) error) error {
+	return visit(ctx, verb, url, o, func(parts *engine.Parts, _ *Options) error {
+		state, err := parts.Load(ctx)
 		if err != nil {
 			return err
 		}
-		return task(s, state)
+		return task(parts.Conn, state)
 	})
 }
 
@@ -122,24 +123,24 @@ func OpenCheckpoint(ctx context.Context, url, name string, o *Options) (*Reader,
 }
 
 func (h *handle) rewind(ctx context.Context, name string) error {
-	state, err := h.site.Load(ctx)
+	state, err := h.parts.Load(ctx)
 	if err != nil {
 		return err
 	}
-	entry, err := checkpoint.Find(h.site, state, name)
+	entry, err := checkpoint.Find(h.parts.Conn, state, name)
 	if err != nil {
 		return err
 	}
-	frozen, err := checkpoint.Read(ctx, h.site, entry)
+	frozen, err := checkpoint.Read(ctx, h.parts.Conn, entry)
 	if err != nil {
 		return err
 	}
-	h.site.Clock.Raise(state.Time) // a row that the writer has seen expire stays expired
-	h.plant()
+	h.parts.Clock.Raise(state.Time) // a row that the writer has seen expire stays expired
+	h.newTree()
 	h.tree.Checkpoint = entry.ID
 	h.tree.Freshness.Bound = math.MaxInt64 // it never goes stale, but it must know the time
 	h.tree.Freshness.CheckBy(func(ctx context.Context) error {
-		_, err := h.site.Manifest.Read(ctx)
+		_, err := h.parts.Manifest.Read(ctx)
 		if err == nil {
 			h.tree.Freshness.Confirm(time.Now())
 		}
@@ -148,7 +149,7 @@ func (h *handle) rewind(ctx context.Context, name string) error {
 	if err := h.follower.Adopt(ctx, frozen); err != nil {
 		return err
 	}
-	return checkpoint.Explain(ctx, h.site, entry, h.follower.Replay(ctx))
+	return checkpoint.Explain(ctx, h.parts.Conn, entry, h.follower.Replay(ctx))
 }
 
 // Feed is like [DB.Feed]. A reader at a checkpoint, which sees no changes, has none.

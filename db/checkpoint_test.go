@@ -65,7 +65,8 @@ func TestWritersCheckpointIncludesWritesThatDidNotWait(t *testing.T) {
 			seq, err := d.Write(e.ctx, &b, &db.WriteOptions{NoWait: true})
 			e.ok(err)
 			c, err := d.Checkpoint(e.ctx, "c", 0)
-			if e.ok(err); c.Seq != seq {
+			e.ok(err)
+			if c.Seq != seq {
 				e.Fatalf("the checkpoint ends at %d, not %d", c.Seq, seq)
 			}
 			e.holds("p@c", "a=1")
@@ -179,7 +180,8 @@ func TestCheckpointLifetimes(t *testing.T) {
 
 		time.Sleep(50 * time.Minute)
 		c, err := db.ExtendCheckpoint(e.ctx, e.url("p"), "c", time.Hour, e.keyless())
-		if e.ok(err); time.Until(c.Expires) != time.Hour {
+		e.ok(err)
+		if time.Until(c.Expires) != time.Hour {
 			e.Fatalf("it expires in %v", time.Until(c.Expires))
 		}
 		time.Sleep(50 * time.Minute)
@@ -218,7 +220,8 @@ func TestReaderAtACheckpointStaysThereAndWritesNothing(t *testing.T) {
 		e.same(e.scan(r), "a=1")
 
 		snapshot, err := r.Snapshot(&db.SnapshotOptions{Durable: true})
-		if e.ok(err); snapshot.Seq() != c.Seq || r.Stats().Durable != c.Seq {
+		e.ok(err)
+		if snapshot.Seq() != c.Seq || r.Stats().Durable != c.Seq {
 			e.Fatalf("the reader is at %d, not %d", snapshot.Seq(), c.Seq)
 		}
 		e.fails(r.WaitDurable(e.ctx, c.Seq+1), db.ErrInvalid, "not in the checkpoint")
@@ -226,7 +229,8 @@ func TestReaderAtACheckpointStaysThereAndWritesNothing(t *testing.T) {
 		e.fails(err, db.ErrInvalid, "no feed")
 		_, err = r.Promote(e.ctx, nil)
 		e.fails(err, db.ErrInvalid, "promoted")
-		if e.ok(r.Close(e.ctx)); faulty.Requests(storetest.Put, storetest.Delete) > 0 {
+		e.ok(r.Close(e.ctx))
+		if faulty.Requests(storetest.Put, storetest.Delete) > 0 {
 			e.Fatal(faulty.Trace())
 		}
 	})

@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/backup"
-	"github.com/slatekv/slatekv/internal/clone"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/admin/backup"
+	"github.com/slatekv/slatekv/internal/admin/clone"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/engine"
+	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/manifest"
 )
 
@@ -37,7 +38,7 @@ func Union(ctx context.Context, dst string, sources []Source, o *Options) error 
 }
 
 func fork(ctx context.Context, verb, dst string, sources []Source, o *Options) error {
-	return visit(ctx, verb, dst, o, func(s *site.Site, o *Options) error {
+	return visit(ctx, verb, dst, o, func(parts *engine.Parts, o *Options) error {
 		if len(sources) == 0 || len(sources) > clone.MaxSources {
 			return fmt.Errorf("%w: a union needs 1 to %d sources, not %d", ErrInvalid, clone.MaxSources, len(sources))
 		}
@@ -47,18 +48,18 @@ func fork(ctx context.Context, verb, dst string, sources []Source, o *Options) e
 			if opened[i], err = src.open(ctx, o); err != nil {
 				return err
 			}
-			defer opened[i].Site.Close()
+			defer opened[i].Parts.Close()
 		}
-		return clone.Make(ctx, s, opened, clone.Options{WALStore: o.WALStore, MemtableSize: o.MemtableSize})
+		return clone.Make(ctx, parts, opened, clone.Options{WALStore: o.WALStore, MemtableSize: o.MemtableSize})
 	})
 }
 
 func (src Source) open(ctx context.Context, o *Options) (clone.Source, error) {
-	s, err := site.Open(ctx, src.URL, o.site())
+	parts, err := engine.Open(ctx, src.URL, o.config())
 	if err != nil {
 		return clone.Source{}, fmt.Errorf("the source: %w", err)
 	}
-	return clone.Source{Site: s, Checkpoint: src.Checkpoint, Keys: kv.Range(src.Keys)}, nil
+	return clone.Source{Parts: parts, Checkpoint: src.Checkpoint, Keys: kv.Range(src.Keys)}, nil
 }
 
 // Detach makes the clone at url independent, by a full compaction, and releases its
@@ -66,8 +67,8 @@ func (src Source) open(ctx context.Context, o *Options) (clone.Source, error) {
 // checkpoint, a clone or a snapshot still needs an ancestor, it fails with an
 // ErrConflict that says which; a second call does not repeat the compaction.
 func Detach(ctx context.Context, url string, o *Options) error {
-	return visit(ctx, "detach", url, o, func(s *site.Site, o *Options) error {
-		return clone.Detach(ctx, s, o.pool(), o.Lease)
+	return visit(ctx, "detach", url, o, func(parts *engine.Parts, o *Options) error {
+		return clone.Detach(ctx, parts, o.pool(), o.Lease)
 	})
 }
 
@@ -79,25 +80,25 @@ func Detach(ctx context.Context, url string, o *Options) error {
 // tables stay for seven more days, within which that clone's writer claims them again by
 // itself. [DeleteCheckpoint] with the name in [Info.Released] frees them at once.
 func ReleaseClone(ctx context.Context, url, cloneURL string, o *Options) error {
-	return visitLive(ctx, "release a clone of", url, o, func(s *site.Site, state *manifest.State) error {
-		return clone.Release(ctx, s, state, cloneURL)
+	return visitLive(ctx, "release a clone of", url, o, func(conn *store.Conn, state *manifest.State) error {
+		return clone.Release(ctx, conn, state, cloneURL)
 	})
 }
 
 // keepHolds undoes any [ReleaseClone] of this database, which is evidently not gone: once
 // now, and then in the background until upkeep ends.
 func (d *DB) keepHolds(ctx, upkeep context.Context) {
-	if len(d.site.Manifest.Latest().Ancestors) == 0 {
+	if len(d.parts.Manifest.Latest().Ancestors) == 0 {
 		return
 	}
 	const what = "check that the ancestors keep this clone's tables"
-	reclaim := func(ctx context.Context) error { return clone.Reclaim(ctx, d.site) }
+	reclaim := func(ctx context.Context) error { return clone.Reclaim(ctx, d.parts.Conn) }
 	ctx, cancel := context.WithTimeout(ctx, reclaimPatience)
 	defer cancel()
-	d.tidy(ctx, what, reclaim)
+	d.catchUp(ctx, what, reclaim)
 	d.upkeep.Go(func() {
 		for kv.Sleep(upkeep, clone.ReclaimEvery, nil) == nil {
-			d.tidy(upkeep, what, reclaim)
+			d.catchUp(upkeep, what, reclaim)
 		}
 	})
 }
@@ -105,15 +106,9 @@ func (d *DB) keepHolds(ctx, upkeep context.Context) {
 // reclaimPatience is how long an ancestor that does not answer may hold up Open.
 const reclaimPatience = 3 * time.Second
 
-// A BackupReport says what a backup holds, and how much of it had to be sent. It encodes
-// as JSON.
-type BackupReport struct {
-	Seq         Seq   `json:"seq"`          // the last write that it holds
-	Tables      int   `json:"tables"`       // that it holds
-	Bytes       int64 `json:"bytes"`        // in those
-	Copied      int   `json:"copied"`       // the tables that were not there already
-	CopiedBytes int64 `json:"copied_bytes"` // in those
-}
+// A BackupReport says what a backup holds: the writes up to Seq, in so many Tables of so
+// many Bytes. Copied and CopiedBytes say how much of that had to be sent. It encodes as JSON.
+type BackupReport = backup.Report
 
 // Backup makes dst, in any store, a self-contained copy of src that opens as a database.
 // It disturbs no writer, and checks every table that it copies.
@@ -123,14 +118,14 @@ type BackupReport struct {
 // interruption, and the earlier backup stays whole until the new one is.
 func Backup(ctx context.Context, dst string, src Source, o *AdminOptions) (BackupReport, error) {
 	var report backup.Report
-	err := visit(ctx, "back up to", dst, o.options(), func(s *site.Site, with *Options) error {
+	err := visit(ctx, "back up to", dst, o.options(), func(parts *engine.Parts, with *Options) error {
 		opened, err := src.open(ctx, with)
 		if err != nil {
 			return err
 		}
-		defer opened.Site.Close()
-		report, err = backup.Run(ctx, s, opened, backup.Options{Options: o.bulk(with.pool().Memory()), MemtableSize: with.MemtableSize})
+		defer opened.Parts.Close()
+		report, err = backup.Run(ctx, parts, opened, backup.Options{Options: o.bulk(with.pool().Memory()), MemtableSize: with.MemtableSize})
 		return err
 	})
-	return BackupReport(report), err
+	return report, err
 }

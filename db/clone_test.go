@@ -89,7 +89,8 @@ func TestCloneCarriesEveryKindOfUnflushedWrite(t *testing.T) {
 
 		c := e.open("c")
 		row, err := c.GetRow(e.ctx, []byte("t"), nil)
-		if e.ok(err); row.Seq != original.Seq || !row.Expires.Equal(original.Expires) {
+		e.ok(err)
+		if row.Seq != original.Seq || !row.Expires.Equal(original.Expires) {
 			e.Fatalf("got %+v, want %+v", row, original)
 		}
 		feed, err := c.Feed(e.ctx, original.Seq)
@@ -98,7 +99,8 @@ func TestCloneCarriesEveryKindOfUnflushedWrite(t *testing.T) {
 		e.ok(c.Merge(e.ctx, []byte("m"), []byte("z")))
 		e.put(p, "later=1")
 		next, err := feed.Next(e.ctx)
-		if e.ok(err); next.Seq <= p.Stats().Durable {
+		e.ok(err)
+		if next.Seq <= p.Stats().Durable {
 			e.Fatalf("the clone issued %d, which its parent has too", next.Seq)
 		}
 		e.fails(c.WaitDurable(e.ctx, p.Stats().Durable), db.ErrLost, "")
@@ -242,7 +244,8 @@ func TestKilledDetachCountsAsAliveForItsLease(t *testing.T) {
 			return slices.ContainsFunc(e.describe("c").Compactors, func(p db.ProcessInfo) bool { return p.Live })
 		}
 		before := live()
-		if time.Sleep(40 * time.Second); !before || live() {
+		time.Sleep(40 * time.Second)
+		if !before || live() {
 			e.Fatalf("its pin was live before the lease ended: %v, and after: %v", before, live())
 		}
 	})
@@ -521,7 +524,8 @@ func TestCloneAndDestroyOfItsParentNeverBothSucceed(t *testing.T) {
 			errs := e.race(seed,
 				func(o *db.Options) error { return db.Clone(e.ctx, e.url("c"), e.source("p", ""), o) },
 				func(o *db.Options) error { return db.Destroy(e.ctx, e.url("p"), o) })
-			if outcomes[errs[0] == nil]++; errs[0] == nil {
+			outcomes[errs[0] == nil]++
+			if errs[0] == nil {
 				e.fails(errs[1], db.ErrConflict, "in use")
 				e.holds("c", "a=1")
 				return

@@ -11,14 +11,13 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/slatekv/slatekv/internal/budget"
-	"github.com/slatekv/slatekv/internal/collect"
-	"github.com/slatekv/slatekv/internal/commit"
-	"github.com/slatekv/slatekv/internal/compact"
-	"github.com/slatekv/slatekv/internal/destroy"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/pin"
-	"github.com/slatekv/slatekv/internal/txn"
+	"github.com/slatekv/slatekv/internal/admin/destroy"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/store/budget"
+	"github.com/slatekv/slatekv/internal/store/pin"
+	"github.com/slatekv/slatekv/internal/upkeep/collection"
+	"github.com/slatekv/slatekv/internal/upkeep/compaction"
+	"github.com/slatekv/slatekv/internal/write"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
 )
@@ -30,10 +29,10 @@ const writerPoll = 5 * time.Second
 type DB struct {
 	reads
 	handle
-	writer    *commit.Writer
-	updater   txn.Updater
+	writer    *write.Writer
+	updater   write.Updater
 	checking  *semaphore.Weighted // held by a write whose merges must be measured
-	collector *collect.Collector
+	collector *collection.Collector
 	lane      budget.Lane
 
 	stopUpkeep context.CancelFunc
@@ -71,11 +70,11 @@ func (h *handle) abandon(ctx context.Context, verb string, err error) error {
 	ctx, cancel := kv.Cleanup(ctx)
 	defer cancel()
 	_ = h.close(ctx) // the first error is the one that matters
-	return h.site.Name(verb, err)
+	return h.parts.Name(verb, err)
 }
 
 func (h *handle) openWriter(ctx context.Context) (*DB, error) {
-	state, err := h.site.Load(ctx)
+	state, err := h.parts.Load(ctx)
 	if errors.Is(err, ErrNoDatabase) && !h.options.MustExist {
 		state, err = h.create(ctx)
 	}
@@ -83,13 +82,13 @@ func (h *handle) openWriter(ctx context.Context) (*DB, error) {
 		return nil, err
 	}
 	err = h.makingRoom(ctx, func() (err error) {
-		h.pins, err = pin.Keep(ctx, h.site.Store, state, pin.Writer, h.options.Lease, h.site.Logger)
+		h.pins, err = pin.Keep(ctx, h.parts.Store, state, pin.Writer, h.options.Lease, h.parts.Monitor.Logger)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	h.plant()
+	h.newTree()
 	err = h.makingRoom(ctx, func() (err error) {
 		state, err = h.takeOver(ctx, PromoteOptions{})
 		return err
@@ -106,7 +105,7 @@ func (h *handle) makingRoom(ctx context.Context, step func() error) error {
 	if err := step(); !errors.Is(err, objstore.ErrFull) {
 		return err
 	}
-	if _, err := collect.New(h.site, h.pins).Once(ctx, false); err != nil {
+	if _, err := collection.New(h.parts.Conn, h.pins).Once(ctx, false); err != nil {
 		return err
 	}
 	return step()
@@ -114,8 +113,8 @@ func (h *handle) makingRoom(ctx context.Context, step func() error) error {
 
 func (h *handle) create(ctx context.Context) (*manifest.State, error) {
 	// The marker of an interrupted Destroy is the only record of what it left.
-	if marker := h.site.Manifest.Latest(); marker != nil {
-		if err := destroy.Unfinished(ctx, h.site, marker); err != nil {
+	if marker := h.parts.Manifest.Latest(); marker != nil {
+		if err := destroy.Unfinished(ctx, h.parts.Conn, marker); err != nil {
 			return nil, err
 		}
 	}
@@ -123,23 +122,23 @@ func (h *handle) create(ctx context.Context) (*manifest.State, error) {
 	if keys := h.options.Keyring; keys != nil {
 		first.Settings.KeyID = keys.Current
 	}
-	return h.site.Create(ctx, first)
+	return h.parts.Create(ctx, first)
 }
 
 // takeOver fences the writer, having first refused whatever can be refused.
 func (h *handle) takeOver(ctx context.Context, terms PromoteOptions) (*manifest.State, error) {
-	o, state := h.options, h.site.Manifest.Latest()
-	if err := h.site.Equip(ctx, state); err != nil {
+	o, state := h.options, h.parts.Manifest.Latest()
+	if err := h.parts.Prepare(ctx, state); err != nil {
 		return nil, err
 	}
-	wanted := commit.Wanted{Reset: o.ResetSettings, Settings: manifest.Settings{
+	wanted := write.NewSettings{Reset: o.ResetSettings, Settings: manifest.Settings{
 		Uncompressed: o.NoCompression, BlockSize: o.BlockSize, TableSize: int(o.MemtableSize/4 + 1),
 		Retention: o.Retention, DefaultTTL: o.DefaultTTL, WALStore: o.WALStore,
 	}}
-	if err := wanted.Prepare(ctx, h.site); err != nil {
+	if err := wanted.Prepare(ctx, h.parts.Conn, h.parts.Hooks.Supplied); err != nil {
 		return nil, err
 	}
-	t := commit.Takeover{
+	t := write.Takeover{
 		Pin: h.pins.ID(), Amend: wanted.Amend,
 		Generation: max(o.Generation, terms.Generation), RefuseLive: o.RefuseLiveWriter || terms.RefuseLiveWriter,
 		Announce: func(ctx context.Context) error { // to those who refuse a live writer
@@ -147,16 +146,16 @@ func (h *handle) takeOver(ctx context.Context, terms PromoteOptions) (*manifest.
 			return h.pins.Sync(ctx)
 		},
 	}
-	return t.Run(ctx, h.site)
+	return t.Run(ctx, h.parts.Conn)
 }
 
 // startWriter serves the state of a takeover. With tidy it first does overdue upkeep,
 // in case the process is one of many that live too briefly to do any later.
-func (h *handle) startWriter(ctx context.Context, state *manifest.State, tidy bool) (*DB, error) {
+func (h *handle) startWriter(ctx context.Context, state *manifest.State, catchUp bool) (*DB, error) {
 	o := h.options
 	poll := cmp.Or(o.PollInterval, writerPoll)
-	w, err := commit.Start(ctx, commit.Config{
-		Tree: h.tree, Pins: h.pins, Hub: h.hub, Budget: o.pool(),
+	w, err := write.Start(ctx, write.Config{
+		Conn: h.parts.Conn, Hooks: h.parts.Hooks, Output: h.parts.Output(), Tree: h.tree, Pins: h.pins, Hub: h.hub, Budget: o.pool(),
 		MemtableSize: o.MemtableSize, NoWAL: o.NoWAL, FlushInterval: o.FlushInterval,
 		PutGap: time.Duration(float64(time.Second) / o.MaxPutsPerSecond), PollInterval: poll,
 	}, state, h.follower)
@@ -167,41 +166,41 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State, tidy bo
 		if err := w.ResetTime(ctx); err != nil {
 			return nil, cmp.Or(err, w.Close(ctx, false))
 		}
-	} else if lead := h.site.Clock.Lead(); lead > time.Minute {
-		h.site.Report("expire rows on time", fmt.Errorf("the stored time is %v ahead of the store's; open once with ResetTime", lead.Round(time.Second)))
+	} else if lead := h.parts.Clock.Lead(); lead > time.Minute {
+		h.parts.Monitor.Report("expire rows on time", fmt.Errorf("the stored time is %v ahead of the store's; open once with ResetTime", lead.Round(time.Second)))
 	}
-	if err := h.site.Hooks().LackingForTables(state.Settings); err != nil {
-		h.site.Logger.Warn("writing tables without a hook that the database remembers; supply it, or end its use with ResetSettings", "error", err)
+	if err := h.parts.Hooks.Current().LackingForTables(state.Settings.Hooks()); err != nil {
+		h.parts.Monitor.Logger.Warn("writing tables without a hook that the database remembers; supply it, or end its use with ResetSettings", "error", err)
 	}
-	d := &DB{handle: *h, writer: w, collector: collect.New(h.site, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
+	d := &DB{handle: *h, writer: w, collector: collection.New(h.parts.Conn, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
 	d.checking, d.shutDown = semaphore.NewWeighted(1), make(chan struct{})
 	d.reads = reads{d, &h.open.cursors}
 	h.tree.Freshness.CheckBy(w.Confirm)
-	engine := d.engine()
-	if tidy {
-		d.tidy(ctx, "compact", engine.Tidy)
-		d.tidy(ctx, "collect garbage", d.collector.Tidy)
+	compactor := d.compactor()
+	if catchUp {
+		d.catchUp(ctx, "compact", compactor.CatchUp)
+		d.catchUp(ctx, "collect garbage", d.collector.CatchUp)
 	}
 	upkeep, stop := context.WithCancel(h.tree.Life)
 	d.stopUpkeep = stop
 	d.keepHolds(ctx, upkeep)
-	d.upkeep.Go(func() { _ = engine.Run(upkeep, d.options.pool().Jobs(), poll) }) // an embedded engine only logs
+	d.upkeep.Go(func() { _ = compactor.Run(upkeep, d.options.pool().Jobs(), poll) }) // an embedded engine only logs
 	if !o.NoUpkeep {
-		d.upkeep.Go(func() { d.collector.Run(upkeep, collect.FirstSweep(state)) })
+		d.upkeep.Go(func() { d.collector.Run(upkeep, collection.FirstSweep(state)) })
 	}
 	return d, nil
 }
 
-func (d *DB) engine() *compact.Engine {
-	return compact.Embed(d.site, d.pins, d.lane, d.writer.Epoch(), d.options.NoUpkeep)
+func (d *DB) compactor() *compaction.Compactor {
+	return compaction.Embed(d.parts.Compaction(d.lane), d.pins, d.writer.Epoch(), d.options.NoUpkeep)
 }
 
-// tidy does upkeep in the foreground. The database works without it.
-func (d *DB) tidy(ctx context.Context, what string, work func(context.Context) error) {
+// catchUp does upkeep in the foreground. The database works without it.
+func (d *DB) catchUp(ctx context.Context, what string, work func(context.Context) error) {
 	ctx, cancel := d.tree.Bind(ctx)
 	defer cancel()
 	if err := work(ctx); err != nil && ctx.Err() == nil {
-		d.site.Report(what, err)
+		d.parts.Monitor.Report(what, err)
 	}
 }
 
@@ -214,7 +213,7 @@ func (d *DB) WaitDurable(ctx context.Context, seq Seq) error { return d.writer.W
 
 // Sync makes every earlier write durable, and checks that this is still the writer.
 func (d *DB) Sync(ctx context.Context) error {
-	if err := d.writer.Settle(ctx, d.writer.Last()); err != nil {
+	if err := d.writer.AwaitOutcome(ctx, d.writer.Last()); err != nil {
 		return err
 	}
 	return d.writer.Confirm(ctx)
@@ -235,7 +234,7 @@ type CompactOptions struct {
 // also happens by itself, soon after writes stop.
 func (d *DB) Compact(ctx context.Context, o *CompactOptions) error {
 	full := value(o).Full
-	if err := d.site.Hooks().LackingForTables(d.tree.State().Settings); err != nil && full {
+	if err := d.parts.Hooks.Current().LackingForTables(d.tree.State().Settings.Hooks()); err != nil && full {
 		return err
 	}
 	if err := d.Flush(ctx); err != nil {
@@ -243,7 +242,7 @@ func (d *DB) Compact(ctx context.Context, o *CompactOptions) error {
 	}
 	ctx, cancel := d.tree.Bind(ctx)
 	defer cancel()
-	err := d.engine().Once(ctx, d.options.pool().Jobs(), 250*time.Millisecond, full)
+	err := d.compactor().Once(ctx, d.options.pool().Jobs(), 250*time.Millisecond, full)
 	if errors.Is(err, ErrFenced) && d.closed.Load() {
 		return ErrClosed // it is Close that has ended the writer's role
 	} else if err != nil {
@@ -279,7 +278,7 @@ func (d *DB) shut(ctx context.Context, flush bool) error {
 	case <-d.shutDown:
 		return d.closeErr
 	case <-ctx.Done():
-		return d.site.Name("close", ctx.Err())
+		return d.parts.Name("close", ctx.Err())
 	}
 }
 
@@ -288,8 +287,8 @@ func (d *DB) stop(ctx context.Context, flush bool) error {
 	d.stopUpkeep()
 	d.upkeep.Wait()
 	if err == nil && flush && !d.options.NoUpkeep {
-		d.tidy(ctx, "collect garbage", d.collector.Tidy)
+		d.catchUp(ctx, "collect garbage", d.collector.CatchUp)
 	}
 	err = cmp.Or(err, d.writer.Close(ctx, err == nil))
-	return d.site.Name("close", cmp.Or(err, d.close(ctx)))
+	return d.parts.Name("close", cmp.Or(err, d.close(ctx)))
 }

@@ -5,14 +5,15 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/slatekv/slatekv/internal/checkpoint"
-	"github.com/slatekv/slatekv/internal/compact"
-	"github.com/slatekv/slatekv/internal/feed"
-	"github.com/slatekv/slatekv/internal/inspect"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/layout"
-	"github.com/slatekv/slatekv/internal/pin"
-	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/admin/checkpoint"
+	"github.com/slatekv/slatekv/internal/admin/inspect"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/engine"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/replica"
+	"github.com/slatekv/slatekv/internal/store"
+	"github.com/slatekv/slatekv/internal/store/pin"
+	"github.com/slatekv/slatekv/internal/upkeep/compaction"
 	"github.com/slatekv/slatekv/manifest"
 )
 
@@ -20,19 +21,19 @@ import (
 // It writes nothing, and without the key of an encrypted database leaves out only what
 // depends on key ranges.
 func Describe(ctx context.Context, url string, o *Options) (info Info, err error) {
-	err = visit(ctx, "describe", url, o, func(s *site.Site, _ *Options) error {
-		state, err := s.Find(ctx)
+	err = visit(ctx, "describe", url, o, func(parts *engine.Parts, _ *Options) error {
+		state, err := parts.Find(ctx)
 		if err != nil {
 			return err
 		} else if state.Status == manifest.Destroyed {
-			return site.CheckLive(state)
+			return store.CheckLive(state)
 		}
-		pins, err := pin.List(ctx, s.Store, state.ID)
-		info = describe(s, state, pins)
+		pins, err := pin.List(ctx, parts.Store, state.ID)
+		info = describe(parts.Conn, state, pins)
 		if err != nil {
 			return err
 		}
-		uses, err := inspect.KeyUses(ctx, s, state)
+		uses, err := inspect.KeyUses(ctx, parts.Conn, state)
 		for _, use := range uses {
 			info.Encryption = append(info.Encryption, KeyInfo(use))
 		}
@@ -50,8 +51,8 @@ func Describe(ctx context.Context, url string, o *Options) (info Info, err error
 // The result is for people, and shows keys but no values. Beyond its "name", "kind"
 // and "size", it follows the stored format, and may change with any release.
 func Inspect(ctx context.Context, url, object string, o *Options) (text json.RawMessage, err error) {
-	err = visit(ctx, "inspect", url, o, func(s *site.Site, _ *Options) error {
-		decoded, err := inspect.Decode(ctx, s, object, describe)
+	err = visit(ctx, "inspect", url, o, func(parts *engine.Parts, _ *Options) error {
+		decoded, err := inspect.Decode(ctx, parts.Conn, object, describe)
 		if err == nil {
 			text, err = json.Marshal(decoded)
 		}
@@ -60,12 +61,12 @@ func Inspect(ctx context.Context, url, object string, o *Options) (text json.Raw
 	return text, err
 }
 
-func describe(s *site.Site, state *manifest.State, pins []*pin.Stored) Info {
+func describe(conn *store.Conn, state *manifest.State, pins []*pin.Stored) Info {
 	set := state.Settings
 	d := Info{
-		URL: s.URL(), ID: state.ID.String(), Format: state.Format, Version: uint64(state.Version), Backup: state.Origin.Backup, Locked: state.Locked(),
+		URL: conn.URL(), ID: state.ID.String(), Format: state.Format, Version: uint64(state.Version), Backup: state.Origin.Backup, Locked: state.Locked(),
 		Status:  map[manifest.Status]string{manifest.Live: "live", manifest.Building: "building", manifest.Destroyed: "destroyed"}[state.Status],
-		Flushed: state.Flushed, Oldest: feed.Oldest(state), Merges: len(state.Merges), Checkpoints: checkpoints(s, state),
+		Flushed: state.Flushed, Oldest: replica.OldestFeedPosition(state), Merges: len(state.Compactions), Checkpoints: checkpoints(conn, state),
 		Runs: []RunInfo{}, Compactors: []ProcessInfo{}, Readers: []ProcessInfo{}, Ancestors: []AncestorInfo{},
 		Settings: SettingsInfo{
 			MergeOperator: set.Operator, StoredOperator: set.OperatorHash != layout.ID{}, CompactionFilter: set.Filter,
@@ -73,7 +74,7 @@ func describe(s *site.Site, state *manifest.State, pins []*pin.Stored) Info {
 			TableSize: set.TableSize, Retention: set.Retention, WALStore: set.WALStore, Generation: state.Generation,
 		},
 	}
-	for _, c := range checkpoint.ListReleased(s, state) {
+	for _, c := range checkpoint.ListReleased(conn, state) {
 		d.Released = append(d.Released, checkpointOf(c))
 	}
 	d.measure(state)
@@ -85,11 +86,12 @@ func (d *Info) measure(state *manifest.State) {
 	var largest int64
 	owned := map[layout.ID]int{}
 	for i, run := range state.Runs {
-		r := RunInfo{ID: uint64(run.ID), Tables: len(run.Tables), Merging: state.Merging(i)}
+		r := RunInfo{ID: uint64(run.ID), Tables: len(run.Tables), Merging: state.Compacting(i)}
 		for _, t := range run.Tables {
 			bytes := t.Bytes(kv.Range{})
 			r.Rows, r.Bytes = r.Rows+int64(float64(t.Rows)*t.Share(kv.Range{})), r.Bytes+bytes
-			if owned[t.ID.Owner]++; t.ID.Owner != state.ID {
+			owned[t.ID.Owner]++
+			if t.ID.Owner != state.ID {
 				d.SharedBytes += bytes
 			}
 		}
@@ -104,7 +106,7 @@ func (d *Info) measure(state *manifest.State) {
 		d.Ancestors = append(d.Ancestors, AncestorInfo{URL: a.URL, ID: a.ID.String(), Tables: owned[a.ID]})
 	}
 	if largest > 0 && !state.Locked() {
-		d.SpaceOverhead, d.Debt = float64(d.Bytes-largest)/float64(largest), compact.Debt(state)
+		d.SpaceOverhead, d.Debt = float64(d.Bytes-largest)/float64(largest), compaction.Debt(state)
 	}
 }
 

@@ -88,7 +88,8 @@ func (e *estate) doomed(n int) (*db.Options, func() bool) {
 	faulty.SetHook(func(context.Context, storetest.Event) error {
 		mu.Lock()
 		defer mu.Unlock()
-		if n--; n <= 0 {
+		n--
+		if n <= 0 {
 			faulty.Kill()
 			return storetest.ErrKilled
 		}
@@ -103,7 +104,8 @@ func atEveryStep(t *testing.T, story func(e *estate, victim *db.Options)) {
 		inEstate(t, func(e *estate) {
 			victim, died := e.doomed(n)
 			defer func() {
-				if killed = died(); e.Failed() {
+				killed = died()
+				if e.Failed() {
 					e.Logf("killed at step %d", n)
 				}
 			}()

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/batch"
-	"github.com/slatekv/slatekv/internal/feed"
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/replica"
 )
 
 // A Feed delivers durable batches in order, each once, across takeovers. On a DB
@@ -16,7 +16,7 @@ import (
 // While it is open, GC keeps the WAL that it has yet to read. To resume in a later
 // process, save the Seq of the last batch handled, and set [Options.Retention].
 type Feed struct {
-	feed   *feed.Feed
+	feed   *replica.Feed
 	forget func() // takes it out of the statistics
 }
 
@@ -64,7 +64,7 @@ func (h *handle) feed(ctx context.Context, after, last Seq) (*Feed, error) {
 	if err := h.Err(); err != nil {
 		return nil, err
 	}
-	f, err := feed.Open(ctx, h.tree, h.hub, h.pins, after)
+	f, err := replica.OpenFeed(ctx, h.parts.Conn, h.tree, h.hub, h.pins, after)
 	if err != nil {
 		return nil, err
 	}

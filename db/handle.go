@@ -7,13 +7,12 @@ import (
 	"sync/atomic"
 
 	"github.com/slatekv/slatekv/cache"
-	"github.com/slatekv/slatekv/internal/feed"
-	"github.com/slatekv/slatekv/internal/follow"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/offheap"
-	"github.com/slatekv/slatekv/internal/pin"
-	"github.com/slatekv/slatekv/internal/site"
-	"github.com/slatekv/slatekv/internal/view"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/engine"
+	"github.com/slatekv/slatekv/internal/read"
+	"github.com/slatekv/slatekv/internal/replica"
+	"github.com/slatekv/slatekv/internal/store/pin"
 )
 
 // A Handle is a [DB] or a [Reader], for code that serves from either. Its methods are
@@ -37,12 +36,12 @@ var _, _ Handle = (*DB)(nil), (*Reader)(nil)
 // from the one to the other. Once it is open, copies of it share everything.
 type handle struct {
 	options  *Options
-	site     *site.Site
+	parts    *engine.Parts
 	ownCache bool
 	pins     *pin.Keeper // nil for a reader that may not write
-	tree     *view.Tree
-	hub      *feed.Hub
-	follower *follow.Follower
+	tree     *read.Tree
+	hub      *replica.Hub
+	follower *replica.Follower
 	open     *open
 }
 
@@ -54,25 +53,26 @@ func newHandle(ctx context.Context, url string, o *Options) (h *handle, err erro
 	if o, err = o.resolved(); err != nil {
 		return nil, err
 	}
-	h = &handle{options: o, ownCache: o.Cache == nil, hub: new(feed.Hub), open: new(open)}
-	if h.site, err = site.Open(ctx, url, o.site()); err != nil {
+	h = &handle{options: o, ownCache: o.Cache == nil, hub: new(replica.Hub), open: new(open)}
+	if h.parts, err = engine.Open(ctx, url, o.config()); err != nil {
 		return nil, err
 	}
+	h.parts.Cache = o.Cache
 	if h.ownCache {
-		h.site.Cache, err = cache.New(cache.Options{RAM: o.CacheRAM, Dir: o.CacheDir, Disk: o.CacheDisk, Logger: h.site.Logger})
+		h.parts.Cache, err = cache.New(cache.Options{RAM: o.CacheRAM, Dir: o.CacheDir, Disk: o.CacheDisk, Logger: h.parts.Monitor.Logger})
 		if err != nil {
-			return nil, errors.Join(err, h.site.Close())
+			return nil, errors.Join(err, h.parts.Close())
 		}
 	}
 	handles.Add(1)
 	return h, nil
 }
 
-// plant gives the handle its tree, once it has any pin that it is going to have.
-func (h *handle) plant() {
-	h.tree = view.NewTree(h.site, h.pins)
+// newTree gives the handle its tree, once it has any pin that it is going to have.
+func (h *handle) newTree() {
+	h.tree = h.parts.NewTree(h.pins)
 	h.tree.Freshness.Bound = h.options.MaxStaleness
-	h.follower = follow.New(h.tree, h.hub, h.options.pool().Memory())
+	h.follower = h.parts.NewFollower(h.tree, h.hub)
 }
 
 // close frees everything, after the handle's background work has stopped. A pin
@@ -84,27 +84,27 @@ func (h *handle) close(ctx context.Context) error {
 		h.open.snapshots.closeAll()
 	}
 	if err := h.pins.Close(ctx); err != nil && ctx.Err() == nil {
-		h.site.Logger.Warn("cannot delete the pin, which will lapse instead", "error", err)
+		h.parts.Monitor.Logger.Warn("cannot delete the pin, which will lapse instead", "error", err)
 	}
 	var err error
 	if h.ownCache {
-		err = h.site.Cache.Close()
+		err = h.parts.Cache.Close()
 	}
 	if handles.Add(-1) == 0 {
 		offheap.Trim()
 	}
-	return errors.Join(err, h.site.Close())
+	return errors.Join(err, h.parts.Close())
 }
 
-// moment returns a hold on the present, having made sure that it is recent enough.
-func (h *handle) moment(ctx context.Context, _ []byte, durable bool) (view.Moment, error) {
+// snapshot returns a hold on the present, having made sure that it is recent enough.
+func (h *handle) snapshot(ctx context.Context, _ []byte, durable bool) (read.Snapshot, error) {
 	if err := h.tree.Freshness.Await(ctx); err != nil {
-		return view.Moment{}, cmp.Or(h.Err(), err)
+		return read.Snapshot{}, cmp.Or(h.Err(), err)
 	}
-	return h.tree.Moment(durable)
+	return h.tree.Snapshot(durable)
 }
 
-func (h *handle) trace() *view.Trace { return nil }
+func (h *handle) trace() *read.Trace { return nil }
 
 // Done returns a channel that is closed when the handle stops working: it has been
 // closed, another writer has taken over, or the database is damaged or gone. Trouble

@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/inspect"
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/admin/inspect"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // Info is a database at a glance, as [Describe] finds it. It encodes as JSON. Its sizes

@@ -17,8 +17,8 @@ import (
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/gc"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/offheap"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/offheap"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -125,7 +125,8 @@ func newHistory(t *testing.T, seed uint64) *history {
 }
 
 func (h *history) check(err error) {
-	if h.Helper(); err != nil {
+	h.Helper()
+	if err != nil {
 		h.Fatal(err)
 	}
 }
@@ -164,7 +165,8 @@ func (h *history) keyRange() (r db.Range) {
 
 func (h *history) part() (p part, e db.Expiry) {
 	h.writes++
-	if p.text = fmt.Sprint(h.writes, strings.Repeat(".", h.IntN(1<<h.IntN(8)))); h.IntN(20) == 0 {
+	p.text = fmt.Sprint(h.writes, strings.Repeat(".", h.IntN(1<<h.IntN(8))))
+	if h.IntN(20) == 0 {
 		p.text = ""
 	}
 	if h.IntN(5) == 0 {
@@ -348,7 +350,8 @@ func (h *history) compare(r db.Readable, m model, now time.Time, keys db.Range) 
 		for c.Seek(key); len(got) < 3 && c.Next(); {
 			got = append(got, string(c.Row().Key)+"="+string(c.Row().Value))
 		}
-		if h.check(c.Err()); !slices.Equal(got, want[:min(len(want), 3)]) {
+		h.check(c.Err())
+		if !slices.Equal(got, want[:min(len(want), 3)]) {
 			h.Fatalf("Seek(%s) in %q, %+v = %q; want %q", key, keys, o, got, want)
 		}
 	}

@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/cache"
-	"github.com/slatekv/slatekv/internal/budget"
-	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/pin"
-	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/base/hook"
+	"github.com/slatekv/slatekv/internal/engine"
+	"github.com/slatekv/slatekv/internal/store"
+	"github.com/slatekv/slatekv/internal/store/budget"
+	"github.com/slatekv/slatekv/internal/store/pin"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -184,9 +185,9 @@ func (o *Options) resolved() (*Options, error) {
 // pool returns the limits of resolved options.
 func (o *Options) pool() *budget.Pool { return budget.Of(o.Budget, 0, 0) }
 
-func (o *Options) site() site.Config {
-	return site.Config{
-		Stores: o.Stores, Limiter: o.pool().Requests, Upkeep: o.pool().Upkeep, Cache: o.Cache, Keyring: (*crypt.Keyring)(o.Keyring), Logger: o.Logger, Now: o.Now,
-		Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor,
+func (o *Options) config() engine.Config {
+	return engine.Config{
+		Config: store.Config{Stores: o.Stores, Keyring: o.Keyring, Logger: o.Logger, Now: o.Now},
+		Budget: o.pool(), Hooks: hook.Set{Operator: o.MergeOperator, Filter: o.CompactionFilter, Prefixes: o.PrefixExtractor},
 	}
 }

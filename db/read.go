@@ -6,8 +6,8 @@ import (
 	"iter"
 
 	"github.com/slatekv/slatekv/cache"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/view"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/read"
 )
 
 // Readable is the reads that a [DB], a [Reader], a [Snapshot] and a [Txn] share.
@@ -40,10 +40,10 @@ type ReadOptions struct {
 
 // A source is what tells the four kinds of Readable apart.
 type source interface {
-	// moment returns a hold on what a read of key sees, or a read of many if key is nil.
-	moment(ctx context.Context, key []byte, durable bool) (view.Moment, error)
+	// snapshot returns a hold on what a read of key sees, or a read of many if key is nil.
+	snapshot(ctx context.Context, key []byte, durable bool) (read.Snapshot, error)
 	// trace returns where a scan should record what it reads, or nil.
-	trace() *view.Trace
+	trace() *read.Trace
 	// refresh moves on from a view that has expired, and reports whether it could.
 	refresh(ctx context.Context) bool
 }
@@ -85,12 +85,13 @@ func (r *reads) get(ctx context.Context, dst, key []byte, o ReadOptions) (cache.
 		return cache.Row{}, err
 	}
 	for retried := false; ; retried = true {
-		m, err := r.source.moment(ctx, key, o.Durable)
+		snap, err := r.source.snapshot(ctx, key, o.Durable)
 		if err != nil {
 			return cache.Row{}, err
 		}
-		row, err := m.Get(ctx, dst, key, o.NoCache)
-		if m.Release(); err == nil || retried || !r.refreshed(ctx, err) {
+		row, err := snap.Get(ctx, dst, key, o.NoCache)
+		snap.Release()
+		if err == nil || retried || !r.refreshed(ctx, err) {
 			return row, err
 		}
 	}
@@ -121,12 +122,13 @@ func (r *reads) GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][
 		}
 	}
 	for retried := false; ; retried = true {
-		m, err := r.source.moment(ctx, nil, value(o).Durable)
+		snap, err := r.source.snapshot(ctx, nil, value(o).Durable)
 		if err != nil {
 			return nil, err
 		}
-		values, err := m.GetMany(ctx, keys, value(o).NoCache)
-		if m.Release(); err == nil || retried || !r.refreshed(ctx, err) {
+		values, err := snap.GetMany(ctx, keys, value(o).NoCache)
+		snap.Release()
+		if err == nil || retried || !r.refreshed(ctx, err) {
 			return values, err
 		}
 	}
@@ -135,12 +137,12 @@ func (r *reads) GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][
 // Estimate sizes a range from the tables' indexes, without reading its rows. In a
 // transaction it counts as no read, and leaves out the transaction's own writes.
 func (r *reads) Estimate(ctx context.Context, keys Range) (Estimate, error) {
-	m, err := r.source.moment(ctx, nil, false)
+	snap, err := r.source.snapshot(ctx, nil, false)
 	if err != nil {
 		return Estimate{}, err
 	}
-	defer m.Release()
-	e, err := m.Estimate(ctx, kv.Range(keys))
+	defer snap.Release()
+	e, err := snap.Estimate(ctx, kv.Range(keys))
 	return Estimate(e), err
 }
 

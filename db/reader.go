@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/follow"
-	"github.com/slatekv/slatekv/internal/pin"
-	"github.com/slatekv/slatekv/internal/view"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/slatekv/slatekv/internal/read"
+	"github.com/slatekv/slatekv/internal/replica"
+	"github.com/slatekv/slatekv/internal/store/pin"
 )
 
 const readerPoll = 2 * time.Second
@@ -19,12 +21,12 @@ const readerPoll = 2 * time.Second
 type Reader struct {
 	reads
 	handle
-	poller  *follow.Poller  // nil at a checkpoint
-	leaving context.Context // ends when Close is called, which cuts a promotion short
-	leave   context.CancelFunc
-	turn    chan struct{} // held by Promote and Close; guards closed
-	closed  bool
-	heir    *DB // set by Promote; also guarded by turn
+	poller   *replica.Poller // nil at a checkpoint
+	leaving  context.Context // ends when Close is called, which cuts a promotion short
+	leave    context.CancelFunc
+	turn     *semaphore.Weighted // held by Promote and Close; guards closed
+	closed   bool
+	promoted *DB // set by Promote; also guarded by turn
 }
 
 // OpenReader returns a reader that follows the writer, starting with every write
@@ -39,20 +41,20 @@ func OpenReader(ctx context.Context, url string, o *Options) (*Reader, error) {
 		return nil, h.abandon(ctx, "open", err)
 	}
 	r := h.reader()
-	r.poller = follow.Poll(h.follower, cmp.Or(h.options.PollInterval, readerPoll))
+	r.poller = replica.Poll(h.follower, cmp.Or(h.options.PollInterval, readerPoll))
 	h.tree.Freshness.CheckBy(r.Sync)
 	return r, nil
 }
 
 func (h *handle) follow(ctx context.Context) error {
-	state, err := h.site.Load(ctx)
+	state, err := h.parts.Load(ctx)
 	if err != nil {
 		return err
 	}
-	if h.pins, err = pin.KeepIfAble(ctx, h.site.Store, state, h.options.Lease, h.site.Logger); err != nil {
+	if h.pins, err = pin.KeepIfAble(ctx, h.parts.Store, state, h.options.Lease, h.parts.Monitor.Logger); err != nil {
 		return err
 	}
-	h.plant()
+	h.newTree()
 	// Sync reads the manifest again, now that the pin is stored.
 	if err := h.follower.Adopt(ctx, state); err != nil {
 		return err
@@ -61,7 +63,7 @@ func (h *handle) follow(ctx context.Context) error {
 }
 
 func (h *handle) reader() *Reader {
-	r := &Reader{handle: *h, turn: make(chan struct{}, 1)}
+	r := &Reader{handle: *h, turn: semaphore.NewWeighted(1)}
 	r.reads = reads{r, &h.open.cursors}
 	r.leaving, r.leave = context.WithCancel(context.Background())
 	return r
@@ -69,8 +71,8 @@ func (h *handle) reader() *Reader {
 
 func (r *Reader) refresh(ctx context.Context) bool { return r.poller != nil && r.Sync(ctx) == nil }
 
-func (r *Reader) moment(ctx context.Context, key []byte, _ bool) (view.Moment, error) {
-	return r.handle.moment(ctx, key, true)
+func (r *Reader) snapshot(ctx context.Context, key []byte, _ bool) (read.Snapshot, error) {
+	return r.handle.snapshot(ctx, key, true)
 }
 
 // Pinned reports whether GC knows of this reader. If not, a snapshot or scan that
@@ -83,24 +85,23 @@ func (r *Reader) Sync(ctx context.Context) error {
 	if r.poller == nil {
 		return r.Err()
 	}
-	return r.orHeir(ctx, r.poller.Sync(ctx), func(d *DB) error { return d.Sync(ctx) })
+	return r.orPromoted(ctx, r.poller.Sync(ctx), func(d *DB) error { return d.Sync(ctx) })
 }
 
-// orHeir returns the poller's answer, unless a promotion has stopped the poller.
-func (r *Reader) orHeir(ctx context.Context, answer error, ask func(*DB) error) error {
+// orPromoted returns the poller's answer, unless a promotion has stopped the poller.
+func (r *Reader) orPromoted(ctx context.Context, answer error, ask func(*DB) error) error {
 	if !errors.Is(answer, ErrClosed) {
 		return answer
 	}
-	select {
-	case r.turn <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := r.turn.Acquire(ctx, 1); err != nil {
+		return err
 	}
-	heir := r.heir
-	if <-r.turn; heir == nil {
+	promoted := r.promoted
+	r.turn.Release(1)
+	if promoted == nil {
 		return cmp.Or(r.Err(), answer)
 	}
-	return ask(heir)
+	return ask(promoted)
 }
 
 // WaitDurable returns nil once the write numbered seq is durable and this reader
@@ -108,7 +109,7 @@ func (r *Reader) orHeir(ctx context.Context, answer error, ask func(*DB) error) 
 // process to another thus gives read-your-writes.
 func (r *Reader) WaitDurable(ctx context.Context, seq Seq) error {
 	if r.poller != nil {
-		return r.orHeir(ctx, r.poller.Wait(ctx, seq), func(d *DB) error { return d.WaitDurable(ctx, seq) })
+		return r.orPromoted(ctx, r.poller.Wait(ctx, seq), func(d *DB) error { return d.WaitDurable(ctx, seq) })
 	} else if seq > r.tree.Durable.Load() {
 		return fmt.Errorf("%w: write %d is not in the checkpoint", ErrInvalid, seq)
 	}
@@ -131,12 +132,10 @@ type PromoteOptions struct {
 // go on until the DB is closed, and its own Close does nothing. After a refusal, such
 // as a [LiveWriterError], it is still a reader.
 func (r *Reader) Promote(ctx context.Context, o *PromoteOptions) (*DB, error) {
-	select {
-	case r.turn <- struct{}{}:
-		defer func() { <-r.turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := r.turn.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	defer r.turn.Release(1)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.leaving, cancel)()
@@ -144,7 +143,7 @@ func (r *Reader) Promote(ctx context.Context, o *PromoteOptions) (*DB, error) {
 	if err != nil && r.leaving.Err() != nil {
 		err = ErrClosed
 	}
-	return d, r.site.Name("promote the reader of", err)
+	return d, r.parts.Name("promote the reader of", err)
 }
 
 func (r *Reader) promote(ctx context.Context, o PromoteOptions) (*DB, error) {
@@ -166,15 +165,15 @@ func (r *Reader) promote(ctx context.Context, o PromoteOptions) (*DB, error) {
 	}
 	r.poller.Stop()
 	d, err := r.startWriter(ctx, state, false)
-	r.closed, r.heir = err == nil, d
+	r.closed, r.promoted = err == nil, d
 	return d, err
 }
 
 // Close releases the reader. Open snapshots, cursors and feeds fail from then on.
 func (r *Reader) Close(ctx context.Context) error {
 	r.leave()
-	r.turn <- struct{}{}
-	defer func() { <-r.turn }()
+	_ = r.turn.Acquire(context.WithoutCancel(ctx), 1) // a promotion has just been cut short
+	defer r.turn.Release(1)
 	if r.closed {
 		return nil
 	}
@@ -183,5 +182,5 @@ func (r *Reader) Close(ctx context.Context) error {
 	if r.poller != nil {
 		r.poller.Stop()
 	}
-	return r.site.Name("close", r.close(ctx))
+	return r.parts.Name("close", r.close(ctx))
 }

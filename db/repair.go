@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/slatekv/slatekv/internal/repair"
-	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/admin/repair"
+	"github.com/slatekv/slatekv/internal/engine"
 )
 
 // RepairOptions say how [Repair] may mend a table. With neither From nor GiveUp, it
@@ -59,18 +59,18 @@ type DamagedTable struct {
 func Repair(ctx context.Context, url string, o *RepairOptions) (RepairReport, error) {
 	var report repair.Report
 	given := value(o)
-	err := visit(ctx, "repair", url, given.options(), func(s *site.Site, with *Options) (err error) {
+	err := visit(ctx, "repair", url, given.options(), func(parts *engine.Parts, with *Options) (err error) {
 		terms := repair.Options{Options: given.bulk(with.pool().Memory()), Lease: with.Lease, GiveUp: given.GiveUp}
 		if given.Confirm != nil {
 			terms.Confirm = func(r repair.Report) error { return given.Confirm(repairReportOf(r)) }
 		}
 		if given.From != "" {
-			if terms.From, err = site.Open(ctx, given.From, with.site()); err != nil {
+			if terms.From, err = engine.Open(ctx, given.From, with.config()); err != nil {
 				return fmt.Errorf("the backup: %w", err)
 			}
 			defer terms.From.Close()
 		}
-		report, err = repair.Run(ctx, s, terms)
+		report, err = repair.Run(ctx, parts, terms)
 		return err
 	})
 	return repairReportOf(report), err
@@ -91,7 +91,7 @@ func repairReportOf(r repair.Report) (report RepairReport) {
 		report.Tables = append(report.Tables, table)
 	}
 	for _, damage := range r.Others {
-		report.Others = append(report.Others, (*CorruptError)(damage))
+		report.Others = append(report.Others, damage)
 	}
 	return report
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"

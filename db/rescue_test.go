@@ -145,7 +145,8 @@ func TestDatabaseIsDestroyedInAFullStore(t *testing.T) {
 		atEveryStepWhenFull(t, func(e *estate) {
 			o, faulty := e.process(0)
 			p := e.openWith("p", o)
-			if rows = nil; tables {
+			rows = nil
+			if tables {
 				rows = e.load(p, "k", 300)
 			}
 			for i := range 4 {

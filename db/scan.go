@@ -4,9 +4,9 @@ import (
 	"context"
 	"iter"
 
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/table"
-	"github.com/slatekv/slatekv/internal/view"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/read"
+	"github.com/slatekv/slatekv/internal/read/table"
 )
 
 // ScanOptions configure a scan or a cursor.
@@ -45,7 +45,7 @@ type Cursor struct {
 	keys    Range
 	options ScanOptions
 
-	scan   *view.Scan
+	scan   *read.Scan
 	forget func() // takes it out of the statistics
 	sought bool
 	entry  *kv.Entry
@@ -61,10 +61,10 @@ func (r *reads) Cursor(ctx context.Context, keys Range, o *ScanOptions) *Cursor 
 }
 
 func (c *Cursor) open() {
-	var m view.Moment
-	if m, c.err = c.reads.source.moment(c.ctx, nil, c.options.Durable); c.err == nil {
+	var snap read.Snapshot
+	if snap, c.err = c.reads.source.snapshot(c.ctx, nil, c.options.Durable); c.err == nil {
 		options := table.IterOptions{Range: kv.Range(c.keys), Reverse: c.options.Reverse, NoFill: c.options.NoCache}
-		c.scan = m.Scan(c.ctx, options, c.reads.source.trace())
+		c.scan = snap.Scan(c.ctx, options, c.reads.source.trace())
 		c.forget = c.reads.cursors.add(nil)
 	}
 }
@@ -93,7 +93,8 @@ func (c *Cursor) Next() bool {
 	if !c.sought {
 		c.Seek(nil)
 	}
-	if c.entry = c.scan.Next(); c.entry == nil {
+	c.entry = c.scan.Next()
+	if c.entry == nil {
 		if c.err = c.scan.Err(); c.err != nil {
 			c.reads.refreshed(c.ctx, c.err) // too late for this scan, but not for the next
 		}

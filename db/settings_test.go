@@ -52,7 +52,8 @@ func TestWriterWithoutTheFilterLeavesAFullCompactionAlone(t *testing.T) {
 		faulty, commits := storetest.NewFaulty(e.store, 0), 0
 		faulty.SetHook(func(_ context.Context, event storetest.Event) error {
 			if event.Op == storetest.Put && !event.After && strings.HasSuffix(event.Name, "MANIFEST") {
-				if commits++; commits == 2 {
+				commits++
+				if commits == 2 {
 					time.Sleep(20 * time.Second)
 				}
 			}

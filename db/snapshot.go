@@ -5,7 +5,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/slatekv/slatekv/internal/view"
+	"github.com/slatekv/slatekv/internal/read"
 )
 
 // A Snapshot is the database as of one moment, through any later writes, compaction
@@ -17,7 +17,7 @@ type Snapshot struct {
 	unpin  func()
 
 	mu     sync.RWMutex
-	at     view.Moment
+	at     read.Snapshot
 	closed bool
 }
 
@@ -39,11 +39,11 @@ func (h *handle) Snapshot(o *SnapshotOptions) (*Snapshot, error) {
 		s.unpin = h.pins.HoldWAL(h.tree.State().Flushed)
 	}
 	var err error
-	if s.at, err = h.tree.Moment(value(o).Durable); err != nil {
+	if s.at, err = h.tree.Snapshot(value(o).Durable); err != nil {
 		s.unpin()
 		return nil, err
 	}
-	s.reads, s.at.Now = reads{s, &h.open.cursors}, h.site.Clock.Now()
+	s.reads, s.at.Now = reads{s, &h.open.cursors}, h.parts.Clock.Now()
 	s.mu.Lock() // the handle may close it from now on
 	defer s.mu.Unlock()
 	s.forget = h.open.snapshots.add(s.Close)
@@ -53,16 +53,16 @@ func (h *handle) Snapshot(o *SnapshotOptions) (*Snapshot, error) {
 // Seq returns the number of the last write that the snapshot shows.
 func (s *Snapshot) Seq() Seq { return s.at.Seq }
 
-func (s *Snapshot) moment(context.Context, []byte, bool) (view.Moment, error) {
+func (s *Snapshot) snapshot(context.Context, []byte, bool) (read.Snapshot, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.closed {
-		return view.Moment{}, ErrClosed
+		return read.Snapshot{}, ErrClosed
 	}
 	return s.at.Share(nil)
 }
 
-func (s *Snapshot) trace() *view.Trace           { return nil }
+func (s *Snapshot) trace() *read.Trace           { return nil }
 func (s *Snapshot) refresh(context.Context) bool { return false }
 
 // Close releases the snapshot. Cursors that are open on it go on working. It may be

@@ -4,10 +4,10 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/cache"
-	"github.com/slatekv/slatekv/internal/compact"
-	"github.com/slatekv/slatekv/internal/feed"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/replica"
+	"github.com/slatekv/slatekv/internal/upkeep/compaction"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -48,13 +48,13 @@ type Stats struct {
 
 // Stats returns the present figures. It makes no request.
 func (h *handle) Stats() Stats {
-	state, c := h.site.Manifest.Latest(), &h.site.Counters
+	state, c := h.parts.Manifest.Latest(), h.parts.Monitor
 	if h.tree.Checkpoint != (layout.ID{}) {
 		state = h.tree.State()
 	}
 	s := Stats{
-		Last: h.tree.Durable.Load(), Durable: h.tree.Durable.Load(), Oldest: feed.Oldest(state),
-		Requests: h.site.Meter.Usage(), Cache: h.site.Cache.Stats(), Runs: len(state.Runs), GarbageBytes: garbageBytes(state),
+		Last: h.tree.Durable.Load(), Durable: h.tree.Durable.Load(), Oldest: replica.OldestFeedPosition(state),
+		Requests: h.parts.Meter.Usage(), Cache: h.parts.Cache.Stats(), Runs: len(state.Runs), GarbageBytes: garbageBytes(state),
 		Flushes: c.Flushes.Load(), FlushedBytes: c.FlushedBytes.Load(),
 		Compactions: c.Compactions.Load(), CompactedBytes: c.CompactedBytes.Load(),
 		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),
@@ -66,7 +66,7 @@ func (h *handle) Stats() Stats {
 		s.TableBytes += t.Bytes(kv.Range{})
 	}
 	if !state.Locked() {
-		s.CompactionDebt = compact.Debt(state)
+		s.CompactionDebt = compaction.Debt(state)
 	}
 	s.Snapshots, s.OldestSnapshot = h.open.snapshots.stats()
 	s.Cursors, s.OldestCursor = h.open.cursors.stats()

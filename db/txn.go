@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/slatekv/slatekv/internal/batch"
-	"github.com/slatekv/slatekv/internal/txn"
-	"github.com/slatekv/slatekv/internal/view"
+	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/read"
+	"github.com/slatekv/slatekv/internal/write"
 )
 
 // A Txn reads the database as of its start, with its own writes laid over that, and
@@ -24,7 +24,7 @@ import (
 type Txn struct {
 	reads
 	db     *DB
-	txn    *txn.Txn
+	txn    *write.Txn
 	forget func() // takes it out of the statistics
 }
 
@@ -40,7 +40,7 @@ type TxnOptions struct {
 // Begin starts a transaction, which the caller must commit or roll back. Most
 // programs are better served by [DB.Update].
 func (d *DB) Begin(ctx context.Context, o *TxnOptions) (*Txn, error) {
-	t, err := txn.Begin(ctx, d.writer, txn.Options(value(o)))
+	t, err := write.BeginTxn(ctx, d.writer, write.TxnOptions(value(o)))
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +49,7 @@ func (d *DB) Begin(ctx context.Context, o *TxnOptions) (*Txn, error) {
 	return tx, nil
 }
 
-func (d *DB) wrap(t *txn.Txn) *Txn {
+func (d *DB) wrap(t *write.Txn) *Txn {
 	tx := &Txn{db: d, txn: t, forget: func() {}}
 	tx.reads = reads{tx, &d.open.cursors}
 	return tx
@@ -66,7 +66,7 @@ func (d *DB) Update(ctx context.Context, f func(*Txn) error) error {
 // UpdateWith is like Update with options. It returns the number of the commit, or
 // zero if f wrote nothing.
 func (d *DB) UpdateWith(ctx context.Context, o *TxnOptions, f func(*Txn) error) (Seq, error) {
-	return d.updater.Update(ctx, d.writer, txn.Options(value(o)), func(t *txn.Txn) error { return f(d.wrap(t)) })
+	return d.updater.Update(ctx, d.writer, write.TxnOptions(value(o)), func(t *write.Txn) error { return f(d.wrap(t)) })
 }
 
 // PutIfAbsent durably sets the value of key unless it has one, and reports whether
@@ -98,14 +98,14 @@ func (d *DB) putIf(ctx context.Context, key, value []byte, wanted func(have []by
 	return seq != 0 && err == nil, err
 }
 
-func (tx *Txn) moment(_ context.Context, key []byte, _ bool) (view.Moment, error) {
+func (tx *Txn) snapshot(_ context.Context, key []byte, _ bool) (read.Snapshot, error) {
 	if key == nil {
-		return tx.txn.Moment()
+		return tx.txn.Snapshot()
 	}
 	return tx.txn.Read(key)
 }
 
-func (tx *Txn) trace() *view.Trace           { return tx.txn.Trace() }
+func (tx *Txn) trace() *read.Trace           { return tx.txn.Trace() }
 func (tx *Txn) refresh(context.Context) bool { return false }
 
 // Put sets the value of key.

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/batch"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/view"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/read"
 )
 
 // The largest sizes, in bytes. A key must not be empty; a value may be.
@@ -49,7 +49,7 @@ type Row struct {
 
 func rowOf(e *kv.Entry) Row {
 	row := Row{Key: e.Key, Value: e.Value, Written: e.Written.Std(), Expires: e.Expires.Std()}
-	if e.Seq < view.Uncommitted {
+	if e.Seq < read.Uncommitted {
 		row.Seq = e.Seq
 	}
 	return row

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/site"
-	"github.com/slatekv/slatekv/internal/verify"
+	"github.com/slatekv/slatekv/internal/admin/verify"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/engine"
 )
 
 const (
@@ -19,13 +19,13 @@ const (
 
 // checkMerges completes a verification that has read the operands of a database, if this
 // process has their operator. It reads their rows as a program would, through open.
-func (r *VerifyReport) checkMerges(ctx context.Context, s *site.Site, o *Options, found *verify.Report, open func(*Options) (*Reader, error)) error {
+func (r *VerifyReport) checkMerges(ctx context.Context, parts *engine.Parts, o *Options, found *verify.Report, open func(*Options) (*Reader, error)) error {
 	damage := found.Err()
 	if found.Operands == nil {
 		return damage
 	}
-	err := s.Equip(ctx, s.Manifest.Latest())
-	if err == nil && s.Hooks().Operator != nil {
+	err := parts.Prepare(ctx, parts.Manifest.Latest())
+	if err == nil && parts.Hooks.Current().Operator != nil {
 		err = r.scanMerges(ctx, Range(*found.Operands), o, open)
 	}
 	if damage != nil && errors.Is(err, ErrCorrupt) {

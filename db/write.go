@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/slatekv/slatekv/internal/batch"
-	"github.com/slatekv/slatekv/internal/commit"
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/write"
 )
 
 // A Batch is writes that take effect together, in order. The zero value is empty.
@@ -50,7 +50,8 @@ func deleteRange(keys Range) *batch.Op {
 }
 
 func (b *Batch) add(op *batch.Op) {
-	if b.count++; b.err != nil {
+	b.count++
+	if b.err != nil {
 		return
 	}
 	if err := b.ops.Admit(op); err != nil {
@@ -96,13 +97,13 @@ func (d *DB) Write(ctx context.Context, b *Batch, o *WriteOptions) (Seq, error) 
 		}
 	}
 	noWait := o != nil && o.NoWait
-	seq, err := d.writer.Commit(ctx, b.ops, commit.Request{Show: noWait, Unchecked: b.merges})
-	if errors.Is(err, commit.ErrUnchecked) {
+	seq, err := d.writer.Commit(ctx, b.ops, write.Request{Show: noWait, Unchecked: b.merges})
+	if errors.Is(err, write.ErrUnchecked) {
 		return d.writeChecked(ctx, b.ops, noWait)
 	} else if err != nil || noWait {
 		return seq, err
 	}
-	return seq, d.writer.Settle(ctx, seq)
+	return seq, d.writer.AwaitOutcome(ctx, seq)
 }
 
 // writeChecked commits a batch as a transaction, which measures the rows that it merges into.
@@ -116,12 +117,12 @@ func (d *DB) writeChecked(ctx context.Context, ops batch.Ops, noWait bool) (Seq,
 	if err != nil || noWait {
 		return seq, err
 	}
-	return seq, d.writer.Settle(ctx, seq)
+	return seq, d.writer.AwaitOutcome(ctx, seq)
 }
 
 // checker returns what checks operands, if anything does, or why there can be none.
 func (d *DB) checker() (OperandChecker, error) {
-	if operator := d.site.Hooks().Operator; operator != nil {
+	if operator := d.parts.Hooks.Current().Operator; operator != nil {
 		checker, _ := operator.(OperandChecker)
 		return checker, nil
 	}
@@ -159,14 +160,14 @@ func (d *DB) write(ctx context.Context, op *batch.Op) error {
 	if err := d.checkOperand(op); err != nil {
 		return err
 	}
-	seq, err := d.writer.CommitOne(ctx, op, commit.Request{Unchecked: op.Verb == batch.Merge})
-	if errors.Is(err, commit.ErrUnchecked) {
+	seq, err := d.writer.CommitOne(ctx, op, write.Request{Unchecked: op.Verb == batch.Merge})
+	if errors.Is(err, write.ErrUnchecked) {
 		_, err = d.writeChecked(ctx, batch.Ops(nil).Append(op), false)
 		return err
 	} else if err != nil {
 		return err
 	}
-	return d.writer.Settle(ctx, seq)
+	return d.writer.AwaitOutcome(ctx, seq)
 }
 
 // Put sets the value of key, and returns when that is durable. For writes that do

@@ -15,9 +15,9 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/slatekv/slatekv/internal/collect"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/site"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/store"
+	"github.com/slatekv/slatekv/internal/upkeep/collection"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -31,22 +31,16 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// A Report says what was deleted.
-type Report struct {
-	Tables      int      // that were replaced, or never published
-	Bytes       int64    // in those tables
-	Slots       int      // of the WAL
-	Pins        int      // of processes that died
-	Checkpoints int      // that had expired
-	Objects     []string // the names of the objects, below the database's URL
-}
+// A Report says what was deleted. It counts the Tables and their Bytes, the Slots of the
+// WAL, the Pins of processes that died and the Checkpoints that had expired. Objects has
+// their names, below the database's URL.
+type Report = collection.Report
 
 // RunOnce deletes all that the database at url does not need at present.
 func RunOnce(ctx context.Context, url string, o *Options) (total Report, err error) {
 	o = cmp.Or(o, &Options{})
-	err = standalone(ctx, url, o, func(c *collect.Collector) error {
-		deleted, err := c.Once(ctx, o.DryRun)
-		total = Report(deleted)
+	err = standalone(ctx, url, o, func(c *collection.Collector) (err error) {
+		total, err = c.Once(ctx, o.DryRun)
 		return err
 	})
 	return total, err
@@ -58,21 +52,21 @@ func Run(ctx context.Context, url string, o *Options) error {
 	if o = cmp.Or(o, &Options{}); o.DryRun {
 		return fmt.Errorf("%w options: only RunOnce can make a dry run", kv.ErrInvalid)
 	}
-	return standalone(ctx, url, o, func(c *collect.Collector) error {
+	return standalone(ctx, url, o, func(c *collection.Collector) error {
 		c.Polls = true
 		c.Run(ctx, 0)
 		return nil
 	})
 }
 
-func standalone(ctx context.Context, url string, o *Options, work func(*collect.Collector) error) (err error) {
-	s, err := site.Open(ctx, url, site.Config{Stores: o.Stores, Logger: o.Logger})
+func standalone(ctx context.Context, url string, o *Options, work func(*collection.Collector) error) (err error) {
+	conn, err := store.Open(ctx, url, store.Config{Stores: o.Stores, Logger: o.Logger})
 	if err != nil {
 		return err
 	}
-	defer s.Finish("collect", &err)
-	if _, err := s.Load(ctx); err != nil {
+	defer conn.Finish("collect", &err)
+	if _, err := conn.Load(ctx); err != nil {
 		return err
 	}
-	return work(collect.New(s, nil))
+	return work(collection.New(conn, nil))
 }

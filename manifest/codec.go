@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/frame"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/layout"
-	"github.com/slatekv/slatekv/internal/record"
+	"github.com/slatekv/slatekv/internal/base/crypt"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/frame"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/format/record"
 )
 
 // A secret is every key range of a state, in the order of [State.ranges], and
@@ -42,7 +42,7 @@ func (s *State) ranges() (all []*kv.Range) {
 	for t := range s.Tables() {
 		all = append(all, &t.Bounds, &t.Clip)
 	}
-	for _, m := range s.Merges {
+	for _, m := range s.Compactions {
 		for i := range m.Parts {
 			all = append(all, &m.Parts[i].Range)
 		}
@@ -148,8 +148,8 @@ func (s *State) Validate() error {
 			}
 		}
 	}
-	for i := range s.Merges {
-		if first, last := s.Span(&s.Merges[i]); first < 0 || first > last {
+	for i := range s.Compactions {
+		if first, last := s.Span(&s.Compactions[i]); first < 0 || first > last {
 			return errors.New("a merge names runs that are not listed")
 		}
 	}

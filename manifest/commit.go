@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/objstore"
 )
 

@@ -6,8 +6,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/layout"
 )
 
 const (
@@ -52,16 +52,17 @@ func (s *State) Clip(keys kv.Range) {
 	var runs []Run
 	var beneath int64
 	for _, run := range slices.Backward(s.Runs) {
-		var kept []Table
+		var kept []TableMeta
 		for _, t := range run.Within(keys) {
 			kept = t.AppendClipped(kept, keys)
 		}
-		if run.Tables, run.Shadow = kept, min(run.Shadow, beneath); len(kept) > 0 {
+		run.Tables, run.Shadow = kept, min(run.Shadow, beneath)
+		if len(kept) > 0 {
 			runs, beneath = append(runs, run), beneath+run.Bytes(kv.Range{})
 		}
 	}
 	slices.Reverse(runs)
-	s.Runs, s.Merges = runs, nil
+	s.Runs, s.Compactions = runs, nil
 }
 
 // Zip adds the rows of other, none of whose tables overlaps one of s. Neither may
@@ -102,18 +103,19 @@ func (run *Run) rejoin() {
 // hold all its batches. Tables that s no longer uses are retired. No writer may
 // ever have opened s, but it may be locked.
 func (s *State) Become(image *State) {
-	var old []Table
+	var old []TableMeta
 	added := map[layout.TableID]layout.Version{}
 	for t := range s.Tables() {
 		old, added[t.ID] = append(old, *t), t.Added
 	}
-	s.Runs, s.Merges = image.Clone().Runs, nil
+	s.Runs, s.Compactions = image.Clone().Runs, nil
 	for i := range s.Runs {
 		s.LastRun++
 		s.Runs[i].ID = s.LastRun
 	}
 	for t := range s.Tables() {
-		if t.Added = added[t.ID]; t.Added == 0 {
+		t.Added = added[t.ID]
+		if t.Added == 0 {
 			t.Added = s.Version
 		}
 	}
@@ -127,18 +129,18 @@ func (s *State) Become(image *State) {
 	s.Status, s.Settings = Live, image.Settings
 }
 
-// Condemn turns s into the marker of a destroyed database, which anybody can read
+// MarkDestroyed turns s into the marker of a destroyed database, which anybody can read
 // without a key. It still says where the remains lie.
-func (s *State) Condemn() {
+func (s *State) MarkDestroyed() {
 	*s = State{
 		ID: s.ID, Format: s.Format, Version: s.Version, Commit: s.Commit, Status: Destroyed, Epoch: s.Epoch,
 		Writer: s.Writer, Streams: s.Streams, Ancestors: s.Ancestors, Settings: Settings{WALStore: s.Settings.WALStore},
 	}
 }
 
-// Bury makes a marker forget the remains, once they are gone. It is an edit for
+// ForgetRemains makes a marker forget the remains, once they are gone. It is an edit for
 // [Object.Commit].
-func (s *State) Bury() error {
+func (s *State) ForgetRemains() error {
 	if len(s.Streams)+len(s.Ancestors) == 0 && s.Settings.WALStore == "" {
 		return ErrUnchanged
 	}

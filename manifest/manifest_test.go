@@ -12,19 +12,19 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/frame"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/layout"
-	"github.com/slatekv/slatekv/internal/record"
+	"github.com/slatekv/slatekv/internal/base/crypt"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/frame"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/format/record"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/sst"
 )
 
 func keys(start, end string) kv.Range { return kv.Range{Start: []byte(start), End: []byte(end)} }
 
-func newTable(s *State, epoch layout.Epoch, n layout.TableNumber, start, end string) Table {
-	return Table{ID: layout.TableID{Owner: s.ID, Epoch: epoch, Number: n}, Info: sst.Info{Size: 100, Bounds: keys(start, end)}}
+func newTable(s *State, epoch layout.Epoch, n layout.TableNumber, start, end string) TableMeta {
+	return TableMeta{ID: layout.TableID{Owner: s.ID, Epoch: epoch, Number: n}, Info: sst.Info{Size: 100, Bounds: keys(start, end)}}
 }
 
 // sample has a writer that has flushed two overlapping tables.
@@ -35,7 +35,7 @@ func sample(tb testing.TB) *State {
 	for n, first := range []string{"apple", "banana"} {
 		seq := kv.Seq(n + 1)
 		table := newTable(s, 1, layout.TableNumber(n), first, "zebra")
-		if err := s.Publish(&Flush{Tables: []Table{table}, First: seq, Last: seq, Replay: layout.Position{Epoch: 1, Slot: layout.Slot(seq)}}); err != nil {
+		if err := s.Publish(&Flush{Tables: []TableMeta{table}, First: seq, Last: seq, Replay: layout.Position{Epoch: 1, Slot: layout.Slot(seq)}}); err != nil {
 			tb.Fatal(err)
 		}
 	}
@@ -123,7 +123,7 @@ func TestANewerFormatIsRefusedByName(t *testing.T) {
 func TestATableBelowItsOwnersMarkIsRefused(t *testing.T) {
 	s := sample(t)
 	s.Writer.Mark = 6
-	if err := s.Publish(&Flush{Tables: []Table{newTable(s, 1, 5, "a", "b")}, First: 3, Last: 3}); !errors.Is(err, kv.ErrInvalid) {
+	if err := s.Publish(&Flush{Tables: []TableMeta{newTable(s, 1, 5, "a", "b")}, First: 3, Last: 3}); !errors.Is(err, kv.ErrInvalid) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -131,10 +131,10 @@ func TestATableBelowItsOwnersMarkIsRefused(t *testing.T) {
 func TestAPartOfAMergeClipsItsInputsAndTheLastRetiresThem(t *testing.T) {
 	s := sample(t)
 	owner := s.AddCompactor(layout.NewID(), false)
-	s.Merges = []Merge{{Runs: 2, Into: s.Runs[1].ID, Parts: []Part{{Range: keys("", "m"), Owner: owner}, {Range: keys("m", ""), Owner: owner}}}}
+	s.Compactions = []Compaction{{Runs: 2, Into: s.Runs[1].ID, Parts: []Part{{Range: keys("", "m"), Owner: owner}, {Range: keys("m", ""), Owner: owner}}}}
 	for n, out := range []kv.Range{keys("apple", "m"), keys("m", "zebra")} {
 		claim, _ := s.ClaimOf(owner)
-		result := &Result{Claim: claim, Tables: []Table{newTable(s, owner, layout.TableNumber(n), string(out.Start), string(out.End))}}
+		result := &Result{Claim: claim, Tables: []TableMeta{newTable(s, owner, layout.TableNumber(n), string(out.Start), string(out.End))}}
 		if err := errors.Join(s.Finish(result), s.Finish(result), s.Validate()); err != nil {
 			t.Fatal(err)
 		}

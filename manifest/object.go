@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/base/crypt"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/objstore"
 )
 

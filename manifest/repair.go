@@ -6,10 +6,10 @@ import (
 )
 
 // Listing returns the index of the run with this ID, if that uses t for the very same keys.
-func (s *State) Listing(run RunID, t *Table) (index int, listed bool) {
+func (s *State) Listing(run RunID, t *TableMeta) (index int, listed bool) {
 	index = slices.IndexFunc(s.Runs, func(r Run) bool { return r.ID == run })
 	keys := t.Range()
-	return index, index >= 0 && slices.ContainsFunc(s.Runs[index].Within(keys), func(each Table) bool {
+	return index, index >= 0 && slices.ContainsFunc(s.Runs[index].Within(keys), func(each TableMeta) bool {
 		return each.ID == t.ID && bytes.Equal(each.Range().Start, keys.Start) && bytes.Equal(each.Range().End, keys.End)
 	})
 }
@@ -17,23 +17,23 @@ func (s *State) Listing(run RunID, t *Table) (index int, listed bool) {
 // Replace puts a role's new tables, which lie within the keys of old, in its place in
 // the run at index. The rows may differ. Any merge of that run is dropped, which is
 // safe: its finished parts stand, and its claims are void.
-func (s *State) Replace(role *Role, index int, old *Table, tables []Table) error {
+func (s *State) Replace(role *Role, index int, old *TableMeta, tables []TableMeta) error {
 	tables, err := s.admit(role, tables)
 	if err != nil {
 		return err
 	}
-	s.Merges = slices.DeleteFunc(s.Merges, func(m Merge) bool {
+	s.Compactions = slices.DeleteFunc(s.Compactions, func(m Compaction) bool {
 		first, last := s.Span(&m)
 		return first <= index && index <= last
 	})
 	s.Runs[index].cut(old.Range())
 	s.Runs[index].insert(tables)
 	for i := len(s.Runs) - 1; i >= 0; i-- {
-		if len(s.Runs[i].Tables) == 0 && !s.Merging(i) {
+		if len(s.Runs[i].Tables) == 0 && !s.Compacting(i) {
 			s.Runs = slices.Delete(s.Runs, i, i+1)
 		}
 	}
-	s.retire([]Table{*old})
+	s.retire([]TableMeta{*old})
 	s.change(old.Range())
 	return nil
 }

@@ -1,8 +1,8 @@
 package manifest
 
 import (
-	"github.com/slatekv/slatekv/internal/layout"
-	"github.com/slatekv/slatekv/internal/record"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/format/record"
 )
 
 // The field numbers below are the stored format: none may ever be reused. Key
@@ -29,7 +29,7 @@ func stateFields(c *record.Codec, s *State) {
 	record.Int(c, 18, &s.Horizon)
 	record.List(c, 19, &s.Runs, runFields)
 	record.Int(c, 20, &s.LastRun)
-	record.List(c, 21, &s.Merges, mergeFields)
+	record.List(c, 21, &s.Compactions, compactionFields)
 	record.List(c, 22, &s.Changes, changeFields)
 	record.Int(c, 23, &s.ChangesAfter)
 	record.List(c, 24, &s.Retired, retiredFields)
@@ -93,7 +93,7 @@ func tableIDFields(c *record.Codec, id *layout.TableID) {
 	record.Int(c, 3, &id.Number)
 }
 
-func tableFields(c *record.Codec, t *Table) {
+func tableFields(c *record.Codec, t *TableMeta) {
 	tableIDFields(c, &t.ID)
 	record.ID(c, 4, &t.Tag)
 	record.Int(c, 5, &t.Size)
@@ -116,7 +116,7 @@ func tableFields(c *record.Codec, t *Table) {
 	record.Rest(c, &t.unknown)
 }
 
-func mergeFields(c *record.Codec, m *Merge) {
+func compactionFields(c *record.Codec, m *Compaction) {
 	record.Int(c, 1, &m.Runs)
 	record.Int(c, 2, &m.Into)
 	record.List(c, 3, &m.Parts, partFields)

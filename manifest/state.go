@@ -13,10 +13,11 @@ import (
 	"sort"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/layout"
-	"github.com/slatekv/slatekv/internal/record"
+	"github.com/slatekv/slatekv/internal/base/crypt"
+	"github.com/slatekv/slatekv/internal/base/hook"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/format/record"
 	"github.com/slatekv/slatekv/sst"
 )
 
@@ -55,7 +56,7 @@ type State struct {
 
 	Runs         []Run // newest first
 	LastRun      RunID
-	Merges       []Merge
+	Compactions  []Compaction
 	Changes      []Change       // recent changes to rows that no batch made
 	ChangesAfter layout.Version // changes up to this version have been forgotten
 
@@ -97,6 +98,11 @@ type Settings struct {
 	unknown      record.Unknown
 }
 
+// Hooks returns the names of the hooks that the settings call for.
+func (s Settings) Hooks() hook.Names {
+	return hook.Names{Operator: s.Operator, OperatorCode: s.OperatorHash, Filter: s.Filter, Prefixes: s.Prefixes}
+}
+
 // A Stream is the WAL of one writer. It is listed until GC has emptied it.
 type Stream struct {
 	Epoch   layout.Epoch
@@ -122,13 +128,13 @@ type RunID uint64
 // deletes hide those of older runs; its range deletes never hide its own rows.
 type Run struct {
 	ID      RunID
-	Tables  []Table
+	Tables  []TableMeta
 	Shadow  int64 // about how many bytes of older runs its range deletes hide
 	unknown record.Unknown
 }
 
-// A Table is the part of a stored table that a run uses.
-type Table struct {
+// A TableMeta is the part of a stored table that a run uses.
+type TableMeta struct {
 	ID layout.TableID
 	sst.Info
 	Clip    kv.Range // only these keys count
@@ -146,16 +152,16 @@ type Largest struct {
 }
 
 // Range returns the keys that the table speaks for.
-func (t *Table) Range() kv.Range { return t.Bounds.Intersect(t.Clip) }
+func (t *TableMeta) Range() kv.Range { return t.Bounds.Intersect(t.Clip) }
 
 // Share guesses what part of the stored table lies in r and within its clip.
-func (t *Table) Share(r kv.Range) float64 { return t.Bounds.Share(t.Clip.Intersect(r)) }
+func (t *TableMeta) Share(r kv.Range) float64 { return t.Bounds.Share(t.Clip.Intersect(r)) }
 
 // Bytes guesses the stored size of the table's rows in r.
-func (t *Table) Bytes(r kv.Range) int64 { return int64(float64(t.Size) * t.Share(r)) }
+func (t *TableMeta) Bytes(r kv.Range) int64 { return int64(float64(t.Size) * t.Share(r)) }
 
 // Within returns the run's tables that overlap r.
-func (run *Run) Within(r kv.Range) []Table {
+func (run *Run) Within(r kv.Range) []TableMeta {
 	tables := run.Tables
 	tables = tables[sort.Search(len(tables), func(i int) bool { return kv.Below(r.Start, tables[i].Range().End) }):]
 	return tables[:sort.Search(len(tables), func(i int) bool { return !tables[i].Range().Overlaps(r) })]
@@ -169,9 +175,9 @@ func (run *Run) Bytes(r kv.Range) (n int64) {
 	return n
 }
 
-// A Merge is a compaction under way: neighbouring runs become the oldest of
+// A Compaction is a compaction under way: neighbouring runs become the oldest of
 // them, one part of the key space at a time.
-type Merge struct {
+type Compaction struct {
 	Runs    int            // how many, counting newer from Into
 	Into    RunID          // the oldest
 	Begun   layout.Version // with Into, tells it from every other merge
@@ -246,8 +252,8 @@ type Origin struct {
 }
 
 // Tables yields every table in every run.
-func (s *State) Tables() iter.Seq[*Table] {
-	return func(yield func(*Table) bool) {
+func (s *State) Tables() iter.Seq[*TableMeta] {
+	return func(yield func(*TableMeta) bool) {
 		for _, run := range s.Runs {
 			for i := range run.Tables {
 				if !yield(&run.Tables[i]) {
@@ -311,9 +317,9 @@ func (s *State) Clone() *State {
 	for i := range c.Runs {
 		c.Runs[i].Tables = slices.Clone(c.Runs[i].Tables)
 	}
-	c.Merges = slices.Clone(s.Merges)
-	for i := range c.Merges {
-		c.Merges[i].Parts = slices.Clone(c.Merges[i].Parts)
+	c.Compactions = slices.Clone(s.Compactions)
+	for i := range c.Compactions {
+		c.Compactions[i].Parts = slices.Clone(c.Compactions[i].Parts)
 	}
 	c.Changes = slices.Clone(s.Changes)
 	c.Retired = slices.Clone(s.Retired)

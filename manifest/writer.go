@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/slatekv/slatekv/internal/frame"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/layout"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/frame"
+	"github.com/slatekv/slatekv/internal/format/layout"
 )
 
 const (
@@ -91,14 +91,15 @@ func (s *State) skip(skip Skip) {
 		s.Skips[n-1].Last = skip.Last
 		return
 	}
-	if s.Skips = append(s.Skips, skip); len(s.Skips) > maxSkips {
+	s.Skips = append(s.Skips, skip)
+	if len(s.Skips) > maxSkips {
 		s.Horizon, s.Skips = s.Skips[0].Last, s.Skips[1:]
 	}
 }
 
 // A Flush is the tables that hold the batches from First to Last.
 type Flush struct {
-	Tables      []Table
+	Tables      []TableMeta
 	Shadow      int64
 	First, Last kv.Seq
 	Replay      layout.Position // the slot after the one that holds Last
@@ -128,7 +129,7 @@ func (s *State) Publish(f *Flush) error {
 }
 
 // admit stamps a role's new tables, and refuses any that GC may have deleted.
-func (s *State) admit(role *Role, tables []Table) ([]Table, error) {
+func (s *State) admit(role *Role, tables []TableMeta) ([]TableMeta, error) {
 	tables = slices.Clone(tables)
 	for i := range tables {
 		t := &tables[i]
@@ -145,11 +146,11 @@ func (s *State) admit(role *Role, tables []Table) ([]Table, error) {
 
 // AddRun lists sorted tables as the newest run. A large table that overlaps nothing
 // in the newer runs joins an older one instead, so an ordered load needs no compaction.
-func (s *State) AddRun(tables []Table, shadow int64) {
-	var rest []Table
+func (s *State) AddRun(tables []TableMeta, shadow int64) {
+	var rest []TableMeta
 	for _, t := range tables {
 		if home := s.home(&t); home != nil {
-			home.insert([]Table{t})
+			home.insert([]TableMeta{t})
 		} else {
 			rest = append(rest, t)
 		}
@@ -161,12 +162,12 @@ func (s *State) AddRun(tables []Table, shadow int64) {
 }
 
 // home returns the oldest run that a new table can join, or nil.
-func (s *State) home(t *Table) (home *Run) {
+func (s *State) home(t *TableMeta) (home *Run) {
 	if s.Small(t) || t.RangeDeletes > 0 {
 		return nil
 	}
 	for i := 0; i < len(s.Runs) && len(s.Runs[i].Within(t.Range())) == 0; i++ {
-		if !s.Merging(i) {
+		if !s.Compacting(i) {
 			home = &s.Runs[i]
 		}
 	}
@@ -174,10 +175,11 @@ func (s *State) home(t *Table) (home *Run) {
 }
 
 // Small reports whether t is worth rewriting just to join it with its neighbours.
-func (s *State) Small(t *Table) bool { return t.Size < int64(s.Settings.TableSize/8) }
+func (s *State) Small(t *TableMeta) bool { return t.Size < int64(s.Settings.TableSize/8) }
 
 func (s *State) change(r kv.Range) {
-	if s.Changes = append(s.Changes, Change{Version: s.Version, Range: r}); len(s.Changes) > maxChanges {
+	s.Changes = append(s.Changes, Change{Version: s.Version, Range: r})
+	if len(s.Changes) > maxChanges {
 		s.ChangesAfter, s.Changes = s.Changes[0].Version, s.Changes[1:]
 	}
 }
@@ -216,7 +218,7 @@ func (s *State) retireSlots(next Segment) {
 // ResetTime moves every stored time that lies ahead back to now. Merges are dropped,
 // since they expire rows by the time at which they began.
 func (s *State) ResetTime(now kv.Time) {
-	s.Time, s.Merges = min(s.Time, now), nil
+	s.Time, s.Compactions = min(s.Time, now), nil
 	for i := range s.Segments {
 		each := &s.Segments[i]
 		each.Began, each.Time = min(each.Began, now), min(each.Time, now)

@@ -84,7 +84,8 @@ func everyFigure[S any](t *testing.T, collector func(string, func() S) prometheu
 			}
 		} else if v.CanSet() && (v.CanInt() || v.CanUint()) {
 			before := scrape()
-			if v.Set(reflect.ValueOf(1).Convert(v.Type())); scrape() == before {
+			v.Set(reflect.ValueOf(1).Convert(v.Type()))
+			if scrape() == before {
 				t.Errorf("%s has no metric", name)
 			}
 		}

@@ -38,7 +38,8 @@ func attempt[T any](ctx context.Context, t *retrier, r request[T]) (v T, took ti
 	w := &watchdog{client: c, window: c.window(t.op), size: t.body.size, timeout: t.allowed()}
 	stuck := c.stuck()
 	if w.window != nil && (t.op == opPut || t.body.size > smallBody || t.body.late) {
-		if w.flow = w.window.enter(ctx, &t.body, c.patience, stuck); w.flow == nil {
+		w.flow = w.window.enter(ctx, &t.body, c.patience, stuck)
+		if w.flow == nil {
 			return v, 0, cmp.Or(ctx.Err(), errNoPlace)
 		}
 		defer func() { w.window.leave(w.flow, err) }()

@@ -60,7 +60,8 @@ func (g *rig) read(ctx context.Context) error {
 func takes(t *testing.T, least, most time.Duration, f func()) {
 	t.Helper()
 	start := time.Now()
-	if f(); time.Since(start) < least || time.Since(start) > most {
+	f()
+	if time.Since(start) < least || time.Since(start) > most {
 		t.Errorf("took %v, want %v to %v", time.Since(start), least, most)
 	}
 }
@@ -82,7 +83,8 @@ func TestAnswersAndFinalErrorsAreNotRetried(t *testing.T) {
 	for _, kind := range []error{objstore.ErrFull, objstore.ErrNotExist, storetest.ErrKilled} {
 		g := newRig(t, storetest.Faults{}, nil)
 		g.store.SetHook(func(context.Context, storetest.Event) error { return kind })
-		if wantError(t, g.read(t.Context()), kind, "read a in mem://"); g.store.Requests() != 1 {
+		wantError(t, g.read(t.Context()), kind, "read a in mem://")
+		if g.store.Requests() != 1 {
 			t.Errorf("%v was retried", kind)
 		}
 	}
@@ -146,7 +148,8 @@ func TestSlowLinksFinishLargeBodies(t *testing.T) {
 				return nil
 			}
 			transfer.Announce(ctx, 16<<20)
-			if time.Sleep(time.Minute); e.N == 1 {
+			time.Sleep(time.Minute)
+			if e.N == 1 {
 				return objstore.ErrUnavailable
 			}
 			return ctx.Err()
@@ -230,7 +233,8 @@ func TestHedgedPutSucceedsIfEitherRequestDoes(t *testing.T) {
 					_, err := g.PutHedged(t.Context(), "slot", make([]byte, c.size), absent, func() bool { return !c.forbidden })
 					wantError(t, err, c.want, "")
 				})
-				if must(g.Get(t.Context(), "slot", "")); g.meter.Usage().Hedges != c.hedges {
+				must(g.Get(t.Context(), "slot", ""))
+				if g.meter.Usage().Hedges != c.hedges {
 					t.Errorf("sent %d hedges", g.meter.Usage().Hedges)
 				}
 			})

@@ -85,7 +85,8 @@ func TestAWriteSyncsItsDataThenItsNameThenNewFolders(t *testing.T) {
 	put := func(to string, cond objstore.Condition, want ...string) {
 		t.Helper()
 		name, synced = to, nil
-		if must(s.Put(t.Context(), name, []byte("x"), cond)); !slices.Equal(synced, want) {
+		must(s.Put(t.Context(), name, []byte("x"), cond))
+		if !slices.Equal(synced, want) {
 			t.Errorf("%s synced %q, want %q", name, synced, want)
 		}
 	}
@@ -143,7 +144,8 @@ func TestAFrozenSwapBlocksNobodyForLongAndThenFails(t *testing.T) {
 		_, err := s.Put(hasty, "a", nil, cond)
 		wantError(t, err, context.DeadlineExceeded, "")
 		takes(t, 0, time.Second, func() { must(s.Put(t.Context(), "a", []byte("new"), cond)) })
-		if wantError(t, thaw(filepath.Join(dir, "a")), fs.ErrNotExist, ""); content(s, "a") != "new" {
+		wantError(t, thaw(filepath.Join(dir, "a")), fs.ErrNotExist, "")
+		if content(s, "a") != "new" {
 			t.Error(content(s, "a"))
 		}
 
@@ -183,7 +185,8 @@ func TestOpenFilesAreBoundedAndLetGo(t *testing.T) {
 				}
 			})
 		}
-		if wg.Wait(); objstore.FilesOpen() != objstore.MaxOpenFiles {
+		wg.Wait()
+		if objstore.FilesOpen() != objstore.MaxOpenFiles {
 			t.Errorf("%d files are open", objstore.FilesOpen())
 		}
 		wantError(t, read(0), nil, "")
@@ -191,7 +194,8 @@ func TestOpenFilesAreBoundedAndLetGo(t *testing.T) {
 		time.Sleep(objstore.KeepOpen + time.Second)
 		wantError(t, read(0), objstore.ErrNotExist, "")
 		wantError(t, read(1), nil, "")
-		if s.Close(); objstore.FilesOpen() != 0 {
+		s.Close()
+		if objstore.FilesOpen() != 0 {
 			t.Errorf("%d files are open after Close", objstore.FilesOpen())
 		}
 	})
@@ -211,7 +215,8 @@ func TestANameIsVacantOnlyOnceItsHolderHasGone(t *testing.T) {
 	if page := must(other.List(t.Context(), "", "")); len(page.Objects) != 1 || objstore.Vacant(other, "pins/a") {
 		t.Errorf("a held name is vacant, or its side file is in %v", page)
 	}
-	if release(); !objstore.Vacant(holder, "a") {
+	release()
+	if !objstore.Vacant(holder, "a") {
 		t.Error("a released name is not vacant")
 	}
 	wantError(t, holder.Delete(t.Context(), []string{"a"}), nil, "")
@@ -219,7 +224,8 @@ func TestANameIsVacantOnlyOnceItsHolderHasGone(t *testing.T) {
 	wantTree(t, dir)
 
 	memory := objstore.NewMemory()
-	if must(objstore.Occupy(memory, "a"))(); objstore.Vacant(memory, "a") {
+	must(objstore.Occupy(memory, "a"))()
+	if objstore.Vacant(memory, "a") {
 		t.Error("a store that cannot tell says vacant")
 	}
 }
@@ -297,7 +303,8 @@ func TestAKilledProcessIsNoticedAndTidiedUpAfter(t *testing.T) {
 	}
 	wantError(t, cmd.Process.Kill(), nil, "")
 	_ = cmd.Wait() // reports the kill
-	if must(s.List(t.Context(), "", "")); !objstore.Vacant(s, "pins/a") {
+	must(s.List(t.Context(), "", ""))
+	if !objstore.Vacant(s, "pins/a") {
 		t.Error("the name of a dead process is not vacant")
 	}
 	wantError(t, s.Delete(t.Context(), []string{"pins/a"}), nil, "")

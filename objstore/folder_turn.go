@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // turnLimit is how long a turn may last before a waiter ends it.

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/slatekv/slatekv/internal/layout"
-	"github.com/slatekv/slatekv/internal/owner"
+	"github.com/slatekv/slatekv/internal/base/owner"
+	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/objstore/internal/address"
 )
 

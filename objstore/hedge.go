@@ -54,7 +54,8 @@ func (h *hedger) observe(size int, took time.Duration) {
 	defer h.mu.Unlock()
 	l := h.class(size)
 	l.recent[l.count%len(l.recent)] = took
-	if l.count++; l.count%16 == 0 {
+	l.count++
+	if l.count%16 == 0 {
 		all := l.recent
 		sorted := all[:min(l.count, len(all))]
 		slices.Sort(sorted)

@@ -80,7 +80,8 @@ func versionOf(data []byte) Version {
 
 // reply answers a Get of o.
 func reply(o Object, unless Version) (Object, error) {
-	if o.Now = time.Now(); o.Version == unless {
+	o.Now = time.Now()
+	if o.Version == unless {
 		return Object{Now: o.Now}, ErrNotModified
 	}
 	return o, nil

@@ -159,7 +159,8 @@ func TestUseServesAStoreAndWhatLiesBelowIt(t *testing.T) {
 	below := must(use(t.Context(), must(objstore.Join(s.Traits().URL, "wal"))))
 	must(below.Put(t.Context(), "a", []byte("x"), absent))
 	whole := must(use(t.Context(), s.Traits().URL))
-	if whole.Close(); s.closed || content(whole, "wal/a") != "x" || below.Traits().URL != "own://bucket/app/wal?x=1" {
+	whole.Close()
+	if s.closed || content(whole, "wal/a") != "x" || below.Traits().URL != "own://bucket/app/wal?x=1" {
 		t.Errorf("closed: %v, content: %s, URL: %s", s.closed, content(whole, "wal/a"), below.Traits().URL)
 	}
 	for _, url := range []string{"own://bucket/apple?x=1", "own://bucket/app?x=2", "own://bucket?x=1"} {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // Probe proves that s enforces both conditions of a Put, in four round trips. It

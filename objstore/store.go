@@ -13,7 +13,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // A Store holds named objects below one prefix. Names are relative to that

@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 	"testing"
 
-	"github.com/slatekv/slatekv/internal/offheap"
-	"github.com/slatekv/slatekv/internal/table/tabletest"
+	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/read/table/tabletest"
 	"github.com/slatekv/slatekv/sst"
 )
 

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 const (
@@ -195,7 +195,8 @@ func (b *Block) Entry(i int) (*kv.Entry, error) {
 	if flags&flagExpires != 0 {
 		e.Expires += e.Written
 	}
-	if e.Value = d.rest; d.failed {
+	e.Value = d.rest
+	if d.failed {
 		return nil, malformed("row in the block", b.offset)
 	}
 	return e, nil

@@ -3,7 +3,7 @@ package sst
 import (
 	"encoding/binary"
 
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 var le = binary.LittleEndian

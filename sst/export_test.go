@@ -3,7 +3,7 @@ package sst
 import "hash/crc32"
 
 // Frames lists the frames of a sound table: blocks, partitions and the root.
-func Frames(t *Table) (frames []Span) {
+func Frames(t *File) (frames []Span) {
 	for i := range t.Len() {
 		p, _ := t.ReadPartition(i, t.Frame(i).Cut(t.data, 0))
 		for j := range p.Len() {
@@ -16,7 +16,7 @@ func Frames(t *Table) (frames []Span) {
 }
 
 // Forge makes every checksum of data, an altered copy of t, right again.
-func Forge(t *Table, data []byte) {
+func Forge(t *File, data []byte) {
 	frames := Frames(t)
 	for _, f := range frames {
 		body := data[f.Offset : f.End-checksumLen]

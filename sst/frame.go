@@ -9,7 +9,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/slatekv/slatekv/internal/crypt"
+	"github.com/slatekv/slatekv/internal/base/crypt"
 )
 
 // The last byte of a frame's plaintext says how the rest is packed.

@@ -7,8 +7,8 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/table/tabletest"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/read/table/tabletest"
 	"github.com/slatekv/slatekv/sst"
 )
 

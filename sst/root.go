@@ -3,8 +3,8 @@ package sst
 import (
 	"unsafe"
 
-	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/crypt"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // A Root is the top level of a table. Its children are partitions. It is

@@ -7,8 +7,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/crypt"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // Remains are what can still be read of a damaged table.

@@ -15,8 +15,8 @@ import (
 	"bytes"
 	"math"
 
-	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/crypt"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // MaxSize is the most bytes that a table may have.
@@ -62,7 +62,8 @@ func (in *Info) count(e *kv.Entry) {
 		in.Operands++
 	}
 	if e.Expires != 0 {
-		if in.Expiring++; in.Expiring == 1 {
+		in.Expiring++
+		if in.Expiring == 1 {
 			in.MinExpiry, in.MaxExpiry = e.Expires, e.Expires
 		}
 		in.MinExpiry, in.MaxExpiry = min(in.MinExpiry, e.Expires), max(in.MaxExpiry, e.Expires)

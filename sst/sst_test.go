@@ -9,13 +9,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/offheap"
-	"github.com/slatekv/slatekv/internal/table/tabletest"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/read/table/tabletest"
 	"github.com/slatekv/slatekv/sst"
 )
 
-func parse(t testing.TB, data []byte) *sst.Table {
+func parse(t testing.TB, data []byte) *sst.File {
 	t.Helper()
 	table, err := sst.Parse(data, tabletest.Keyring(1))
 	if err != nil {
@@ -25,7 +25,7 @@ func parse(t testing.TB, data []byte) *sst.Table {
 }
 
 // roundTrip writes rows, and fails unless the table verifies and gives them back.
-func roundTrip(t *testing.T, o sst.WriterOptions, rows []kv.Entry, deleted ...kv.Range) *sst.Table {
+func roundTrip(t *testing.T, o sst.WriterOptions, rows []kv.Entry, deleted ...kv.Range) *sst.File {
 	t.Helper()
 	data, info := tabletest.Write(t, o, rows, deleted...)
 	table := parse(t, data)
@@ -149,7 +149,8 @@ func TestFilterPassesFewAbsentKeys(t *testing.T) {
 	passed := 0
 	var probe sst.Probe
 	for i := range probes {
-		if probe.SetKey(tabletest.NumberedKey(20_000 + i)); p.MayHold(&probe) {
+		probe.SetKey(tabletest.NumberedKey(20_000 + i))
+		if p.MayHold(&probe) {
 			passed++
 		}
 	}

@@ -6,19 +6,19 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/crypt"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
-// A Table is a whole table in memory.
-type Table struct {
+// A File is a whole table in memory.
+type File struct {
 	*Root
 	data []byte
 }
 
 // Parse reads the root of a whole table. data must stay unchanged while the
 // Table is in use.
-func Parse(data []byte, k *crypt.Keyring) (*Table, error) {
+func Parse(data []byte, k *crypt.Keyring) (*File, error) {
 	in, footer, err := decodeFooter(data, int64(len(data)))
 	if err != nil {
 		return nil, err
@@ -27,7 +27,7 @@ func Parse(data []byte, k *crypt.Keyring) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Table{root, data}, nil
+	return &File{root, data}, nil
 }
 
 // Describe returns what Finish returned with data.
@@ -47,7 +47,7 @@ func (r *Root) Filters(x kv.PrefixExtractor) bool {
 var errStopped = errors.New("stopped")
 
 // All yields the entries in order, each valid until the next. An error ends it.
-func (t *Table) All() iter.Seq2[*kv.Entry, error] {
+func (t *File) All() iter.Seq2[*kv.Entry, error] {
 	return func(yield func(*kv.Entry, error) bool) {
 		err := t.walk(func(_ place, e *kv.Entry) error {
 			if !yield(e, nil) {
@@ -68,7 +68,7 @@ type place struct {
 	part, child, row int
 }
 
-func (t *Table) walk(visit func(place, *kv.Entry) error) (err error) {
+func (t *File) walk(visit func(place, *kv.Entry) error) (err error) {
 	at := place{block: new(Block)}
 	for at.part = range t.Len() {
 		if at.partition, err = t.ReadPartition(at.part, t.Frame(at.part).Cut(t.data, 0)); err != nil {
@@ -83,7 +83,7 @@ func (t *Table) walk(visit func(place, *kv.Entry) error) (err error) {
 	return nil
 }
 
-func (t *Table) walkBlock(at place, visit func(place, *kv.Entry) error) error {
+func (t *File) walkBlock(at place, visit func(place, *kv.Entry) error) error {
 	span := at.partition.Data(at.child)
 	if err := at.block.Open(t.Root, span.Cut(t.data, 0), span.Offset); err != nil {
 		return err
@@ -106,7 +106,7 @@ func (t *Table) walkBlock(at place, visit func(place, *kv.Entry) error) error {
 // Verify checks every checksum, the order of the keys, that the index and filters
 // lead to each, and the figures in Info. It checks the prefix filters if they
 // were made by prefixes, which may be nil.
-func (t *Table) Verify(prefixes kv.PrefixExtractor) error {
+func (t *File) Verify(prefixes kv.PrefixExtractor) error {
 	if !t.Filters(prefixes) {
 		prefixes = nil
 	}
@@ -130,27 +130,30 @@ func (t *Table) Verify(prefixes kv.PrefixExtractor) error {
 	if err != nil {
 		return err
 	}
-	if seen.cover(first, last, t.Deleted); !seen.Equal(in) {
+	seen.cover(first, last, t.Deleted)
+	if !seen.Equal(in) {
 		return damage("its rows disagree with the figures in its root")
 	}
 	return nil
 }
 
 // unreachable says why a read of key would miss it, if one would.
-func (t *Table) unreachable(at place, key []byte, prefixes kv.PrefixExtractor) string {
+func (t *File) unreachable(at place, key []byte, prefixes kv.PrefixExtractor) string {
 	row, found, _ := at.block.Search(key)
 	if !found || row != at.row || t.Find(key) != at.part || at.partition.Find(key) != at.child {
 		return "is not where the index leads"
 	}
 	var probe Probe
-	if probe.SetKey(key); !at.partition.MayHold(&probe) {
+	probe.SetKey(key)
+	if !at.partition.MayHold(&probe) {
 		return "is missing from the filter"
 	}
 	if prefixes == nil {
 		return ""
 	}
 	if prefix := PrefixOf(prefixes, key); len(prefix) > 0 {
-		if probe.SetPrefix(prefix); !at.partition.MayHold(&probe) {
+		probe.SetPrefix(prefix)
+		if !at.partition.MayHold(&probe) {
 			return "is missing from the prefix filter"
 		}
 	}

@@ -6,9 +6,9 @@ import (
 	"crypto/rand"
 	"fmt"
 
-	"github.com/slatekv/slatekv/internal/crypt"
-	"github.com/slatekv/slatekv/internal/kv"
-	"github.com/slatekv/slatekv/internal/offheap"
+	"github.com/slatekv/slatekv/internal/base/crypt"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/offheap"
 )
 
 // Limits on [WriterOptions.BlockSize].
@@ -225,7 +225,8 @@ func (w *Writer) Finish() ([]byte, Info, error) {
 	w.info.RootOffset = int64(len(w.table))
 	w.appendFrame(root)
 	w.table = appendFooter(offheap.Grow(w.table, minFooterLen+len(w.info.KeyID)), &w.info)
-	if w.info.Size = int64(len(w.table)); w.info.Size > MaxSize {
+	w.info.Size = int64(len(w.table))
+	if w.info.Size > MaxSize {
 		return nil, Info{}, errTooLarge
 	}
 	table := w.table

@@ -68,7 +68,8 @@ const (
 // is entered, and a loop for its own at each turn, so no instruction runs unpaid.
 func (m *meter) function() {
 	m.vector(func() {
-		if m.locals += m.uint(); m.locals > maxLocals {
+		m.locals += m.uint()
+		if m.locals > maxLocals {
 			m.fail("its functions have more than %d locals", maxLocals)
 		}
 		m.valueType()

@@ -14,7 +14,8 @@ type copier struct {
 }
 
 func (c *copier) fail(format string, args ...any) {
-	if c.in = nil; c.err == nil {
+	c.in = nil
+	if c.err == nil {
 		c.err = fmt.Errorf(format, args...)
 	}
 }
@@ -88,7 +89,8 @@ func (c *copier) sized(body []byte, rewrite func()) {
 	}
 	rest, before := c.in, c.out
 	c.in, c.out = body, nil
-	if rewrite(); len(c.in) > 0 {
+	rewrite()
+	if len(c.in) > 0 {
 		c.fail("it has stray bytes")
 	}
 	c.out = append(binary.AppendUvarint(before, uint64(len(c.out))), c.out...)

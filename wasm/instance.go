@@ -12,7 +12,7 @@ import (
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
 
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 const (
@@ -109,7 +109,8 @@ func (in *instance) call(f api.Function, key []byte, args ...uint64) (uint64, er
 	in.watch = stopwatch{key: key}
 	copy(in.stack[:], args)
 	err := f.CallWithStack(in.ctx, in.stack[:])
-	if in.watch.key = nil; err != nil {
+	in.watch.key = nil
+	if err != nil {
 		return 0, in.broke(err)
 	}
 	return in.stack[0], nil

@@ -151,7 +151,8 @@ func (m *meter) limits() (least uint64) {
 
 func (m *meter) table() {
 	m.valueType()
-	if m.entries += m.limits(); m.entries > maxTable {
+	m.entries += m.limits()
+	if m.entries > maxTable {
 		m.fail("its tables have more than %d entries", maxTable)
 	}
 }

@@ -22,7 +22,8 @@ func TestAKeyThatTimedOutIsStoppedEarlyForAWhile(t *testing.T) {
 	spin("bad", 10*time.Millisecond)
 	spin("other", time.Second)
 	now = now.Add(time.Minute)
-	if spin("bad", time.Second); len(s.until) != 1 {
+	spin("bad", time.Second)
+	if len(s.until) != 1 {
 		t.Errorf("%d keys are remembered", len(s.until))
 	}
 }

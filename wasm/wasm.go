@@ -36,12 +36,12 @@ import (
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
 
-	"github.com/slatekv/slatekv/internal/builtin"
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/hook"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 func init() {
-	builtin.LoadStored = func(ctx context.Context, name string, module []byte) (builtin.LoadedOperator, error) {
+	hook.LoadStored = func(ctx context.Context, name string, module []byte) (hook.LoadedOperator, error) {
 		op, err := New(ctx, name, module, nil)
 		if err != nil {
 			return nil, err
@@ -113,7 +113,7 @@ func (op *Operator) load(ctx context.Context, module []byte) (err error) {
 		}
 	}()
 	switch {
-	case op.name == "" || builtin.Operator(op.name) != nil:
+	case op.name == "" || hook.Operator(op.name) != nil:
 		return errors.New("it needs a name of its own")
 	case op.limits.Memory < pageSize || op.limits.Memory > maxMemory:
 		return errors.New("the Memory option must be between 64 KiB and 1 GiB")

@@ -178,7 +178,8 @@ func TestNewRefusesWhatItCannotConfine(t *testing.T) {
 		"no global 0":              []byte(oneFunction + "\x0a\x08\x01\x06\x00\x41\x01\x24\x00\x0b"), // sets the fuel
 	} {
 		_, err := wasm.New(t.Context(), "bad", code, &wasm.Options{Timeout: 20 * time.Millisecond})
-		if wantError(t, err, want); !errors.Is(err, db.ErrInvalid) {
+		wantError(t, err, want)
+		if !errors.Is(err, db.ErrInvalid) {
 			t.Errorf("%v is not ErrInvalid", err)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/internal/bench/result"
 	"github.com/slatekv/slatekv/internal/bench/suite"
-	"github.com/slatekv/slatekv/internal/settings"
+	"github.com/slatekv/slatekv/internal/tool/settings"
 )
 
 // presets give flags other defaults.

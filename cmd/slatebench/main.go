@@ -15,7 +15,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/bench/report"
 	"github.com/slatekv/slatekv/internal/bench/suite"
-	"github.com/slatekv/slatekv/internal/command"
+	"github.com/slatekv/slatekv/internal/tool/command"
 	_ "github.com/slatekv/slatekv/objstore/all"
 )
 

@@ -84,7 +84,8 @@ func run(ctx context.Context, c suite.Config, workloads []suite.Workload, flags 
 	var runs []*result.Run
 	for _, w := range workloads {
 		var r *result.Run
-		if r, err = s.Run(ctx, w); r != nil {
+		r, err = s.Run(ctx, w)
+		if r != nil {
 			runs = append(runs, r)
 			if out != "" {
 				err = errors.Join(err, r.Save(out))
@@ -102,7 +103,8 @@ func run(ctx context.Context, c suite.Config, workloads []suite.Workload, flags 
 	}
 	if len(runs) > 0 && out != "" {
 		page, pageErr := report.Rebuild(out, out)
-		if err = errors.Join(err, pageErr); pageErr == nil {
+		err = errors.Join(err, pageErr)
+		if pageErr == nil {
 			fmt.Fprintln(stderr, "the report is in", page)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/testserver"
+	"github.com/slatekv/slatekv/internal/test/testserver"
 	"github.com/slatekv/slatekv/objstore"
 )
 

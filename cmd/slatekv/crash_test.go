@@ -24,7 +24,8 @@ func TestManyShortLivedWritersLeaveNoPile(t *testing.T) {
 	}
 	for i := range puts {
 		p := start(t, "put", dir, strconv.Itoa(i), "v")
-		if p.finish(); p.stderr.String() != "" {
+		p.finish()
+		if p.stderr.String() != "" {
 			t.Fatalf("put %d complains: %s", i, &p.stderr)
 		}
 	}

@@ -91,7 +91,8 @@ func start(t testing.TB, args ...string) *process { return startTo(t, nil, args.
 func startTo(t testing.TB, stdout *os.File, args ...string) *process {
 	t.Helper()
 	p := &process{t: t, cmd: exec.Command("slatekv", args...), ended: make(chan struct{})}
-	if p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr; stdout != nil {
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	if stdout != nil {
 		p.cmd.Stdout = stdout
 	}
 	var err error

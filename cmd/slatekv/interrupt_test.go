@@ -62,7 +62,8 @@ func TestAStoppedExportLeavesNoPin(t *testing.T) {
 		}
 		if s == syscall.SIGPIPE {
 			out.Close()
-			if p.expect(2); p.stderr.String() != "" {
+			p.expect(2)
+			if p.stderr.String() != "" {
 				t.Errorf("a closed pipe is no news, but export said %s", &p.stderr)
 			}
 		} else {

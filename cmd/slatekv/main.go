@@ -5,9 +5,9 @@ package main
 import (
 	"os"
 
-	"github.com/slatekv/slatekv/internal/cli"
+	"github.com/slatekv/slatekv/internal/tool"
 	_ "github.com/slatekv/slatekv/objstore/all"
 	_ "github.com/slatekv/slatekv/wasm"
 )
 
-func main() { os.Exit(cli.Main()) }
+func main() { os.Exit(tool.Main()) }

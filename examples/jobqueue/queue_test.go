@@ -59,7 +59,8 @@ func TestEachJobRunsOnceEvenIfItOutlastsItsLease(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			t.Errorf("ran %v", got)
 		}
 	})

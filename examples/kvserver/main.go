@@ -31,7 +31,8 @@ import (
 func main() {
 	address := flag.String("listen", "127.0.0.1:8080", "the address to serve")
 	replica := flag.Bool("replica", false, "follow the primary until POST /promote")
-	if flag.Parse(); flag.NArg() != 1 {
+	flag.Parse()
+	if flag.NArg() != 1 {
 		log.Fatal("usage: kvserver [-listen ADDRESS] [-replica] URL")
 	}
 	// Listening comes first, so that a port in use does not cost the primary its place.
@@ -45,7 +46,8 @@ func main() {
 		log.Print("serving on ", listener.Addr())
 		err = s.serve(ctx, listener)
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/slatekv/slatekv/internal/testserver"
+	"github.com/slatekv/slatekv/internal/test/testserver"
 	"github.com/slatekv/slatekv/objstore"
 	_ "github.com/slatekv/slatekv/objstore/all"
 	"github.com/slatekv/slatekv/objstore/storetest"
@@ -96,7 +96,8 @@ func TestRefusalsAreSortedAndSentOnce(t *testing.T) {
 			requests.Add(1)
 			w.WriteHeader(status)
 		}, func(t *testing.T, s objstore.Store) {
-			if everyRequestFails(t, s, kind); requests.Swap(0) != requestKinds {
+			everyRequestFails(t, s, kind)
+			if requests.Swap(0) != requestKinds {
 				t.Errorf("a %d was retried", status)
 			}
 		})
@@ -198,7 +199,8 @@ func TestEarlyRefusalOfALargeUploadIsHarmless(t *testing.T) {
 		func(t *testing.T, s objstore.Store) {
 			data := make([]byte, 16<<20)
 			_, err := objstore.NewClient(s, objstore.ClientOptions{}).Put(t.Context(), "a", data, objstore.Condition{Absent: true})
-			if clear(data); !errors.Is(err, objstore.ErrCondition) {
+			clear(data)
+			if !errors.Is(err, objstore.ErrCondition) {
 				t.Error(err)
 			}
 		})

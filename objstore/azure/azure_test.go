@@ -12,7 +12,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 
-	"github.com/slatekv/slatekv/internal/testserver"
+	"github.com/slatekv/slatekv/internal/test/testserver"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/internal/address"
 )

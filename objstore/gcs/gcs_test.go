@@ -10,7 +10,7 @@ import (
 
 	"cloud.google.com/go/auth"
 
-	"github.com/slatekv/slatekv/internal/testserver"
+	"github.com/slatekv/slatekv/internal/test/testserver"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/internal/address"
 )

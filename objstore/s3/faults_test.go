@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/slatekv/slatekv/internal/testserver"
+	"github.com/slatekv/slatekv/internal/test/testserver"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -44,7 +44,8 @@ const content = "0123456789"
 func newRig(t *testing.T, f fault) *rig {
 	g := &rig{fault: f}
 	g.raw = open(t, serve(t, func(w http.ResponseWriter, r *http.Request, s3 http.Handler) {
-		if g.seen.Add(1); g.left.Add(-1) >= 0 {
+		g.seen.Add(1)
+		if g.left.Add(-1) >= 0 {
 			g.fault(w, r, s3)
 		} else {
 			s3.ServeHTTP(w, r)
@@ -117,7 +118,8 @@ func TestSDKMakesNoRetriesOfItsOwn(t *testing.T) {
 	t.Setenv("AWS_MAX_ATTEMPTS", "5")
 	for _, s := range []objstore.Store{open(t, g.Traits().URL), ownClient(t)} {
 		g.failNext(100)
-		if everyRequestFails(t, s, objstore.ErrUnavailable, "503"); g.seen.Load() != 6 {
+		everyRequestFails(t, s, objstore.ErrUnavailable, "503")
+		if g.seen.Load() != 6 {
 			t.Errorf("6 calls made %d requests", g.seen.Load())
 		}
 	}
@@ -127,7 +129,8 @@ func TestLostReplyMakesOurOwnCreateFailItsCondition(t *testing.T) {
 	g := newRig(t, loseReply)
 	g.failNext(1)
 	_, err := g.Put(t.Context(), "slot", []byte("ours"), absent)
-	if wantError(t, err, objstore.ErrCondition, "slot"); string(must(g.Get(t.Context(), "slot", "")).Data) != "ours" {
+	wantError(t, err, objstore.ErrCondition, "slot")
+	if string(must(g.Get(t.Context(), "slot", "")).Data) != "ours" {
 		t.Error("the write was not applied")
 	}
 	g.failNext(1)
@@ -203,7 +206,8 @@ func TestTimeIsTheServers(t *testing.T) {
 	g.failNext(2)
 	for unless, want := range map[objstore.Version]error{"": nil, g.version: objstore.ErrNotModified} {
 		o, err := g.Get(t.Context(), "a", unless)
-		if wantError(t, err, want, ""); !o.Now.Equal(then) {
+		wantError(t, err, want, "")
+		if !o.Now.Equal(then) {
 			t.Errorf("now is %v", o.Now)
 		}
 	}
@@ -221,7 +225,8 @@ func TestWrongRangesNeverGiveWrongBytes(t *testing.T) {
 	for sent, want := range map[string]error{"": nil, "bytes=1-9": nil, "bytes=4-7": objstore.ErrUnavailable, "bytes=3-4": objstore.ErrUnavailable} {
 		g, dst := newRig(t, rewrite("Range", sent)), make([]byte, 4)
 		g.failNext(1)
-		if wantError(t, g.raw.ReadAt(t.Context(), "a", dst, 3), want, ""); want == nil && string(dst) != "3456" {
+		wantError(t, g.raw.ReadAt(t.Context(), "a", dst, 3), want, "")
+		if want == nil && string(dst) != "3456" {
 			t.Errorf("range %q gave %q", sent, dst)
 		}
 	}
@@ -296,14 +301,16 @@ func TestMinIOAcceptsAReadInOneRequest(t *testing.T) {
 	minio := httputil.NewSingleHostReverseProxy(must(neturl.Parse(os.Getenv("AWS_ENDPOINT_URL"))))
 	var requests atomic.Int64
 	s := open(t, serve(t, func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
-		if requests.Add(1); r.Method == http.MethodGet && r.Header.Get("Amz-Sdk-Invocation-Id") != "" {
+		requests.Add(1)
+		if r.Method == http.MethodGet && r.Header.Get("Amz-Sdk-Invocation-Id") != "" {
 			t.Error("the read went through the SDK's middleware")
 		}
 		minio.ServeHTTP(w, r)
 	}))
 	const name = "a b/ü+%20&=$@'"
 	must(s.Put(t.Context(), name, []byte(content), absent))
-	if wantError(t, s.ReadAt(t.Context(), name, make([]byte, 4), 0), nil, ""); requests.Load() != 2 {
+	wantError(t, s.ReadAt(t.Context(), name, make([]byte, 4), 0), nil, "")
+	if requests.Load() != 2 {
 		t.Errorf("a write and a read took %d requests", requests.Load())
 	}
 }

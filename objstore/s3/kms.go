@@ -12,8 +12,8 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
-	"github.com/slatekv/slatekv/internal/layout"
-	"github.com/slatekv/slatekv/internal/lineage"
+	"github.com/slatekv/slatekv/internal/base/lineage"
+	"github.com/slatekv/slatekv/internal/format/layout"
 )
 
 // defaultKeyNote is the metadata of a root that was written with no key named. Any

@@ -17,7 +17,7 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
-	"github.com/slatekv/slatekv/internal/lineage"
+	"github.com/slatekv/slatekv/internal/base/lineage"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/internal/address"
 )

@@ -17,7 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/slatekv/slatekv/internal/testserver"
+	"github.com/slatekv/slatekv/internal/test/testserver"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/s3"
 	"github.com/slatekv/slatekv/objstore/storetest"
@@ -66,7 +66,8 @@ func everyRequestFails(t *testing.T, s objstore.Store, kind error, text string) 
 	_, swap := s.Put(t.Context(), "a", nil, objstore.Condition{Match: `"1"`})
 	_, list := s.List(t.Context(), "", "")
 	for _, err := range []error{get, create, swap, list, s.ReadAt(t.Context(), "a", make([]byte, 1), 0), s.Delete(t.Context(), []string{"a"})} {
-		if wantError(t, err, kind, text); err != nil && strings.Contains(err.Error(), "hunter2") {
+		wantError(t, err, kind, text)
+		if err != nil && strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("a secret is in %v", err)
 		}
 	}

@@ -190,7 +190,8 @@ func (s *store) List(ctx context.Context, prefix string, token objstore.PageToke
 		return page, fmt.Errorf("%w: the reply is not a whole listing", objstore.ErrUnavailable)
 	}
 	if *out.IsTruncated {
-		if page.Next = objstore.PageToken(aws.ToString(out.NextContinuationToken)); page.Next == "" || page.Next == token {
+		page.Next = objstore.PageToken(aws.ToString(out.NextContinuationToken))
+		if page.Next == "" || page.Next == token {
 			return objstore.Page{}, fmt.Errorf("%w store: it cuts a listing short and gives no way to go on; it must support ListObjectsV2", objstore.ErrInvalid)
 		}
 	}

@@ -88,7 +88,8 @@ func (s subject) put(name, content string, cond objstore.Condition, want error) 
 func (s subject) holds(name, content string) objstore.Object {
 	s.t.Helper()
 	o, err := s.Get(s.ctx, name, "")
-	if s.is(err, nil); string(o.Data) != content {
+	s.is(err, nil)
+	if string(o.Data) != content {
 		s.t.Fatalf("%s holds %d bytes %.40q, want %d bytes %.40q", name, len(o.Data), o.Data, len(content), content)
 	}
 	return o
@@ -117,7 +118,8 @@ func listAll(ctx context.Context, s objstore.Store, prefix string) (all []objsto
 		if page, err = s.List(ctx, prefix, page.Next); err != nil {
 			return nil, err
 		}
-		if all = append(all, page.Objects...); page.Next == "" {
+		all = append(all, page.Objects...)
+		if page.Next == "" {
 			slices.SortFunc(all, func(a, b objstore.Attrs) int { return strings.Compare(a.Name, b.Name) })
 			return all, nil
 		}
@@ -146,7 +148,8 @@ func objectsComeBackAsWritten(s subject) {
 			s.t.Errorf("a new object was modified at %v, and it is now %v", o.Modified, o.Now)
 		}
 		listed, err := listAll(s.ctx, s.Client, name)
-		if s.is(err, nil); len(listed) != 1 || listed[0].Size != int64(size) || listed[0].Modified.Sub(o.Modified).Abs() > time.Second {
+		s.is(err, nil)
+		if len(listed) != 1 || listed[0].Size != int64(size) || listed[0].Modified.Sub(o.Modified).Abs() > time.Second {
 			s.t.Errorf("listed %v, want %d bytes from %v", listed, size, o.Modified)
 		}
 	}
@@ -170,12 +173,14 @@ func missingObjectsDoNotExist(s subject) {
 func unchangedObjectsAreNotSentAgain(s subject) {
 	first := s.put("a", "one", absent, nil)
 	o, err := s.Get(s.ctx, "a", first)
-	if s.is(err, objstore.ErrNotModified); o.Now.IsZero() || o.Data != nil {
+	s.is(err, objstore.ErrNotModified)
+	if o.Now.IsZero() || o.Data != nil {
 		s.t.Errorf("got %+v, want the time alone", o)
 	}
 	second := s.put("a", "two", always, nil)
 	o, err = s.Get(s.ctx, "a", first)
-	if s.is(err, nil); string(o.Data) != "two" || o.Version != second || first == second {
+	s.is(err, nil)
+	if string(o.Data) != "two" || o.Version != second || first == second {
 		s.t.Errorf("got %+v after versions %q and %q", o, first, second)
 	}
 	s.is(s.Delete(s.ctx, []string{"a"}), nil)
@@ -188,7 +193,8 @@ func rangesAreExactOrShort(s subject) {
 	s.put("a", string(data), absent, nil)
 	for _, r := range [][2]int{{0, 1}, {0, 100_000}, {99_999, 1}, {4097, 70_000}, {7, 0}} {
 		dst := make([]byte, r[1])
-		if s.is(s.ReadAt(s.ctx, "a", dst, int64(r[0])), nil); !bytes.Equal(dst, data[r[0]:][:r[1]]) {
+		s.is(s.ReadAt(s.ctx, "a", dst, int64(r[0])), nil)
+		if !bytes.Equal(dst, data[r[0]:][:r[1]]) {
 			s.t.Errorf("wrong bytes for %d at %d", r[1], r[0])
 		}
 	}
@@ -281,7 +287,8 @@ func readersNeverSeeHalfAWrite(s subject) {
 	defer func() { s.is(writer.Wait(), nil) }()
 	for last, reads := byte(1), 0; last < 10 && reads < 1000; reads++ {
 		o, err := s.Get(s.ctx, "a", "")
-		if s.is(err, nil); len(o.Data) == 0 || o.Data[0] < last || !bytes.Equal(o.Data, version(o.Data[0])) {
+		s.is(err, nil)
+		if len(o.Data) == 0 || o.Data[0] < last || !bytes.Equal(o.Data, version(o.Data[0])) {
 			s.t.Fatalf("after version %d came %d bytes %.10q", last, len(o.Data), o.Data)
 		}
 		last = o.Data[0]
@@ -319,10 +326,12 @@ func longListsSurviveDeletesBetweenPages(s subject) {
 	}
 	s.is(writers.Wait(), nil)
 	for a, err := range s.ListAll(s.ctx, "many/") {
-		if s.is(err, nil); !unseen[a.Name] {
+		s.is(err, nil)
+		if !unseen[a.Name] {
 			s.t.Fatalf("%s is listed twice, or was never written", a.Name)
 		}
-		if delete(unseen, a.Name); len(unseen)%100 == 10 {
+		delete(unseen, a.Name)
+		if len(unseen)%100 == 10 {
 			s.is(s.Delete(s.ctx, []string{a.Name}), nil)
 		}
 	}

@@ -145,7 +145,8 @@ func (f *Faulty) Get(ctx context.Context, name string, unless objstore.Version) 
 	if err != nil && !errors.Is(err, objstore.ErrNotModified) {
 		return objstore.Object{}, err
 	}
-	if o.Now = o.Now.Add(p.Skew); err == nil {
+	o.Now = o.Now.Add(p.Skew)
+	if err == nil {
 		o.Modified = o.Modified.Add(p.Skew)
 	}
 	return o, err

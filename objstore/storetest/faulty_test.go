@@ -79,7 +79,8 @@ func TestFrozenWriteLandsOnThawHoweverStale(t *testing.T) {
 		time.Sleep(time.Hour)
 		before := stored()
 		f.Thaw()
-		if synctest.Wait(); before != "" || stored() != "x" {
+		synctest.Wait()
+		if before != "" || stored() != "x" {
 			t.Errorf("stored %q while frozen and %q after", before, stored())
 		}
 	})
@@ -90,7 +91,8 @@ func TestKillEndsEveryRequestAndAppliesNone(t *testing.T) {
 		scene(t, faults, func(t *testing.T, f *storetest.Faulty, stored func() string) {
 			time.AfterFunc(time.Nanosecond, f.Kill)
 			_, err := objstore.NewClient(f, objstore.ClientOptions{}).Put(t.Context(), "a", []byte("x"), absent)
-			if f.Wait(); !errors.Is(err, storetest.ErrKilled) || stored() != "" {
+			f.Wait()
+			if !errors.Is(err, storetest.ErrKilled) || stored() != "" {
 				t.Errorf("%+v: got %v and stored %q", faults, err, stored())
 			}
 		})

@@ -149,7 +149,8 @@ func (f *Faulty) pass(ctx context.Context, e Event) error {
 		return err
 	}
 	var hook Hook
-	if f.update(func() { hook = f.hook }); hook == nil {
+	f.update(func() { hook = f.hook })
+	if hook == nil {
 		return nil
 	}
 	if err := hook(ctx, e); err != nil {

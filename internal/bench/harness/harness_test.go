@@ -23,7 +23,8 @@ func TestCallsAreCountedUnderTheSecondInWhichTheyReturned(t *testing.T) {
 	total, ticks := op.Finish(10200 * time.Millisecond)
 	var counts []int64
 	for i, tick := range ticks {
-		if counts = append(counts, tick.Count); math.Abs(tick.P99Ms/float64(i+1)-1) > 0.01 {
+		counts = append(counts, tick.Count)
+		if math.Abs(tick.P99Ms/float64(i+1)-1) > 0.01 {
 			t.Errorf("second %d has p99 %v ms", i, tick.P99Ms)
 		}
 	}
@@ -46,7 +47,8 @@ func TestFirstErrorStopsEveryClient(t *testing.T) {
 		if id == 2 {
 			return Wrong("row %d", 7)
 		}
-		if <-ctx.Done(); p.Running(p.Now()) {
+		<-ctx.Done()
+		if p.Running(p.Now()) {
 			t.Error("the phase is still running")
 		}
 		return ctx.Err()

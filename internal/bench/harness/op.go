@@ -48,7 +48,8 @@ func (o *Op) add(second int, n, bytes int64) *Histogram {
 
 func (o *Op) seal() {
 	h, tick := &o.open[o.sealed%len(o.open)], &o.ticks[o.sealed]
-	if o.sealed++; tick.Count > 0 {
+	o.sealed++
+	if tick.Count > 0 {
 		tick.P50Ms, tick.P99Ms, tick.P999Ms = h.Ms(50), h.Ms(99), h.Ms(99.9)
 		o.total.counts().Merge(h.counts())
 		h.counts().Reset()

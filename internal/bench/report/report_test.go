@@ -110,7 +110,8 @@ func TestOnlyAWholeAndAuditedRunPasses(t *testing.T) {
 		{func(r *result.Run) { r.Audit.Done = false }, unaudited},
 	} {
 		r := sample("w", 1)
-		if c.spoil(r); !strings.Contains(printed(t, r), "w: "+string(c.want)) {
+		c.spoil(r)
+		if !strings.Contains(printed(t, r), "w: "+string(c.want)) {
 			t.Errorf("case %d is not shown as %s", i, c.want)
 		}
 	}

@@ -181,7 +181,8 @@ func (b *books) reconcile(ctx context.Context, d *db.DB) (lost int64, err error)
 		}
 		n++
 	}
-	if differ += bankAccounts - n; differ > 0 {
+	differ += bankAccounts - n
+	if differ > 0 {
 		return lost, harness.Wrong("%d accounts differ from the books, and %d transfers were lost", differ, lost)
 	}
 	return 0, nil

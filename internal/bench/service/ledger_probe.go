@@ -94,7 +94,8 @@ func (l *Ledger) probe(ctx context.Context, reader *db.Reader, w *waits) error {
 	if err := d.WaitDurable(ctx, seq); err != nil {
 		return err
 	}
-	if w.durable.Record(time.Since(began), 1); reader == nil {
+	w.durable.Record(time.Since(began), 1)
+	if reader == nil {
 		return nil
 	}
 	if err := reader.WaitDurable(ctx, seq); err != nil {

@@ -145,7 +145,8 @@ func (r *round) follow(ctx context.Context, after db.Seq, until stage, visit fun
 				return err
 			}
 			i := seen[s]
-			if seen[s]++; id != r.first+orderID(i) || i == r.schedule.count || s > submitted && seen[s-1] <= i {
+			seen[s]++
+			if id != r.first+orderID(i) || i == r.schedule.count || s > submitted && seen[s-1] <= i {
 				return harness.Wrong("the feed has order %d %s out of turn", id, stageNames[s])
 			} else if err := visit(i, s, change.Value); err != nil {
 				return err
@@ -175,7 +176,8 @@ func (r *round) keepJournal(ctx context.Context, after db.Seq) error {
 		} else {
 			r.waits[s].Record(now-last[i], 1)
 		}
-		if last[i] = now; s == filled {
+		last[i] = now
+		if s == filled {
 			delete(last, i)
 			r.filled.Record(now-r.schedule.due(i), 1)
 			p.Op(OpOrder).Record(now, now-r.schedule.due(i), 1, int64(len(value)))

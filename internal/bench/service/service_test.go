@@ -99,7 +99,8 @@ func TestShapesContendWhereTheySay(t *testing.T) {
 		sources, destinations := map[uint32]bool{}, map[uint32]bool{}
 		for id := range requestID(100_000) {
 			r := s.request(id)
-			if sources[r.from], destinations[r.to] = true, true; r.from == r.to || max(r.from, r.to) >= bankAccounts {
+			sources[r.from], destinations[r.to] = true, true
+			if r.from == r.to || max(r.from, r.to) >= bankAccounts {
 				t.Fatalf("%s: %+v", s.name, r)
 			}
 		}

@@ -31,7 +31,8 @@ const clearLine = "\r\x1b[K"
 func (p *progress) say(format string, args ...any) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.last = time.Now(); p.terminal {
+	p.last = time.Now()
+	if p.terminal {
 		fmt.Fprint(p.w, clearLine)
 	}
 	fmt.Fprintf(p.w, format+"\n", args...)

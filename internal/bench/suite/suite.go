@@ -16,7 +16,7 @@ import (
 	"github.com/slatekv/slatekv/internal/bench/harness"
 	"github.com/slatekv/slatekv/internal/bench/machine"
 	"github.com/slatekv/slatekv/internal/bench/result"
-	"github.com/slatekv/slatekv/internal/command"
+	"github.com/slatekv/slatekv/internal/tool/command"
 )
 
 // ErrInterrupted is the error of a run whose context ended.

@@ -20,7 +20,7 @@ import (
 	"github.com/slatekv/slatekv/internal/bench/harness"
 	"github.com/slatekv/slatekv/internal/bench/result"
 	"github.com/slatekv/slatekv/internal/bench/workload"
-	"github.com/slatekv/slatekv/internal/testserver"
+	"github.com/slatekv/slatekv/internal/test/testserver"
 	"github.com/slatekv/slatekv/objstore"
 	_ "github.com/slatekv/slatekv/objstore/s3"
 )
@@ -106,7 +106,8 @@ func TestEveryWorkloadPassesAndLeavesNothing(t *testing.T) {
 			s, err := Open(t.Context(), c, io.Discard)
 			must(t, err)
 			for _, w := range Catalog() {
-				if s.config.Rate = 0; w.Name == "transfers" || w.Name == "order-pipeline" {
+				s.config.Rate = 0
+				if w.Name == "transfers" || w.Name == "order-pipeline" {
 					s.config.Rate = 5000 // their own loads take most of a minute
 				}
 				run, err := s.Run(t.Context(), w)

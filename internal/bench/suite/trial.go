@@ -70,7 +70,8 @@ func (t *trial) prepare(ctx context.Context) error {
 }
 
 func (t *trial) options(ctx context.Context) (o db.Options, err error) {
-	if o = t.config.engine(); t.workload.ingests && !t.config.WAL {
+	o = t.config.engine()
+	if t.workload.ingests && !t.config.WAL {
 		o = withoutWAL(o)
 	}
 	if o.WALStore != "" {
@@ -121,7 +122,8 @@ func (t *trial) run(ctx context.Context, run *result.Run) error {
 	if err = t.warm(ctx, job, watcher, run); err == nil {
 		err = t.measure(ctx, job, watcher, run)
 	}
-	if run.PeakRSSBytes = sampler.PeakRSS(); err != nil {
+	run.PeakRSSBytes = sampler.PeakRSS()
+	if err != nil {
 		return err
 	}
 	if err := job.Probe(ctx); err != nil {

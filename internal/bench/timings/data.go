@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/bench/dataset"
-	"github.com/slatekv/slatekv/internal/kv"
 )
 
 var noWait = &db.WriteOptions{NoWait: true}
@@ -19,7 +19,8 @@ var noWait = &db.WriteOptions{NoWait: true}
 func (l *life) each(ctx context.Context, d *db.DB, op func(b *db.Batch, key, value []byte)) error {
 	var b db.Batch
 	for key, value := range l.shape.Rows() {
-		if op(&b, key, value); b.Len() == 1000 {
+		op(&b, key, value)
+		if b.Len() == 1000 {
 			if _, err := d.Write(ctx, &b, noWait); err != nil {
 				return err
 			}
@@ -62,7 +63,8 @@ func (l *life) reclaim(ctx context.Context) error {
 	return l.write(ctx, func(d *db.DB) error {
 		n := 0
 		err := l.each(ctx, d, func(b *db.Batch, key, _ []byte) {
-			if n++; n%10 != 0 {
+			n++
+			if n%10 != 0 {
 				b.Delete(key)
 			}
 		})

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/bench/dataset"
-	"github.com/slatekv/slatekv/internal/kv"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
@@ -96,7 +96,8 @@ func (l *life) startLoad(ctx context.Context, d *db.DB, mirror db.Readable) *loa
 				if _, err := d.Write(ctx, b, &db.WriteOptions{NoWait: id > 0}); err == nil && id == 0 {
 					ld.acknowledge()
 				} else if key := codec.Key(rows.Row(random)); id%2 == 1 && mirror != nil {
-					if _, _ = mirror.Get(ctx, key); ld.promoted.Load() {
+					_, _ = mirror.Get(ctx, key)
+					if ld.promoted.Load() {
 						ld.reads.Add(1)
 					}
 				} else if id > 0 {

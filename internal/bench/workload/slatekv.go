@@ -14,7 +14,8 @@ func Load(ctx context.Context, d *db.DB, shape dataset.Shape, progress func(rows
 	_, err := d.Ingest(ctx, func(yield func(db.Row, error) bool) {
 		var rows int64
 		for key, value := range shape.Rows() {
-			if rows++; rows%4096 == 0 {
+			rows++
+			if rows%4096 == 0 {
 				progress(rows)
 			}
 			if !yield(db.Row{Key: key, Value: value}, nil) {
@@ -89,7 +90,8 @@ func (s *session) Begin(ctx context.Context) (err error) {
 
 func (s *session) Commit(ctx context.Context) (Ticket, error) {
 	seq, err := s.txn.Commit(ctx)
-	if s.txn = nil; errors.Is(err, db.ErrConflict) {
+	s.txn = nil
+	if errors.Is(err, db.ErrConflict) {
 		return 0, ErrConflict
 	}
 	return Ticket(seq), err

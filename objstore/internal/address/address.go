@@ -10,7 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // Reserved starts the names of a store's own side files. No object may use it.

@@ -3,7 +3,7 @@ package address
 import (
 	"fmt"
 
-	"github.com/slatekv/slatekv/internal/kv"
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // ErrMalformed is the ErrInvalid of a request that no store could carry out.

@@ -46,7 +46,8 @@ func TestASmallUploadLeavesInOneWrite(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if reply.Body.Close(); reply.StatusCode != http.StatusOK || writes.Load() != 1 {
+	reply.Body.Close()
+	if reply.StatusCode != http.StatusOK || writes.Load() != 1 {
 		t.Errorf("got %s after %d writes", reply.Status, writes.Load())
 	}
 }

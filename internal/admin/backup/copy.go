@@ -1,0 +1,83 @@
+package backup
+
+import (
+	"context"
+	"encoding/binary"
+	"maps"
+	"slices"
+
+	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/read/table"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+	"github.com/slatekv/slatekv/sst"
+)
+
+// copyTables sends the tables of image that the destination lacks, and gives all
+// of them the names that they have there.
+func (j *job) copyTables(ctx context.Context, image *manifest.State) error {
+	sizes := map[string]int64{}
+	for attrs, err := range j.dst.Store.ListAll(ctx, j.base.ID.Tables()) {
+		if err != nil {
+			return err
+		}
+		sizes[attrs.Name] = attrs.Size
+	}
+	names := map[sst.Tag]layout.TableID{}
+	for t := range j.base.Tables() {
+		if sizes[t.ID.Name()] == t.Size {
+			names[t.Tag] = t.ID
+		}
+	}
+	distinct := map[sst.Tag]*manifest.TableMeta{}
+	for t := range image.Tables() {
+		distinct[t.Tag] = t
+	}
+	var todo []*manifest.TableMeta
+	for _, t := range slices.SortedFunc(maps.Values(distinct), func(a, b *manifest.TableMeta) int { return slices.Compare(a.Tag[:], b.Tag[:]) }) {
+		j.report.Tables, j.report.Bytes = j.report.Tables+1, j.report.Bytes+t.Size
+		if _, there := names[t.Tag]; there {
+			continue
+		}
+		if t.ID.Owner == j.base.ID { // built from the WAL just now
+			names[t.Tag] = t.ID
+		} else if names[t.Tag] = j.nameOf(t.Tag); sizes[names[t.Tag].Name()] == t.Size {
+			continue
+		} else {
+			todo = append(todo, t)
+		}
+		j.report.Copied, j.report.CopiedBytes = j.report.Copied+1, j.report.CopiedBytes+t.Size
+	}
+	if err := j.Each(ctx, todo, j.copyTable); err != nil {
+		return err
+	}
+	for t := range image.Tables() {
+		t.ID = names[t.Tag]
+	}
+	return nil
+}
+
+// nameOf names a copy. Whoever writes to that name, however late, writes the same bytes.
+func (j *job) nameOf(tag sst.Tag) layout.TableID {
+	return layout.TableID{Owner: j.base.ID, Epoch: j.copies, Number: NumberOf(tag)}
+}
+
+// NumberOf returns the number that any backup gives to its copy of the table with this tag.
+func NumberOf(tag sst.Tag) layout.TableNumber {
+	return layout.TableNumber(binary.BigEndian.Uint64(tag[:]) >> 1)
+}
+
+// copyTable sends the very bytes that it has verified.
+func (j *job) copyTable(ctx context.Context, t *manifest.TableMeta) error {
+	parts := j.src.Parts
+	reader := table.Open(table.Env{Store: parts.StoreOf(t.ID.Owner), Keyring: parts.Keyring}, t.ID.Name(), t.Info)
+	defer reader.Close(false)
+	data, err := reader.Verified(ctx)
+	if err != nil {
+		return parts.Name("read", err)
+	}
+	defer offheap.Free(data)
+	_, err = j.dst.Store.Put(ctx, j.nameOf(t.Tag).Name(), data, objstore.Condition{})
+	return err
+}

@@ -1,0 +1,145 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/internal/admin/checkpoint"
+	"github.com/slatekv/slatekv/internal/base/hook"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/read/table"
+	"github.com/slatekv/slatekv/internal/store/pin"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// tables checks each table of the views once.
+func (c *check) tables(ctx context.Context, views []view) error {
+	var todo []*manifest.TableMeta
+	users := map[layout.TableID][]view{}
+	for _, v := range views {
+		for t := range v.Tables() {
+			if len(users[t.ID]) == 0 && !c.sound[t.ID] {
+				todo = append(todo, t)
+			}
+			users[t.ID] = append(users[t.ID], v)
+		}
+		c.references(v)
+	}
+	var listed map[layout.TableID]bool // by the manifest that judges this round
+	return c.bulk.Each(ctx, todo, func(ctx context.Context, t *manifest.TableMeta) error {
+		err := c.table(ctx, t, users[t.ID][0].Settings)
+		if err != nil {
+			c.mu.Lock()
+			c.unsound[t.ID.Name()] = t
+			c.mu.Unlock()
+		}
+		return c.note(err, func(fresh *manifest.State) bool {
+			if listed == nil {
+				listed = fresh.Listed()
+			}
+			return listed[t.ID] || slices.ContainsFunc(users[t.ID], func(v view) bool { return v.kept(fresh) })
+		})
+	})
+}
+
+func (c *check) table(ctx context.Context, t *manifest.TableMeta, settings manifest.Settings) error {
+	store := c.conn.StoreOf(t.ID.Owner)
+	if store == nil {
+		return kv.Corrupt(t.ID.Name(), fmt.Errorf("its owner is no longer an ancestor: %w", objstore.ErrNotExist))
+	}
+	env := table.Env{Store: store, Keyring: c.conn.Keyring, Prefixes: c.prefixes}
+	if env.Prefixes == nil {
+		env.Prefixes = hook.Extractor(settings.Prefixes)
+	}
+	reader := table.Open(env, t.ID.Name(), t.Info)
+	defer reader.Close(false)
+	err := reader.Verify(ctx)
+	if err == nil {
+		c.count(func(r *Report) {
+			r.Tables, r.Rows, r.Bytes, c.sound[t.ID] = r.Tables+1, r.Rows+t.Rows, r.Bytes+t.Size, true
+			if t.Operands > 0 {
+				r.addOperands(t.Bounds)
+			}
+		})
+	}
+	return err
+}
+
+// references checks that a state agrees with itself about its tables.
+func (c *check) references(v view) {
+	name := layout.Manifest
+	if v.checkpoint != nil {
+		name = v.ID.Checkpoint(v.checkpoint.ID)
+	}
+	listed := v.Listed()
+	for _, r := range v.Retired {
+		if listed[r.ID] {
+			c.accuse(&kv.CorruptError{Object: name, Err: fmt.Errorf("it both uses %s and hands it to GC", r.ID.Name())}, nil)
+		}
+	}
+	for t := range v.Tables() {
+		if max(t.MaxSeq, t.Seq) > v.Flushed {
+			c.accuse(&kv.CorruptError{Object: name, Err: fmt.Errorf("%s holds writes that it does not count as flushed", t.ID.Name())}, nil)
+		}
+	}
+}
+
+func (c *check) modules(ctx context.Context, views []view) error {
+	seen := map[layout.ID]bool{{}: true}
+	for _, v := range views {
+		if hash := v.Settings.OperatorHash; !seen[hash] {
+			seen[hash] = true
+			c.count(nil)
+			if _, err := c.conn.Module(ctx, v.State); c.note(err, nil) != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// ancestor checks that a database whose tables the clone uses is keeping them.
+func (c *check) ancestor(ctx context.Context, clone layout.ID, a manifest.Ancestor) error {
+	state, err := manifest.Open(c.conn.StoreOf(a.ID), nil, kv.NewClock(nil)).Read(ctx)
+	if err == nil && !slices.ContainsFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return c.Holder == clone }) {
+		err = fmt.Errorf("the checkpoint that keeps this clone's tables is gone: %w", objstore.ErrNotExist)
+	} else if err == nil && slices.ContainsFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return c.Holder == clone && checkpoint.Released(&c) }) {
+		err = fmt.Errorf("this clone was released, and will lose its tables unless a writer opens it soon: %w", objstore.ErrNotExist)
+	}
+	if !errors.Is(err, objstore.ErrNotExist) && !errors.Is(err, kv.ErrCorrupt) {
+		return err
+	}
+	return c.note(kv.Corrupt(layout.Manifest+" of "+a.URL, err), func(fresh *manifest.State) bool {
+		for t := range fresh.Tables() {
+			if t.ID.Owner == a.ID {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// pins checks the pins, any of which stops GC if it cannot be read.
+func (c *check) pins(ctx context.Context, database layout.ID) error {
+	group, reading := errgroup.WithContext(ctx)
+	group.SetLimit(parallel)
+	for attrs, err := range c.conn.Store.ListAll(ctx, database.Pins()) {
+		if err != nil {
+			return errors.Join(err, group.Wait())
+		}
+		if object, ours := layout.Parse(attrs.Name); ours {
+			group.Go(func() error {
+				c.count(nil)
+				_, err := pin.Read(reading, c.conn.Store, database, object.ID)
+				return c.note(err, nil)
+			})
+		}
+	}
+	return group.Wait()
+}

@@ -1,0 +1,134 @@
+package memtable
+
+import (
+	"bytes"
+	"slices"
+	"sort"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+)
+
+// deleteOverhead is about what one range delete costs beyond its two keys.
+const deleteOverhead = 256
+
+// A deletion hides, within its range, the versions whose refs are below at.
+type deletion struct {
+	kv.Range
+	seq kv.Seq
+	at  ref
+}
+
+// A layer shows the newest deletion at each key, for a stretch of the log.
+type layer struct {
+	pieces []deletion // sorted and disjoint
+	count  int        // the deletions that it sums up
+}
+
+// deletes is an immutable record of a table's range deletes. Layers merge as the
+// digits of a binary counter do, so adding and finding both take logarithmic time.
+type deletes struct {
+	log    []deletion
+	layers []layer // oldest first
+}
+
+func (t *Memtable) deleteRange(r kv.Range, seq kv.Seq) {
+	if r.Empty() {
+		return
+	}
+	at, _ := t.arena.alloc(align)
+	added := deletion{r.Clone(), seq, at}
+	var d deletes
+	if old := t.deletes.Load(); old != nil {
+		d = deletes{old.log, slices.Clone(old.layers)}
+	}
+	top := layer{[]deletion{added}, 1}
+	for n := len(d.layers); n > 0 && d.layers[n-1].count <= top.count; n-- {
+		top = layer{overlay(d.layers[n-1].pieces, top.pieces), d.layers[n-1].count + top.count}
+		d.layers = d.layers[:n-1]
+	}
+	d.log, d.layers = append(d.log, added), append(d.layers, top)
+	t.deletes.Store(&d)
+	t.deleteBytes += int64(deleteOverhead + len(r.Start) + len(r.End))
+}
+
+// overlay returns the newer pieces, and what shows of the older between them.
+func overlay(older, newer []deletion) []deletion {
+	out := make([]deletion, 0, len(older)+len(newer))
+	var from []byte // where the last newer piece ended
+	show := func(gap kv.Range) {
+		for ; len(older) > 0; older = older[1:] {
+			piece := older[0]
+			piece.Range = piece.Intersect(gap)
+			if !piece.Empty() {
+				out = append(out, piece)
+			}
+			if kv.CompareEnds(older[0].End, gap.End) > 0 {
+				return
+			}
+		}
+	}
+	for _, piece := range newer {
+		if len(piece.Start) > 0 {
+			show(kv.Range{Start: from, End: piece.Start})
+		}
+		out, from = append(out, piece), piece.End
+		if len(from) == 0 {
+			return out
+		}
+	}
+	show(kv.Range{Start: from})
+	return out
+}
+
+// covering returns the newest deletion of key as of seq, or the zero deletion.
+func (d *deletes) covering(key []byte, seq kv.Seq) deletion {
+	if d == nil {
+		return deletion{}
+	}
+	for _, l := range slices.Backward(d.layers) {
+		i := sort.Search(len(l.pieces), func(i int) bool { return kv.Below(key, l.pieces[i].End) })
+		if i == len(l.pieces) || bytes.Compare(l.pieces[i].Start, key) > 0 {
+			continue
+		}
+		if l.pieces[i].seq <= seq {
+			return l.pieces[i]
+		}
+		// The newest is too new for this reader, and the layers have forgotten the rest.
+		for _, each := range slices.Backward(d.log[:d.countAt(seq)]) {
+			if each.Contains(key) {
+				return each
+			}
+		}
+		break
+	}
+	return deletion{}
+}
+
+func (d *deletes) countAt(seq kv.Seq) int {
+	return sort.Search(len(d.log), func(i int) bool { return d.log[i].seq > seq })
+}
+
+func (d *deletes) overlapAfter(r kv.Range, seq kv.Seq) bool {
+	return d != nil && slices.ContainsFunc(d.log[d.countAt(seq):], func(each deletion) bool { return each.Overlaps(r) })
+}
+
+// HasRangeDeletes reports whether Covering can ever return true.
+func (t *Memtable) HasRangeDeletes() bool { return t.deletes.Load() != nil }
+
+// Covering returns a range around key in which this table, as of seq, hides
+// every row of older tables.
+func (t *Memtable) Covering(key []byte, seq kv.Seq) (kv.Range, bool) {
+	found := t.deletes.Load().covering(key, seq)
+	return found.Range, found.at != 0
+}
+
+// Deleted returns every range that the table hides in older tables.
+func (t *Memtable) Deleted() kv.RangeSet {
+	var ranges []kv.Range
+	if d := t.deletes.Load(); d != nil {
+		for _, each := range d.log {
+			ranges = append(ranges, each.Range)
+		}
+	}
+	return kv.Union(ranges)
+}

@@ -1,0 +1,122 @@
+package memtable
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/slatekv/slatekv/internal/base/hook"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
+)
+
+func apply(t *Memtable, op batch.Op) {
+	t.Apply(&batch.Committed{Stamp: batch.Stamp{Seq: t.Last() + 1}, Ops: batch.Ops(nil).Append(&op)})
+}
+
+func keysOf(t *Memtable, seq kv.Seq, reverse bool) (keys []string) {
+	var it Iterator
+	it.Init(t, seq, kv.Range{}, reverse)
+	defer it.Close()
+	it.Seek(nil)
+	for e := it.Next(); e != nil; e = it.Next() {
+		keys = append(keys, string(e.Key))
+	}
+	return keys
+}
+
+func TestKeysOfEveryShapeComeOutSorted(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	for name, key := range map[string]func() string{
+		"random":      func() string { return fmt.Sprint(r.Uint64()) },
+		"long prefix": func() string { return strings.Repeat("p", 500) + fmt.Sprint(r.IntN(1e6)) },
+		"nested": func() string {
+			return fmt.Sprint(r.IntN(3), "/a long middle/", r.IntN(3), "/and another one/", r.IntN(1e4))
+		},
+		"zero padded": func() string { return "k" + strings.Repeat("\x00", r.IntN(100)) + strings.Repeat("\x01", r.IntN(20)) },
+	} {
+		table := New(nil)
+		var want []string
+		for range 12 {
+			for range 1 << r.IntN(13) {
+				want = append(want, key())
+				apply(table, batch.Op{Key: []byte(want[len(want)-1])})
+			}
+			slices.Sort(want)
+			want = slices.Compact(want)
+			backwards := keysOf(table, Latest, true)
+			slices.Reverse(backwards)
+			if !slices.Equal(keysOf(table, Latest, false), want) || !slices.Equal(backwards, want) {
+				t.Fatalf("%s keys are out of order", name)
+			}
+		}
+		table.Unref()
+	}
+}
+
+func TestRangeDeletesAnswerForEverySequenceNumber(t *testing.T) {
+	r := rand.New(rand.NewPCG(3, 4))
+	table := New(nil)
+	defer table.Unref()
+	var log []kv.Range
+	for range 200 {
+		start := r.IntN(250)
+		keys := kv.Range{Start: []byte{byte(start)}[:min(r.IntN(60), 1)], End: []byte{byte(start + 1 + r.IntN(4))}[:min(r.IntN(60), 1)]}
+		apply(table, batch.Op{Verb: batch.DeleteRange, Key: keys.Start, Value: keys.End})
+		log = append(log, keys)
+		for c := range 256 {
+			key, seq := []byte{byte(c)}, r.IntN(len(log)+1)
+			want := slices.ContainsFunc(log[:seq], func(r kv.Range) bool { return r.Contains(key) })
+			if around, got := table.Covering(key, kv.Seq(seq)); got != want || got && !around.Contains(key) {
+				t.Fatalf("Covering(%q, %d) = %q, %v; want %v", key, seq, around, got, want)
+			}
+		}
+	}
+}
+
+func TestAppendingToOneKeyTakesLinearMemory(t *testing.T) {
+	const n = 100_000
+	table := New(hook.Append{})
+	defer table.Unref()
+	key := []byte("log")
+	for range n {
+		apply(table, batch.Op{Verb: batch.Merge, Key: key, Value: []byte("x")})
+	}
+	if e := table.Get(key, kv.HashOf(key), Latest, new(Scratch)); len(e.Value) != n {
+		t.Errorf("the value has %d bytes, want %d", len(e.Value), n)
+	}
+	if table.Size() > 200*n {
+		t.Errorf("%d operands take %d bytes", n, table.Size())
+	}
+}
+
+func TestReadersNeedNoLock(t *testing.T) {
+	const n = 20_000
+	table := New(nil)
+	defer table.Unref()
+	key := func(i kv.Seq) []byte { return fmt.Append(nil, i*7919%n) }
+	var readers sync.WaitGroup
+	for range 2 {
+		readers.Go(func() {
+			for seq := kv.Seq(0); seq < n; {
+				if seq = table.Last(); seq == 0 {
+					continue
+				}
+				if e := table.Get(key(seq), kv.HashOf(key(seq)), seq, new(Scratch)); e == nil || !bytes.Equal(e.Value, key(seq)) {
+					t.Errorf("write %d reads as %v", seq, e)
+				}
+				if got := len(keysOf(table, seq, false)); got != int(seq) {
+					t.Errorf("a scan as of write %d has %d rows", seq, got)
+				}
+			}
+		})
+	}
+	for seq := kv.Seq(1); seq <= n; seq++ {
+		apply(table, batch.Op{Key: key(seq), Value: key(seq)})
+	}
+	readers.Wait()
+}

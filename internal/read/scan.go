@@ -1,0 +1,159 @@
+package read
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/read/run"
+	"github.com/slatekv/slatekv/internal/read/table"
+)
+
+// checkEvery is how many entries a scan may pass before it looks at its context.
+const checkEvery = 64
+
+// A Scan is a kv.Iterator over the rows that a read can see: every entry is a
+// live value.
+type Scan struct {
+	ctx      context.Context
+	snapshot Snapshot
+	merger   run.MergingIterator
+	bounds   []byte // holds the range's two keys
+	keys     kv.Range
+	reverse  bool
+	trace    *Trace
+	passed   int
+	err      error
+}
+
+var scans = sync.Pool{New: func() any { return new(Scan) }}
+
+// Scan starts a scan, which takes over the hold on m. If trace is not nil, the
+// scan records there what it has read.
+func (snap *Snapshot) Scan(ctx context.Context, options table.IterOptions, trace *Trace) *Scan {
+	snap.now()
+	snap.tree.noteTableRead()
+	s := scans.Get().(*Scan)
+	s.bounds = append(append(s.bounds[:0], options.Range.Start...), options.Range.End...)
+	split := len(options.Range.Start)
+	options.Range = kv.Range{Start: s.bounds[:split:split], End: s.bounds[split:]}
+	s.ctx, s.snapshot, s.keys, s.reverse, s.trace, s.passed, s.err = ctx, *snap, options.Range, options.Reverse, trace, 0, nil
+	s.merger.Init(ctx, options)
+	if !options.Range.Empty() {
+		if snap.own != nil {
+			s.merger.AddMemtable(snap.own, snap.ownSeq)
+		}
+		for _, mem := range snap.view.mems {
+			s.merger.AddMemtable(mem, snap.Seq)
+		}
+		for _, r := range snap.view.runs {
+			s.merger.AddRun(r)
+		}
+	}
+	return s
+}
+
+// Seek implements kv.Iterator.
+func (s *Scan) Seek(key []byte) {
+	if s.trace != nil {
+		s.trace.begin(s.keys, key, s.reverse)
+	}
+	s.merger.Seek(key)
+}
+
+// Next implements kv.Iterator.
+func (s *Scan) Next() *kv.Entry {
+	if s.err == nil {
+		s.err = s.snapshot.tree.Err()
+	}
+	for s.err == nil {
+		s.passed++
+		if s.passed%checkEvery == 1 {
+			if s.err = cmp.Or(s.snapshot.tree.Err(), s.ctx.Err()); s.err != nil {
+				break
+			}
+		}
+		e, more, err := s.step()
+		if err != nil {
+			s.err = s.snapshot.tree.Explain(s.ctx, err)
+		} else if e != nil || !more {
+			s.trace.reach(e)
+			return e
+		}
+	}
+	return nil
+}
+
+// step takes the next key, and returns its row if it has one.
+func (s *Scan) step() (e *kv.Entry, more bool, err error) {
+	if e = s.merger.Next(); e == nil {
+		return nil, false, s.merger.Err()
+	}
+	if e.Kind > kv.Tombstone {
+		key, stack, err := s.merger.Gather()
+		if err == nil {
+			e, err = stack.Resolve(key, s.snapshot.tree.hooks.Current().ForReads, s.snapshot.Now)
+		}
+		return e, true, err
+	}
+	if !s.snapshot.live(e) {
+		return nil, true, nil
+	}
+	return e, true, nil
+}
+
+// Err implements kv.Iterator.
+func (s *Scan) Err() error { return s.err }
+
+// Close implements kv.Iterator.
+func (s *Scan) Close() {
+	s.merger.Close()
+	s.snapshot.Release()
+	s.ctx, s.snapshot, s.trace = nil, Snapshot{}, nil
+	scans.Put(s)
+}
+
+// A Trace records the keys that one scan has passed over, rows or not. A scan
+// that is left early has read nothing beyond its last row.
+type Trace struct {
+	earlier []kv.Range
+	ahead   kv.Range // from the last seek to the end of the scan's range
+	last    []byte   // the last row since then
+	reverse bool
+	done    bool
+}
+
+func (t *Trace) begin(keys kv.Range, from []byte, reverse bool) {
+	rest := kv.Range{Start: from}
+	if reverse {
+		rest = kv.Range{End: from}
+	}
+	*t = Trace{earlier: t.Ranges(), ahead: keys.Intersect(rest).Clone(), reverse: reverse}
+}
+
+func (t *Trace) reach(e *kv.Entry) {
+	if t == nil {
+		return
+	}
+	t.done = e == nil
+	if e != nil {
+		t.last = append(t.last[:0], e.Key...)
+	}
+}
+
+// Ranges returns what has been read so far.
+func (t *Trace) Ranges() []kv.Range {
+	read := t.ahead
+	switch {
+	case t.done:
+	case len(t.last) == 0:
+		return t.earlier
+	case t.reverse:
+		read.Start = bytes.Clone(t.last)
+	default:
+		read.End = kv.After(t.last)
+	}
+	return append(t.earlier, read)
+}

@@ -1,0 +1,165 @@
+package table
+
+import (
+	"context"
+	"sync"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/base/quota"
+	"github.com/slatekv/slatekv/sst"
+)
+
+const (
+	// largeBlock is the size above which a block waits its turn even if it is at hand.
+	largeBlock = 2 * sst.MaxBlockSize
+	// maxScratch is the largest buffer that a decoder keeps from one use to the next.
+	maxScratch = 4 << 20
+)
+
+// A decoder is the memory for opening one block. Nobody holds one while waiting for
+// the store, so there are about as many as there are processors.
+type decoder struct {
+	frame []byte // for a block that is at hand and not large
+	block sst.Block
+}
+
+var decoders = sync.Pool{New: func() any { return new(decoder) }}
+
+// A Lookup is one key on its way through any number of tables, with the memory
+// that reading it needs. It is used by one goroutine at a time.
+//
+// Others may be waiting for that memory. So the caller copies what it needs of an entry
+// and releases the lookup, before it waits for anything or runs a user's code.
+type Lookup struct {
+	Key    []byte // set by Reset
+	NoFill bool   // add no data to any cache tier; Reset leaves it alone
+
+	hashed  bool
+	probe   sst.Probe
+	decoder *decoder   // may be nil
+	fetched []byte     // from offheap; may be nil
+	turn    quota.Turn // covers fetched
+}
+
+// Reset starts on another key.
+func (l *Lookup) Reset(key []byte) { l.Key, l.hashed = key, false }
+
+// Release frees the memory of the last entry. The lookup may be used again.
+func (l *Lookup) Release() {
+	if l.decoder != nil {
+		l.decoder.block.Release(maxScratch)
+		decoders.Put(l.decoder)
+		l.decoder = nil
+	}
+	if l.fetched != nil {
+		offheap.Free(l.fetched)
+		l.fetched = nil
+		l.turn.Leave()
+	}
+}
+
+func (l *Lookup) block() *sst.Block {
+	if l.decoder == nil {
+		l.decoder = decoders.Get().(*decoder)
+	}
+	return &l.decoder.block
+}
+
+// locate returns the only block of p that can hold the key, unless the filter
+// rules it out.
+func (l *Lookup) locate(p *sst.Partition) (sst.Span, bool) {
+	if !l.hashed {
+		l.probe.SetKey(l.Key)
+		l.hashed = true
+	}
+	if !p.MayHold(&l.probe) {
+		return sst.Span{}, false
+	}
+	return p.Data(p.Find(l.Key)), true
+}
+
+// Get returns the table's entry for the key, or nil. The entry is valid until
+// l's next use. Range deletes play no part.
+func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
+	if l.fetched != nil {
+		l.Release()
+	}
+	m := r.meta.Load()
+	if r.info.Rows == 0 || m == nil && !r.info.Bounds.Contains(l.Key) {
+		return nil, nil
+	}
+	var err error
+	if m == nil {
+		if m, err = r.load(ctx); err != nil {
+			return nil, err
+		}
+	}
+	p, err := r.partition(ctx, m, m.Find(l.Key), metaMode(l.NoFill))
+	if err != nil {
+		return nil, err
+	}
+	span, ok := l.locate(p)
+	if !ok {
+		return nil, nil
+	}
+	warm, err := r.openWarm(ctx, m, l, span)
+	if !warm {
+		err = r.openCold(ctx, m, l, span)
+	}
+	if err != nil {
+		return nil, err
+	}
+	e, err := l.block().Get(l.Key)
+	return e, r.explain(err)
+}
+
+// openWarm opens the block at span if it is at hand, and needs little memory.
+func (r *Reader) openWarm(ctx context.Context, m *meta, l *Lookup, span sst.Span) (bool, error) {
+	if r.openKept(l.block(), span.Offset) {
+		return true, nil
+	}
+	if span.Len() > largeBlock || !r.mayHave(m) {
+		return false, nil
+	}
+	d := l.decoder
+	if cap(d.frame) < span.Len() {
+		d.frame = make([]byte, roomy(span.Len()))
+	}
+	frame := d.frame[:span.Len()]
+	if !r.tryRead(m, frame, span.Offset) {
+		return false, nil
+	}
+	return true, r.openFor(ctx, m, l, frame, span.Offset, false)
+}
+
+// openCold waits for the memory to read the block at span, and opens it.
+func (r *Reader) openCold(ctx context.Context, m *meta, l *Lookup, span sst.Span) error {
+	l.Release()
+	turn, err := r.env.Limits.fetches.Enter(ctx, offheap.Size(span.Len()))
+	if err != nil {
+		return r.explain(err)
+	}
+	if turn.Waited {
+		if r.openKept(l.block(), span.Offset) {
+			turn.Leave()
+			return nil
+		}
+		l.Release()
+	}
+	l.turn, l.fetched = turn, offheap.Alloc(span.Len())
+	if err := r.object.Read(ctx, l.fetched, span.Offset, dataMode(l.NoFill)); err != nil {
+		return r.explain(err)
+	}
+	return r.openFor(ctx, m, l, l.fetched, span.Offset, true)
+}
+
+// openFor opens a block for a point read.
+func (r *Reader) openFor(ctx context.Context, m *meta, l *Lookup, frame []byte, off int64, remote bool) error {
+	block := l.block()
+	err := r.openBlock(ctx, m, block, frame, off)
+	if err == nil && !l.NoFill && costly(block, remote) && r.object.WantsBlock(off) {
+		r.keep(block, off)
+	}
+	return err
+}

@@ -1,0 +1,148 @@
+package table
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/slatekv/slatekv/cache"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/sst"
+)
+
+// tinyData is the most data that is fetched and kept along with the metadata.
+const tinyData = 64 << 10
+
+// A meta is what a reader keeps in memory. The root stays until Close; the cache
+// may evict the rest.
+type meta struct {
+	*sst.Root
+	partitions  []cache.Resident[sst.Partition]
+	tiny        cache.Resident[[]byte] // all the data blocks of a tiny table, unchecked
+	suspect     atomic.Bool            // some bytes failed a check, so tiny is not to be used
+	hasPrefixes bool                   // the filters know this database's prefixes
+}
+
+// A load is one caller's attempt to fetch the metadata, which others wait for.
+type load struct {
+	done chan struct{}
+	err  error // nil after success, and if the caller gave up so that another should try
+}
+
+func (r *Reader) load(ctx context.Context) (*meta, error) {
+	for retried := false; ; {
+		if m := r.meta.Load(); m != nil {
+			return m, nil
+		}
+		r.mu.Lock()
+		l := r.loading
+		if l == nil {
+			r.loading = &load{done: make(chan struct{})}
+			r.mu.Unlock()
+			if err := r.lead(ctx); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		r.mu.Unlock()
+		select {
+		case <-ctx.Done():
+			return nil, r.explain(ctx.Err())
+		case <-l.done:
+		}
+		// The leader's patience may have been spent before this caller arrived.
+		if !retried && errors.Is(l.err, kv.ErrUnavailable) {
+			retried = true
+		} else if l.err != nil {
+			return nil, l.err
+		}
+	}
+}
+
+// lead carries out r.loading.
+func (r *Reader) lead(ctx context.Context) error {
+	span, err := r.metaSpan()
+	if err == nil && r.meta.Load() == nil {
+		err = r.readChecked(ctx, span, cache.Metadata, func(tail []byte) error { return r.install(tail, span.Offset) })
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if ctx.Err() == nil {
+		r.loading.err = err
+	}
+	close(r.loading.done)
+	r.loading = nil
+	return err
+}
+
+// metaSpan returns the bytes that loading reads.
+func (r *Reader) metaSpan() (sst.Span, error) {
+	in := &r.info
+	if in.MetaOffset < 0 || in.MetaOffset > in.RootOffset || in.RootOffset >= in.Size || in.Size > sst.MaxSize {
+		return sst.Span{}, kv.Corrupt(r.name, errors.New("the manifest gives it impossible offsets"))
+	}
+	if in.MetaOffset <= tinyData {
+		return sst.Span{End: in.Size}, nil
+	}
+	return sst.Span{Offset: in.MetaOffset, End: in.Size}, nil
+}
+
+// install decodes and keeps the bytes of metaSpan, which starts at off.
+func (r *Reader) install(tail []byte, off int64) error {
+	root, err := sst.ReadRoot(tail[r.info.RootOffset-off:], &r.info, r.env.Keyring)
+	if err != nil {
+		return err
+	}
+	partitions, err := decodePartitions(root, 0, root.Len(), tail[r.info.MetaOffset-off:])
+	if err != nil {
+		return err
+	}
+	m := &meta{Root: root, partitions: make([]cache.Resident[sst.Partition], root.Len()), hasPrefixes: root.Filters(r.env.Prefixes)}
+	for i, p := range partitions {
+		m.partitions[i].Keep(r.object, p, int64(p.Footprint()))
+	}
+	if off < r.info.MetaOffset {
+		data := bytes.Clone(tail[:r.info.MetaOffset])
+		m.tiny.Keep(r.object, &data, int64(cap(data)))
+	}
+	if r.meta.CompareAndSwap(nil, m) {
+		r.object.Charge(int64(root.Footprint()))
+	}
+	return nil
+}
+
+// decodePartitions decodes partitions first to end-1 from bytes that start with them.
+func decodePartitions(root *sst.Root, first, end int, frames []byte) (partitions []*sst.Partition, err error) {
+	partitions = make([]*sst.Partition, end-first)
+	for i := first; i < end && err == nil; i++ {
+		partitions[i-first], err = root.ReadPartition(i, root.Frame(i).Cut(frames, root.Frame(first).Offset))
+	}
+	return partitions, err
+}
+
+// readPartitions fetches partitions first to end-1 at once, and keeps none.
+func (r *Reader) readPartitions(ctx context.Context, m *meta, first, end int, mode cache.Mode) ([]*sst.Partition, error) {
+	var partitions []*sst.Partition
+	span := sst.Span{Offset: m.Frame(first).Offset, End: m.Frame(end - 1).End}
+	err := r.readChecked(ctx, span, mode, func(frames []byte) (err error) {
+		partitions, err = decodePartitions(m.Root, first, end, frames)
+		return err
+	})
+	return partitions, err
+}
+
+// partition returns partition i, reading it again if it has been evicted.
+func (r *Reader) partition(ctx context.Context, m *meta, i int, mode cache.Mode) (*sst.Partition, error) {
+	if p := m.partitions[i].Get(); p != nil {
+		return p, nil
+	}
+	read, err := r.readPartitions(ctx, m, i, i+1, mode)
+	if err != nil {
+		return nil, err
+	}
+	if mode != cache.NoFill {
+		m.partitions[i].Keep(r.object, read[0], int64(read[0].Footprint()))
+	}
+	return read[0], nil
+}

@@ -1,0 +1,305 @@
+// Package read is the read path, shared by writers, readers, snapshots and
+// transactions.
+//
+// A [Tree] is what one handle knows of the database. Each change to it makes a
+// new immutable view, and a read holds the view that it started with, so reads
+// take no lock and nothing tells a compactor which versions to keep.
+package read
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/slatekv/slatekv/cache"
+	"github.com/slatekv/slatekv/internal/base/hook"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/read/memtable"
+	"github.com/slatekv/slatekv/internal/read/run"
+	"github.com/slatekv/slatekv/internal/read/table"
+	"github.com/slatekv/slatekv/internal/store/pin"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// A tableSet is the open runs of one version of the manifest.
+type tableSet struct {
+	refs       atomic.Int64
+	state      *manifest.State
+	runs       []*run.Run // newest first
+	gen        cache.Gen  // the generation of the row cache that matches it
+	unpin      func()
+	largestRow int64
+}
+
+// A view is a set of tables and the memtables above them.
+type view struct {
+	mems []*memtable.Memtable // newest first
+	*tableSet
+	_     [64]byte // keeps the count off the cache line that readers only read
+	users atomic.Int64
+}
+
+// A Tree is safe for concurrent use.
+type Tree struct {
+	// Life ends, with the reason as its cause, when the handle closes or fails.
+	Life context.Context
+	// Durable is the last batch known to be in the store.
+	Durable kv.Watermark
+	// Freshness says when the tree must be checked against the store before a read.
+	Freshness *Freshness
+	// Checkpoint is set if the tree shows one, rather than the current state.
+	Checkpoint layout.ID
+
+	manifest *manifest.Object
+	clock    *kv.Clock
+	hooks    *hook.Registry
+	tables   *table.Cache
+	remote   bool
+	pins     *pin.Keeper
+	rows     *cache.Rows
+	fail     context.CancelCauseFunc
+	current  atomic.Pointer[view]
+	warmer   warmer
+	_        [64]byte
+	shown    atomic.Uint64 // the last batch whose writer did not wait for it
+
+	installing sync.Mutex // held while the tables change
+	swapping   sync.Mutex // held while current changes
+}
+
+// Config is what a [Tree] needs.
+type Config struct {
+	Manifest *manifest.Object // read only to learn why a table is missing
+	Clock    *kv.Clock
+	Hooks    *hook.Registry
+	Tables   *table.Cache
+	Rows     *cache.Rows // which the tree closes
+	Pins     *pin.Keeper // may be nil
+	Remote   bool        // requests are slow, so fetching indexes ahead pays
+}
+
+// NewTree returns a tree with nothing in it.
+func NewTree(c Config) *Tree {
+	t := &Tree{
+		manifest: c.Manifest, clock: c.Clock, hooks: c.Hooks, tables: c.Tables, rows: c.Rows, pins: c.Pins,
+		remote: c.Remote, Freshness: newFreshness(c.Clock),
+	}
+	t.Life, t.fail = context.WithCancelCause(context.Background())
+	empty := &view{tableSet: &tableSet{state: &manifest.State{}, unpin: func() {}}}
+	empty.refs.Store(1)
+	empty.users.Store(1)
+	t.current.Store(empty)
+	return t
+}
+
+// Fail ends the tree's life, unless it has already ended. Reads then return err,
+// and the pin lapses even if the program never closes the handle.
+func (t *Tree) Fail(err error) {
+	t.fail(err)
+	t.pins.Lapse()
+}
+
+// Err returns why the tree's life ended, or nil.
+func (t *Tree) Err() error {
+	if t.Life.Err() == nil {
+		return nil
+	}
+	return context.Cause(t.Life)
+}
+
+// Bind returns a context that also ends with the tree's life.
+func (t *Tree) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	unhook := context.AfterFunc(t.Life, func() { cancel(t.Err()) })
+	return ctx, func() {
+		unhook()
+		cancel(nil)
+	}
+}
+
+// Show lets default reads see up to seq before it is durable. Calls must be ordered.
+func (t *Tree) Show(seq kv.Seq) { t.shown.Store(uint64(seq)) }
+
+// State returns the version of the manifest that new reads use.
+func (t *Tree) State() *manifest.State {
+	if v := t.current.Load(); v != nil {
+		return v.state
+	}
+	return t.manifest.Latest()
+}
+
+// LargestRow returns a bound on the bytes of any one key's value and operands.
+func (t *Tree) LargestRow() int64 {
+	v := t.current.Load()
+	if v == nil {
+		return 0
+	}
+	bytes := v.largestRow
+	for _, mem := range v.mems {
+		bytes += mem.Largest()
+	}
+	return bytes
+}
+
+// Push adds the newest memtable, which holds at least one batch.
+func (t *Tree) Push(mem *memtable.Memtable) {
+	t.swap(func(old *view) *view {
+		return &view{mems: append([]*memtable.Memtable{mem}, old.mems...), tableSet: old.tableSet}
+	})
+}
+
+func (t *Tree) swap(next func(old *view) *view) {
+	t.swapping.Lock()
+	old := t.current.Load()
+	if old == nil {
+		t.swapping.Unlock()
+		return
+	}
+	v := next(old)
+	if v != nil {
+		v.users.Store(1)
+		v.refs.Add(1)
+		for _, mem := range v.mems {
+			mem.Ref()
+		}
+	}
+	t.current.Store(v)
+	t.swapping.Unlock()
+	t.release(old)
+}
+
+// Install moves the tree on to an equipped state, and drops the memtables that
+// its tables hold. Complete says that those held every batch flushed since the
+// last call; otherwise no cached row can be trusted. An older state is ignored.
+func (t *Tree) Install(state *manifest.State, complete bool) {
+	t.installing.Lock()
+	defer t.installing.Unlock()
+	old := t.acquire()
+	if old == nil {
+		return
+	}
+	defer t.release(old)
+	if state.Version <= old.state.Version {
+		return
+	}
+	flushed := func(mem *memtable.Memtable) bool { return mem.Last() <= state.Flushed }
+	tables := &tableSet{state: state, gen: old.gen, unpin: t.pins.Hold(state), largestRow: state.LargestRow()}
+	for _, r := range state.Runs {
+		tables.runs = append(tables.runs, run.Open(t.tables, r.Tables))
+	}
+	for _, mem := range slices.Backward(old.mems) {
+		if complete && flushed(mem) {
+			tables.gen = t.refreshRows(mem)
+		}
+	}
+	if changed := changedSince(old.state.Version, state, complete); len(changed) > 0 {
+		tables.gen = t.rows.Advance()
+		t.rows.Invalidate(changed)
+	}
+	if state.Time < old.state.Time { // a writer has put the time right
+		t.clock.Reset()
+	}
+	t.clock.Raise(state.Time)
+	t.swap(func(old *view) *view {
+		return &view{mems: slices.DeleteFunc(slices.Clone(old.mems), flushed), tableSet: tables}
+	})
+	t.Durable.Raise(state.Flushed)
+	t.warmAgain()
+}
+
+// refreshRows brings the row cache up to date with a memtable that is about to
+// leave the view. Until then the memtable hides the rows that are changing.
+func (t *Tree) refreshRows(mem *memtable.Memtable) cache.Gen {
+	gen := t.rows.Advance()
+	if t.rows.Idle() {
+		return gen
+	}
+	if mem.HasRangeDeletes() {
+		t.rows.Invalidate(mem.Deleted())
+	}
+	for e := range mem.Latest() {
+		if h := kv.HashOf(e.Key); e.Kind == kv.Value {
+			t.rows.Replace(e.Key, h, cached(e))
+		} else {
+			t.rows.Remove(e.Key, h)
+		}
+	}
+	return gen
+}
+
+// changedSince returns where rows have changed other than through a memtable.
+func changedSince(version layout.Version, state *manifest.State, complete bool) kv.RangeSet {
+	if !complete || version < state.ChangesAfter {
+		return kv.RangeSet{{}}
+	}
+	var ranges []kv.Range
+	for _, c := range state.Changes {
+		if c.Version > version {
+			ranges = append(ranges, c.Range)
+		}
+	}
+	return kv.Union(ranges)
+}
+
+// acquire returns the current view, or nil after Close.
+func (t *Tree) acquire() *view {
+	for {
+		v := t.current.Load()
+		if v == nil {
+			return nil
+		}
+		if n := v.users.Load(); n > 0 && v.users.CompareAndSwap(n, n+1) {
+			return v
+		}
+	}
+}
+
+func (t *Tree) release(v *view) {
+	if v.users.Add(-1) > 0 {
+		return
+	}
+	for _, mem := range v.mems {
+		mem.Unref()
+	}
+	if v.refs.Add(-1) == 0 {
+		run.Close(t.tables, v.runs...)
+		v.unpin()
+	}
+}
+
+// Explain turns the error for a missing object into kv.ErrExpired if a fresh
+// manifest no longer needs the object. Other errors pass through.
+func (t *Tree) Explain(ctx context.Context, err error) error {
+	var missing *kv.CorruptError
+	if dead := t.Err(); dead != nil {
+		return dead
+	} else if !errors.Is(err, objstore.ErrNotExist) || !errors.As(err, &missing) {
+		return err
+	}
+	state, readErr := t.manifest.Read(ctx)
+	if readErr != nil {
+		return readErr
+	} else if dead := t.Err(); dead != nil {
+		return dead
+	}
+	object, _ := layout.Parse(missing.Object)
+	if state.Status == manifest.Live && (state.Listed()[object.Table] || state.Checkpoint(t.Checkpoint) != nil) {
+		return err
+	}
+	return fmt.Errorf("%w: this view of the database is so old that GC has deleted %s", kv.ErrExpired, missing.Object)
+}
+
+// Close ends the tree's life. What open snapshots hold is freed as they close.
+func (t *Tree) Close() {
+	t.fail(kv.ErrClosed)
+	t.warmer.wait()
+	t.installing.Lock()
+	defer t.installing.Unlock()
+	t.swap(func(*view) *view { return nil })
+	t.rows.Close()
+}

@@ -1,0 +1,172 @@
+package tool
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/slatekv/slatekv/db"
+)
+
+func (t *tool) info() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "info URL",
+		Short:   "Show a database at a glance",
+		Long:    "Show a database's runs, sizes, space overhead and compaction debt, and its writer, compactors, readers and checkpoints.",
+		Example: "  slatekv info ./data\n  slatekv info ./data --json | jq .debt",
+		Args:    arguments(cobra.ExactArgs(1)),
+		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
+			info, err := db.Describe(ctx, args[0], o)
+			if err != nil {
+				return err
+			}
+			text := overview(&info).String()
+			if len(info.Runs) > 0 {
+				text += "\n" + runSheet(&info).String()
+			}
+			if len(info.Checkpoints) > 0 {
+				text += "\n" + checkpointSheet(info.Checkpoints).String()
+			}
+			return t.report(info, "%s", text)
+		}),
+	}
+	t.jsonFlag(cmd)
+	return cmd
+}
+
+func overview(info *db.Info) (s sheet) {
+	s.add("Database", printable(info.URL))
+	status := info.Status
+	if info.Backup {
+		status += ", a backup"
+	}
+	s.add("Status", fmt.Sprintf("%s (id %s, format %d, manifest version %d)", status, info.ID, info.Format, info.Version))
+	s.add("Size", fmt.Sprintf("%s in %s and %s, with about %s up to write %d", size(info.Bytes),
+		count(len(info.Runs), "run"), count(info.Tables, "table"), count(info.Rows, "row"), info.Flushed))
+	if info.Locked {
+		s.add("Encrypted", "pass --key-file to see key ranges, space overhead and compaction debt")
+	} else {
+		s.add("Space overhead", fmt.Sprintf("%.0f%%", 100*info.SpaceOverhead))
+		s.add("Compaction debt", fmt.Sprintf("%s, with %s begun", size(info.Debt), count(info.Merges, "merge")))
+	}
+	s.add("Garbage", size(info.GarbageBytes))
+	for _, a := range info.Ancestors {
+		s.add("Clone of", fmt.Sprintf("%s, of which it uses %s", printable(a.URL), count(a.Tables, "table")))
+	}
+	var writer []string
+	if w := info.Writer; w != nil {
+		writer = append(writer, lease(w.Live, w.LeaseEnds))
+	}
+	s.addList("Writer", writer)
+	var compactors, readers []string
+	for _, c := range info.Compactors {
+		if c.Embedded {
+			compactors = append(compactors, "within the writer")
+		} else {
+			compactors = append(compactors, lease(c.Live, c.LeaseEnds))
+		}
+	}
+	s.addList("Compactors", compactors)
+	for _, r := range info.Readers {
+		readers = append(readers, lease(r.Live, r.LeaseEnds))
+	}
+	s.addList("Readers", readers)
+	s.add("Checkpoints", strconv.Itoa(len(info.Checkpoints)))
+	for _, c := range info.Released {
+		s.add("Released", fmt.Sprintf("%s, whose tables stay until %s", printable(c.Name), moment(c.Expires)))
+	}
+	if info.Settings.KeyID != "" {
+		s.addList("Encryption", keyLines(info))
+	}
+	s.add("Settings", settingsLine(info))
+	return s
+}
+
+// keyLines says what needs each key, and what is in clear.
+func keyLines(info *db.Info) (lines []string) {
+	for _, key := range info.Encryption {
+		line := "key " + printable(string(key.ID))
+		if key.ID == "" {
+			line = "in clear"
+		} else if key.Current {
+			line += " (current)"
+		}
+		line += ": " + size(key.Bytes) + " of tables"
+		if key.UnflushedWAL {
+			line += ", unflushed WAL"
+		}
+		if key.RetainedWAL {
+			line += ", retained WAL"
+		}
+		for _, name := range key.Checkpoints {
+			line += ", checkpoint " + printable(name)
+		}
+		lines = append(lines, line)
+	}
+	if info.EncryptionError != "" {
+		lines = append(lines, "and perhaps more: "+printable(info.EncryptionError))
+	}
+	return lines
+}
+
+// addList adds a line for each item, with the label on the first.
+func (s *sheet) addList(label string, items []string) {
+	if len(items) == 0 {
+		s.add(label, "none")
+	}
+	for _, item := range items {
+		s.add(label, item)
+		label = ""
+	}
+}
+
+func lease(live bool, ends time.Time) string {
+	if !live {
+		return "dead"
+	}
+	return "live, with a lease until " + moment(ends)
+}
+
+func settingsLine(info *db.Info) string {
+	s := info.Settings
+	parts := []string{"tables of " + size(int64(s.TableSize))}
+	add := func(set bool, text string) {
+		if set {
+			parts = append(parts, printable(text))
+		}
+	}
+	add(s.BlockSize > 0, "blocks of "+size(int64(s.BlockSize)))
+	add(!s.Compression, "no compression")
+	add(s.KeyID != "", "new objects under key "+string(s.KeyID))
+	add(s.MergeOperator != "", "merge operator "+s.MergeOperator)
+	add(s.CompactionFilter != "", "compaction filter "+s.CompactionFilter)
+	add(s.PrefixExtractor != "", "prefix extractor "+s.PrefixExtractor)
+	add(s.Retention > 0, "retention "+s.Retention.String())
+	add(s.WALStore != "", "WAL in "+s.WALStore)
+	add(s.Generation > 0, fmt.Sprint("generation ", s.Generation))
+	return strings.Join(parts, ", ")
+}
+
+func runSheet(info *db.Info) sheet {
+	s := sheet{{"RUN", "TABLES", "ROWS", "SIZE", "KEYS"}}
+	for _, r := range info.Runs {
+		last := r.Keys.End
+		if n := len(last); n > 1 && last[n-1] == 0 { // a range ends just past its last key
+			last = last[:n-1]
+		}
+		keys := fmt.Sprintf("%.32s .. %.32s", printable(string(r.Keys.Start)), cmp.Or(printable(string(last)), "the end"))
+		if info.Locked {
+			keys = "encrypted"
+		}
+		if r.Merging {
+			keys += " (merging)"
+		}
+		s.add(fmt.Sprint(r.ID), strconv.Itoa(r.Tables), fmt.Sprint(r.Rows), size(r.Bytes), keys)
+	}
+	return s
+}

@@ -1,0 +1,138 @@
+// Package collection deletes garbage: a pure planner, and the passes that carry out its
+// plans. The same code runs embedded and standalone.
+package collection
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/store"
+	"github.com/slatekv/slatekv/internal/store/pin"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+const (
+	// A pass follows garbage after minPause, or later while pins keep all of it.
+	minPause, maxPause = 10 * time.Second, 2 * time.Minute
+	// shortPause is the longest between passes while the store is short of space.
+	shortPause = time.Second
+	// sweepEvery is how often the whole store is listed for what crashes left.
+	sweepEvery = time.Hour
+	// tidyEntries is the number of manifest entries from which a short-lived
+	// writer collects before it goes on.
+	catchUpEntries = 32
+)
+
+// A Report says what was deleted.
+type Report struct {
+	Tables      int      // that were replaced, or never published
+	Bytes       int64    // in those tables
+	Slots       int      // of the WAL
+	Pins        int      // of processes that died
+	Checkpoints int      // that had expired
+	Objects     []string // the names of the objects, below the database's URL
+}
+
+// A result is what came of one pass.
+type result struct {
+	Report
+	edited bool
+	again  bool // another pass would find more
+}
+
+// A Collector is one process's collection of one database.
+type Collector struct {
+	conn *store.Conn
+	pins *pin.Keeper
+	// Polls is set if nothing else in the process reads the manifest.
+	Polls bool
+}
+
+// New returns a collector for a site that has read its manifest. The keeper is
+// that of the process's own pin, if it has one.
+func New(conn *store.Conn, pins *pin.Keeper) *Collector { return &Collector{conn: conn, pins: pins} }
+
+// FirstSweep returns when a writer that has taken over with state should first list
+// the store: soon if its predecessor was cut short, and may have left tables.
+func FirstSweep(state *manifest.State) time.Duration {
+	if slices.ContainsFunc(state.Streams, func(s manifest.Stream) bool { return s.Sealed || !s.Open && s.Epoch >= state.Replay.Epoch }) {
+		return 3 * minPause
+	}
+	return sweepEvery
+}
+
+// Run collects until ctx ends, and first lists the store after firstSweep. While
+// the manifest shows nothing that could go, it makes no other request.
+func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
+	nextSweep, nextPass, pause := time.Now().Add(firstSweep), time.Time{}, minPause
+	for seen := c.conn.Manifest.Latest(); c.wait(ctx, min(minPause, time.Until(nextSweep))) == nil; {
+		if c.Polls {
+			_, _ = c.conn.Manifest.Read(ctx) // the next pass reports a lasting failure
+		}
+		state, d := c.conn.Manifest.Latest(), shallow
+		if !time.Now().Before(nextSweep) {
+			d, nextSweep = all, time.Now().Add(sweepEvery)
+		} else if c.conn.Monitor.IsShort() && (state != seen || !time.Now().Before(nextPass)) {
+			d = tables
+		} else if g := unneeded(state, nil, c.conn.Manifest.StoreTime()); g.empty() || state == seen && time.Now().Before(nextPass) {
+			continue
+		}
+		report, err := c.pass(ctx, d, false)
+		if err != nil && ctx.Err() == nil {
+			c.conn.Monitor.Report("collect garbage", err)
+			if d == all {
+				nextSweep = time.Now().Add(maxPause)
+			}
+		}
+		pause = min(max(2*pause, minPause), maxPause)
+		if report.edited {
+			pause = minPause
+		}
+		if c.conn.Monitor.IsShort() {
+			pause = shortPause
+		}
+		seen, nextPass = c.conn.Manifest.Latest(), time.Now().Add(pause)
+	}
+}
+
+// wait sleeps until the next look at the manifest, which comes soon if the store is
+// short of space.
+func (c *Collector) wait(ctx context.Context, pause time.Duration) error {
+	wake := c.conn.Monitor.Short.Next()
+	if c.conn.Monitor.IsShort() {
+		pause, wake = shortPause, c.conn.Manifest.Changed()
+	}
+	return kv.Sleep(ctx, pause, wake)
+}
+
+// CatchUp collects once if garbage has piled up. That keeps a database in shape
+// whose writers never live long enough to collect.
+func (c *Collector) CatchUp(ctx context.Context) error {
+	state := c.conn.Manifest.Latest()
+	g := unneeded(state, nil, c.conn.Manifest.StoreTime())
+	entries := len(g.tables) + len(g.streams)
+	for _, segment := range g.segments {
+		entries += int(segment.To - segment.From)
+	}
+	if entries < catchUpEntries {
+		return nil
+	}
+	_, err := c.pass(ctx, tables, false)
+	return err
+}
+
+// Once deletes all that the database does not need at present.
+func (c *Collector) Once(ctx context.Context, dryRun bool) (total Report, err error) {
+	for {
+		r, err := c.pass(ctx, all, dryRun)
+		total = Report{
+			Tables: total.Tables + r.Tables, Bytes: total.Bytes + r.Bytes, Slots: total.Slots + r.Slots, Pins: total.Pins + r.Pins,
+			Checkpoints: total.Checkpoints + r.Checkpoints, Objects: append(total.Objects, r.Objects...),
+		}
+		if err != nil || dryRun || !r.again {
+			return total, err
+		}
+	}
+}

@@ -1,0 +1,118 @@
+package compaction
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+// maxRounds stops a one-off compaction from chasing a busy writer for ever.
+const maxRounds = 4
+
+// Once merges until the database is in shape, or has been merged into one run of
+// fresh tables if full. It shares the jobs with any other compactor. The engine
+// must not be running. If the filter fails on a row, Once goes on, and returns that error.
+func (c *Compactor) Once(ctx context.Context, workers int, interval time.Duration, full bool) error {
+	c.once = true
+	earlier := c.Conn.Monitor.FilterFailure.Load()
+	if err := c.rounds(ctx, workers, interval, full); err != nil {
+		return err
+	}
+	if latest := c.Conn.Monitor.FilterFailure.Load(); latest != earlier {
+		return *latest
+	}
+	return nil
+}
+
+func (c *Compactor) rounds(ctx context.Context, workers int, interval time.Duration, full bool) error {
+	before := c.Conn.Manifest.Latest().Version
+	for range maxRounds {
+		state, err := c.Conn.Manifest.Commit(ctx, 0, func(s *manifest.State) error {
+			if err := c.admissible(s); err != nil {
+				return err
+			}
+			if full && c.addFull(s, before) || !full && c.addCompactions(s) {
+				return nil
+			}
+			return manifest.ErrUnchanged
+		})
+		if err != nil || len(state.Compactions) == 0 {
+			return err
+		}
+		c.round = state.Version
+		group, ctx := errgroup.WithContext(ctx)
+		for range workers {
+			group.Go(func() error { return c.newWorker(false).finish(ctx, interval) })
+		}
+		if err := group.Wait(); err != nil || full && rewritten(c.Conn.Manifest.Latest(), before) {
+			return err
+		}
+	}
+	if !full {
+		return nil
+	}
+	_, cause := c.Conn.Monitor.Failure()
+	return fmt.Errorf("the full compaction was given up %d times: %w", maxRounds, cmp.Or(cause, kv.ErrConflict))
+}
+
+// rewritten reports whether s has no table left that version before had. Another worker
+// may have given the merge up.
+func rewritten(s *manifest.State, before layout.Version) bool {
+	for t := range s.Tables() {
+		if t.Added <= before {
+			return false
+		}
+	}
+	return true
+}
+
+// addFull replaces all merges with one that rewrites everything. Dropping a merge
+// is safe: its finished parts stand, and its claims are void.
+// One that began after version before will do, whoever asked for it.
+func (c *Compactor) addFull(s *manifest.State, before layout.Version) bool {
+	if len(s.Runs) == 0 || slices.ContainsFunc(s.Compactions, func(m manifest.Compaction) bool { return m.Rewrite && m.Begun > before }) {
+		return false
+	}
+	m := newCompaction(s, span{0, len(s.Runs) - 1}, c.policy(s))
+	m.Rewrite = true
+	s.Compactions, s.Time = []manifest.Compaction{*m}, c.now(s)
+	return true
+}
+
+// pending reports whether the round has a merge left. A full merge that replaced
+// the round's own stands in for them.
+func (c *Compactor) pending(s *manifest.State) bool {
+	return slices.ContainsFunc(s.Compactions, func(m manifest.Compaction) bool { return m.Begun <= c.round || m.Rewrite })
+}
+
+func (w *worker) finish(ctx context.Context, interval time.Duration) error {
+	defer w.retire(ctx)
+	for {
+		changed := w.Conn.Manifest.Changed()
+		if worked, err := w.step(ctx); err != nil {
+			return err
+		} else if worked {
+			continue
+		}
+		if !w.pending(w.Conn.Manifest.Latest()) {
+			return nil
+		}
+		if err := kv.Sleep(ctx, interval, changed); err != nil {
+			return err
+		}
+		if _, err := w.Conn.Manifest.Read(ctx); err != nil {
+			return err
+		}
+		if err := w.evict(ctx); err != nil {
+			return err
+		}
+	}
+}

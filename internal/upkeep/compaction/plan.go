@@ -1,0 +1,198 @@
+package compaction
+
+import (
+	"math"
+	"slices"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+const (
+	// crowdedRuns is the number of neighbouring runs, none being merged, at which some
+	// are merged whatever their sizes. In a shorter stretch that would rewrite a large
+	// run for the sake of a small one, just when compaction is behind.
+	crowdedRuns = 14
+	// tablesPerPart sets how much of a merge one job does.
+	tablesPerPart = 16
+)
+
+// A policy is how eagerly to merge.
+type policy struct {
+	fanIn   int     // merge this many runs of about one size
+	spread  float64 // where no run is more than this many times the newer ones' largest
+	garbage float64 // merge everything once this share of the bytes may be dead
+
+	cramped bool             // the store has little room, so jobs must be small
+	held    []manifest.RunID // the runs to leave alone, because merging them has failed
+}
+
+var (
+	// While writes arrive, each byte should be rewritten as seldom as possible.
+	busy = policy{fanIn: 6, spread: 2, garbage: 0.5}
+	// When they stop, what matters is the cost of reading and of storage.
+	quiet = policy{fanIn: 2, spread: 8, garbage: 0.15}
+)
+
+// A span is the runs from index first to last, both included.
+type span struct{ first, last int }
+
+// plan returns the merge that s needs most, or nil. Rows count as expired if
+// they are by now.
+func plan(s *manifest.State, p policy, now kv.Time) *manifest.Compaction {
+	sizes := make([]float64, len(s.Runs))
+	for i := range s.Runs {
+		// Runs below a certain size cost the same to merge: a few requests.
+		sizes[i] = float64(max(s.Runs[i].Bytes(kv.Range{}), int64(s.Settings.TableSize/16), 1))
+	}
+	for _, free := range freeSpans(s, p.held) {
+		if free.last == len(s.Runs)-1 && worthReclaiming(s, free, p, now) {
+			return newCompaction(s, free, p)
+		}
+		if tier, ok := similar(sizes, free, p); ok {
+			return newCompaction(s, tier, p)
+		}
+		if free.last-free.first+1 >= crowdedRuns {
+			return newCompaction(s, cheapest(sizes, free), p)
+		}
+	}
+	return nil
+}
+
+// freeSpans returns the stretches of runs that no merge is using, newest first.
+func freeSpans(s *manifest.State, held []manifest.RunID) (spans []span) {
+	for i := range s.Runs {
+		if n := len(spans); s.Compacting(i) || slices.Contains(held, s.Runs[i].ID) {
+			continue
+		} else if n > 0 && spans[n-1].last == i-1 {
+			spans[n-1].last = i
+		} else {
+			spans = append(spans, span{i, i})
+		}
+	}
+	return spans
+}
+
+// similar finds the newest tier: enough neighbouring runs of about one size.
+func similar(sizes []float64, free span, p policy) (span, bool) {
+	for first := free.first; first < free.last; first++ {
+		last, largest := first, sizes[first]
+		for last < free.last && sizes[last+1] <= p.spread*largest {
+			last++
+			largest = max(largest, sizes[last])
+		}
+		if last-first+1 >= p.fanIn {
+			return span{first, last}, true
+		}
+	}
+	return span{}, false
+}
+
+// cheapest returns the few neighbouring runs that are smallest together.
+func cheapest(sizes []float64, free span) (best span) {
+	const width = 4
+	least := math.Inf(1)
+	for first := free.first; first+width-1 <= free.last; first++ {
+		var sum float64
+		for _, size := range sizes[first : first+width] {
+			sum += size
+		}
+		if sum < least {
+			best, least = span{first, first + width - 1}, sum
+		}
+	}
+	return best
+}
+
+// worthReclaiming reports whether merging into the oldest run may free enough.
+// It cannot tell an overwrite from a new key in the same range, so counts both.
+func worthReclaiming(s *manifest.State, free span, p policy, now kv.Time) bool {
+	var total, dead, overlap, values, tombstones float64
+	oldest := &s.Runs[free.last]
+	for i := free.first; i <= free.last; i++ {
+		run := &s.Runs[i]
+		if run != oldest {
+			dead += float64(run.Shadow)
+		}
+		for j := range run.Tables {
+			t := &run.Tables[j]
+			share, size := t.Share(kv.Range{}), float64(t.Bytes(kv.Range{}))
+			total += size
+			dead += size * deadShare(t, now)
+			values += share * float64(t.Rows-t.Tombstones)
+			if run != oldest {
+				tombstones += share * float64(t.Tombstones)
+			}
+			if run != oldest && len(oldest.Within(t.Range())) > 0 {
+				overlap += size
+			}
+		}
+	}
+	dead += total * tombstones / max(values, 1)
+	if free.last-free.first+1 >= min(p.fanIn, 3) {
+		dead += overlap
+	}
+	return dead > 0 && dead >= p.garbage*total
+}
+
+// deadShare guesses what part of a table is tombstones and expired rows, taking
+// expiries to be evenly spread.
+func deadShare(t *manifest.TableMeta, now kv.Time) float64 {
+	expired := float64(t.Expiring)
+	if !t.MinExpiry.Passed(now) {
+		expired = 0
+	} else if now < t.MaxExpiry {
+		expired *= float64(now-t.MinExpiry+1) / float64(t.MaxExpiry-t.MinExpiry+1)
+	}
+	return (expired + float64(t.Tombstones)) / float64(max(t.Rows, 1))
+}
+
+// tableSize lets tables grow with the database, to keep the manifest small.
+func tableSize(s *manifest.State) int {
+	var total int64
+	for t := range s.Tables() {
+		total += t.Size
+	}
+	return max(s.Settings.TableSize, int(min(total/1024, 4*int64(s.Settings.TableSize))))
+}
+
+// newCompaction splits a merge into parts at the table boundaries of its longest run.
+func newCompaction(s *manifest.State, runs span, p policy) *manifest.Compaction {
+	var total int64
+	var longest []manifest.TableMeta
+	for _, run := range s.Runs[runs.first : runs.last+1] {
+		total += run.Bytes(kv.Range{})
+		if len(run.Tables) >= len(longest) {
+			longest = run.Tables
+		}
+	}
+	m := &manifest.Compaction{Runs: runs.last - runs.first + 1, Into: s.Runs[runs.last].ID, Begun: s.Version}
+	parts := min(len(longest), 1+int(total/int64(max(tablesPerPart*tableSize(s), 1))))
+	if p.cramped {
+		parts = len(longest)
+	}
+	var start []byte
+	for i := 1; i < parts; i++ {
+		end := longest[i*len(longest)/parts].Range().Start
+		m.Parts, start = append(m.Parts, manifest.Part{Range: kv.Range{Start: start, End: end}}), end
+	}
+	m.Parts = append(m.Parts, manifest.Part{Range: kv.Range{Start: start}})
+	return m
+}
+
+// Debt returns about how many bytes of s are waiting to be merged.
+func Debt(s *manifest.State) (bytes int64) {
+	s = s.Clone()
+	for m := plan(s, busy, s.Time); m != nil; m = plan(s, busy, s.Time) {
+		s.Compactions = append(s.Compactions, *m)
+	}
+	for _, m := range s.Compactions {
+		first, last := s.Span(&m)
+		for _, run := range s.Runs[first : last+1] {
+			for _, part := range m.Parts {
+				bytes += run.Bytes(part.Range)
+			}
+		}
+	}
+	return bytes
+}

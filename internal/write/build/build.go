@@ -1,0 +1,261 @@
+// Package build turns sorted entries into stored tables. Flush, compaction,
+// ingest and cloning all write their tables through it.
+package build
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/internal/base/crypt"
+	"github.com/slatekv/slatekv/internal/base/hook"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/base/quota"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/read/memtable"
+	"github.com/slatekv/slatekv/internal/read/table"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+	"github.com/slatekv/slatekv/sst"
+)
+
+// A Namer issues the table names of one role, and knows its mark.
+type Namer struct {
+	mu     sync.Mutex
+	next   layout.TableID
+	active map[*Builder]layout.TableNumber // the lowest number that each may use
+}
+
+// NewNamer returns the namer for an epoch of a database.
+func NewNamer(database layout.ID, epoch layout.Epoch) *Namer {
+	return &Namer{next: layout.TableID{Owner: database, Epoch: epoch}, active: map[*Builder]layout.TableNumber{}}
+}
+
+// Mark returns a number below which every table is published or given up.
+func (n *Namer) Mark() layout.TableNumber {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	mark := n.next.Number
+	for _, lowest := range n.active {
+		mark = min(mark, lowest)
+	}
+	return mark
+}
+
+// Issued returns the mark that will hold once every builder is released.
+func (n *Namer) Issued() layout.TableNumber {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.next.Number
+}
+
+func (n *Namer) name() layout.TableID {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	id := n.next
+	n.next.Number++
+	return id
+}
+
+// An Output is where a database's new tables go.
+type Output struct {
+	Store   objstore.Store
+	Tables  *table.Cache // is given each table's bytes, so that they need not be fetched
+	Keyring *crypt.Keyring
+	Room    *quota.Counter // for the tables that are uploading
+}
+
+// Options say how to build.
+type Options struct {
+	Output   Output
+	Namer    *Namer
+	Hooks    hook.Set
+	Settings manifest.Settings
+	Expect   int64 // about how many bytes are coming, if that is known
+	Uploads  int   // how many tables may be uploading while the next is filled, if memory allows
+	Interim  bool  // the tables will probably be rewritten, so packing them tightly is wasted
+	// Persist, if not nil, repeats an upload until the store is back.
+	Persist func(ctx context.Context, what string, try func() error) error
+}
+
+// A Builder makes one sorted run of tables, from one goroutine.
+type Builder struct {
+	Options
+	ctx     context.Context
+	cancel  context.CancelFunc
+	uploads *errgroup.Group
+
+	writer  *sst.Writer
+	deleted kv.RangeSet      // the range deletes that no table has taken yet
+	largest manifest.Largest // in the current table
+	tables  []manifest.TableMeta
+	open    []*table.Handle
+}
+
+// New returns a builder, which the caller must release.
+func New(ctx context.Context, o Options) *Builder {
+	b := &Builder{Options: o}
+	ctx, b.cancel = context.WithCancel(ctx)
+	b.uploads, b.ctx = errgroup.WithContext(ctx)
+	b.uploads.SetLimit(o.Uploads)
+	o.Namer.mu.Lock()
+	defer o.Namer.mu.Unlock()
+	o.Namer.active[b] = o.Namer.next.Number
+	return b
+}
+
+// DeleteRanges sets the range deletes that go with the entries up to the next Cut.
+func (b *Builder) DeleteRanges(deleted kv.RangeSet) { b.deleted = deleted }
+
+// Add appends an entry, whose key must follow the last.
+func (b *Builder) Add(e *kv.Entry) error {
+	if b.writer != nil && b.writer.Size() >= b.Settings.TableSize {
+		if err := b.finishTable(e.Key); err != nil {
+			return err
+		}
+	}
+	if b.writer == nil {
+		if err := b.startTable(); err != nil {
+			return err
+		}
+	}
+	if e.Kind == kv.Value {
+		b.largest.Value = max(b.largest.Value, len(e.Value))
+	} else {
+		b.largest.Operands = max(b.largest.Operands, len(e.Value))
+	}
+	return b.writer.Add(e)
+}
+
+// AddMemtable writes all of mem as the builder's only content. If cut is not nil, mem
+// has no range deletes, and no table will span that key.
+func (b *Builder) AddMemtable(mem *memtable.Memtable, cut []byte) error {
+	b.Expect = mem.Size()
+	b.DeleteRanges(mem.Deleted())
+	var it memtable.Iterator
+	it.Init(mem, memtable.Latest, kv.Range{}, false)
+	it.Operator = b.Hooks.Operator
+	defer it.Close()
+	it.Seek(nil)
+	for e := it.Next(); e != nil; e = it.Next() {
+		if cut != nil && !kv.Below(e.Key, cut) {
+			if err := b.Cut(); err != nil {
+				return err
+			}
+			cut = nil
+		}
+		if err := b.Add(e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Cut ends the current table, so that none spans the keys before the next entry.
+func (b *Builder) Cut() error {
+	if b.writer == nil && len(b.deleted) > 0 {
+		if err := b.startTable(); err != nil {
+			return err
+		}
+	}
+	if b.writer == nil {
+		return nil
+	}
+	return b.finishTable(nil)
+}
+
+func (b *Builder) startTable() (err error) {
+	if b.ctx.Err() != nil {
+		return context.Cause(b.ctx)
+	}
+	size := int(min(int64(b.Settings.TableSize), cmp.Or(b.Expect, offheap.Min)))
+	b.writer, err = sst.NewWriter(sst.WriterOptions{
+		BlockSize: b.Settings.BlockSize, Compress: !b.Settings.Uncompressed, Quick: b.Interim, Prefixes: b.Hooks.Prefixes,
+		Keyring: b.Output.Keyring, KeyID: b.Settings.KeyID, SizeHint: size + size/16,
+	})
+	return err
+}
+
+// finishTable uploads the current table, with the range deletes before end.
+func (b *Builder) finishTable(end []byte) error {
+	for _, r := range b.deleted.Within(kv.Range{End: end}) {
+		b.writer.DeleteRange(r.Clone())
+	}
+	if len(end) == 0 {
+		b.deleted = nil
+	} else if len(b.deleted) > 0 {
+		b.deleted = b.deleted.Within(kv.Range{Start: end}.Clone())
+	}
+	data, info, err := b.writer.Finish()
+	b.writer = nil
+	if err != nil {
+		return err
+	}
+	b.Expect = max(b.Expect, info.Size)
+	t := manifest.TableMeta{ID: b.Namer.name(), Info: info, Largest: b.largest}
+	b.largest = manifest.Largest{}
+	open := b.Output.Tables.Open(&t)
+	b.tables, b.open = append(b.tables, t), append(b.open, open)
+	room, size := b.Output.Room, len(data)
+	reserved, uploaded := room.Take(size), make(chan struct{})
+	b.uploads.Go(func() error {
+		defer close(uploaded)
+		if reserved {
+			defer room.Return(size)
+		}
+		defer offheap.Free(data)
+		put := func() error {
+			_, err := b.Output.Store.Put(b.ctx, t.ID.Name(), data, objstore.Condition{})
+			return err
+		}
+		var err error
+		if b.Persist != nil {
+			err = b.Persist(b.ctx, "write a table", put)
+		} else {
+			err = put()
+		}
+		if err == nil {
+			open.Seed(data)
+		}
+		return err
+	})
+	if !reserved {
+		<-uploaded // there is no memory to fill another table meanwhile
+	}
+	return nil
+}
+
+// Finish returns the tables, in order, once all are in the store.
+func (b *Builder) Finish() ([]manifest.TableMeta, error) {
+	if err := b.Cut(); err != nil {
+		return nil, err
+	}
+	return b.tables, b.uploads.Wait()
+}
+
+// Tables returns what Finish did.
+func (b *Builder) Tables() []manifest.TableMeta { return b.tables }
+
+// Release says that the tables are published or never will be.
+func (b *Builder) Release() {
+	b.cancel()
+	_ = b.uploads.Wait() // Finish has reported the error, or it no longer matters
+	if b.writer != nil {
+		b.writer.Abort()
+	}
+	b.Output.Tables.Release(b.open...)
+	b.Namer.mu.Lock()
+	defer b.Namer.mu.Unlock()
+	delete(b.Namer.active, b)
+}
+
+// Size returns the bytes in tables.
+func Size(tables []manifest.TableMeta) (n int64) {
+	for i := range tables {
+		n += tables[i].Size
+	}
+	return n
+}

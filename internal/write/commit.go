@@ -1,0 +1,162 @@
+package write
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/base/hook"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/read/memtable"
+)
+
+// ErrUnchecked is the refusal of a batch with merges that might take a row past the limit
+// of a value. A transaction that reads those rows first can commit it.
+var ErrUnchecked = errors.New("the batch may make a row too large")
+
+// A Request says how to commit a batch.
+type Request struct {
+	// Show lets reads see the batch at once, before it is durable.
+	Show bool
+	// Unchecked says that the batch has merges whose results nobody has measured.
+	Unchecked bool
+	// Check, if not nil, runs under the commit lock and may refuse the batch.
+	Check func() error
+}
+
+// Commit applies ops as one batch, and returns its number without waiting for it to be
+// durable.
+func (w *Writer) Commit(ctx context.Context, ops batch.Ops, r Request) (kv.Seq, error) {
+	reserved, err := w.reserve(ctx, len(ops), ops.OnlyDeletes)
+	if err != nil {
+		return 0, err
+	}
+	return w.commit(ctx, ops, reserved, r)
+}
+
+// CommitOne is like Commit for one operation, which has been checked. It copies the
+// operation only once there is memory for it.
+func (w *Writer) CommitOne(ctx context.Context, op *batch.Op, r Request) (kv.Seq, error) {
+	reserved, err := w.reserve(ctx, len(op.Key)+len(op.Value), op.Deletes)
+	if err != nil {
+		return 0, err
+	}
+	ops := batch.Borrow()
+	defer batch.Return(ops)
+	*ops = ops.Append(op)
+	return w.commit(ctx, *ops, reserved, r)
+}
+
+// reserve waits until the disk and the memory have room for a batch.
+func (w *Writer) reserve(ctx context.Context, bytes int, onlyDeletes func() bool) (int64, error) {
+	if err := w.awaitDisk(ctx, bytes, onlyDeletes); err != nil {
+		return 0, err
+	}
+	return w.admit(ctx, bytes)
+}
+
+// commit takes over the reserved memory.
+func (w *Writer) commit(ctx context.Context, ops batch.Ops, reserved int64, r Request) (seq kv.Seq, err error) {
+	now, err := w.now(ctx)
+	if err == nil {
+		err = w.lock(ctx)
+	}
+	if err == nil {
+		seq, err = w.applyAndUnlock(ops, now, reserved, r)
+	}
+	if err != nil {
+		w.account.Refund(reserved)
+	} else if w.throttle.waiting.Load() > 0 {
+		w.progress.Notify() // the first in line may now have a memtable to flush
+	}
+	return seq, err
+}
+
+// now returns the time for a write. If the machine may have slept, it waits to hear from
+// the store, since a time that is behind would make rows expire early.
+func (w *Writer) now(ctx context.Context) (kv.Time, error) {
+	now := time.Now()
+	if !w.Conn.Clock.Doubtful(now) {
+		return w.Conn.Clock.At(now), nil
+	}
+	err := w.Conn.Monitor.Persist(ctx, "learn the time", func() error { return w.Tree.Freshness.Await(ctx) })
+	if err != nil {
+		return 0, cmp.Or(ctx.Err(), err)
+	}
+	return w.Conn.Clock.Now(), nil
+}
+
+// applyAndUnlock is all that happens under the commit lock. None of it is the program's
+// code. A panic here may have left half a batch in the memtable, so it ends the writer
+// before anything more can be shown, logged or flushed.
+func (w *Writer) applyAndUnlock(ops batch.Ops, now kv.Time, reserved int64, r Request) (seq kv.Seq, err error) {
+	var panicked error
+	defer w.mu.Unlock()
+	defer func() {
+		if panicked != nil {
+			w.fail("commit a batch", panicked)
+			seq, err = 0, w.Tree.Err()
+		}
+	}()
+	defer hook.Catch(&panicked)
+
+	if r.Unchecked && w.MayOverflow(len(ops)) {
+		return 0, ErrUnchecked
+	}
+	if r.Check != nil {
+		if err := r.Check(); err != nil {
+			return 0, err
+		}
+	}
+	b := batch.Committed{Stamp: w.number(now), Ops: ops}
+	cost := -reserved
+	if w.mem == nil {
+		w.mem, w.memBegan = memtable.New(w.Hooks.Current().Operator), time.Now()
+		w.mem.Apply(&b)
+		w.Tree.Push(w.mem)
+		w.history.hold(w.mem)
+	} else {
+		cost -= w.mem.Size()
+		w.mem.Apply(&b)
+	}
+	size := w.mem.Size()
+	cost += size
+	if w.log != nil {
+		cost += w.log.Append(&b)
+	}
+	w.account.Charge(cost)
+	w.last = b.Seq
+	if r.Show {
+		w.Tree.Show(b.Seq)
+	}
+	if w.full(size) {
+		w.freeze()
+	}
+	return b.Seq, nil
+}
+
+// MayOverflow reports whether this many bytes of operands could take some row past the
+// limit of a value.
+func (w *Writer) MayOverflow(operands int) bool {
+	_, counts := w.Hooks.Current().Operator.(hook.Int64Add)
+	return !counts && w.Tree.LargestRow()+int64(operands) > kv.MaxValue
+}
+
+// number returns the stamp of the next batch. Times never fall as numbers rise. The
+// caller holds mu.
+func (w *Writer) number(now kv.Time) batch.Stamp {
+	w.lastTime = max(w.lastTime, now)
+	return w.Stamp(max(w.last+1, w.first), w.lastTime)
+}
+
+// Stamp returns what a batch gains by committing as seq at now.
+func (w *Writer) Stamp(seq kv.Seq, now kv.Time) batch.Stamp {
+	ttl := w.settings.DefaultTTL
+	millis := ttl.Milliseconds()
+	if ttl%time.Millisecond != 0 {
+		millis++
+	}
+	return batch.Stamp{Seq: seq, Time: now, DefaultTTL: millis}
+}

@@ -1,0 +1,205 @@
+package write
+
+import (
+	"context"
+	"slices"
+
+	"github.com/slatekv/slatekv/internal/base/hook"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/read/memtable"
+	"github.com/slatekv/slatekv/internal/write/build"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+// flushUploads is how many tables of one flush may upload at once.
+const flushUploads = 4
+
+// A flush is a frozen memtable, or an ingest, on its way into the manifest.
+// Flushes are built in parallel and published in order.
+type flush struct {
+	manifest.Flush
+	mem     *memtable.Memtable // nil for an ingest
+	builder *build.Builder     // nil until it is built
+	built   bool               // guarded by Writer.mu
+}
+
+// Flush returns once every batch applied before the call is in tables.
+func (w *Writer) Flush(ctx context.Context) error {
+	if err := w.lock(ctx); err != nil {
+		return err
+	}
+	w.freeze()
+	last := w.last
+	w.mu.Unlock()
+	return w.await(ctx, &w.progress, func() bool { return w.Tree.State().Flushed >= last })
+}
+
+// full reports whether the memtable, at this size, should be flushed. The caller holds mu.
+//
+// One that is mostly overwrites or bookkeeping may grow further, since each row that
+// it absorbs is a row that no flush or compaction has to write.
+func (w *Writer) full(size int64) bool {
+	large := size >= w.MemtableSize && (w.mem.Payload() >= w.MemtableSize/2 || size >= min(2*w.MemtableSize, w.Budget.Memory()/2))
+	slowToReplay := w.log != nil && layout.Slot(w.durableSlots.Load()) >= w.memSlot+w.maxSlots
+	return large || slowToReplay || w.account.Crowded(size)
+}
+
+// freeze queues the memtable, if it holds anything. The caller holds mu.
+func (w *Writer) freeze() {
+	if w.mem == nil || w.ctx.Err() != nil {
+		return
+	}
+	w.enqueue(w.mem, w.cut(), w.log == nil)
+	w.mem = nil
+	w.history.turn()
+}
+
+// cut ends the current slot, and returns the position of the next.
+func (w *Writer) cut() layout.Position {
+	if w.log == nil {
+		return layout.Position{Epoch: w.epoch}
+	}
+	next := w.log.Cut()
+	w.memSlot = next.Slot
+	return next
+}
+
+// freezeIfWanted serves those who wait with the WAL off. While one flush is under
+// way, all who arrive share the next.
+func (w *Writer) freezeIfWanted() {
+	if w.mem != nil && w.wanted >= w.mem.First() && len(w.queue) == 0 {
+		w.freeze()
+	}
+}
+
+func (w *Writer) newBuilder(ctx context.Context, hooks hook.Set) *build.Builder {
+	return build.New(ctx, build.Options{Output: w.Output, Namer: w.names, Hooks: hooks, Settings: w.settings, Uploads: flushUploads, Persist: w.Conn.Monitor.Persist})
+}
+
+// enqueue takes over the hold on mem and starts to build its tables.
+func (w *Writer) enqueue(mem *memtable.Memtable, next layout.Position, unlogged bool) {
+	f := &flush{mem: mem}
+	f.First, f.Last, f.Replay, f.Unlogged = mem.First(), mem.Last(), next, unlogged
+	w.push(f)
+	w.spawn("flush a memtable", func(ctx context.Context) error {
+		builder, err := hook.Supervise(ctx, &w.Hooks.Supervisor, hook.Work[*build.Builder]{
+			Hooks:   w.Hooks.Current().Set,
+			Urgent:  func() bool { return true },
+			Attempt: func(ctx context.Context, hooks hook.Set) (*build.Builder, error) { return w.write(ctx, mem, hooks) },
+		})
+		if err != nil {
+			return err
+		}
+		f.Tables = builder.Tables()
+		if mem.HasRangeDeletes() {
+			f.Shadow = w.Tree.Hidden(ctx, mem)
+		}
+		w.mu.Lock()
+		f.builder, f.built = builder, true
+		w.mu.Unlock()
+		w.progress.Notify()
+		return nil
+	})
+}
+
+// write stores the tables of mem, and returns their builder for the caller to release.
+func (w *Writer) write(ctx context.Context, mem *memtable.Memtable, hooks hook.Set) (done *build.Builder, err error) {
+	mem.Ref() // a hook may go on reading it after the flush has moved on
+	defer mem.Unref()
+	builder := w.newBuilder(ctx, hooks)
+	defer func() {
+		if done == nil {
+			builder.Release()
+		}
+	}()
+	frontier := w.Tree.Frontier(mem)
+	builder.Interim = frontier == nil && w.debt.Load() > 1
+	if err := builder.AddMemtable(mem, frontier); err != nil {
+		return nil, err
+	}
+	if _, err := builder.Finish(); err != nil {
+		return nil, err
+	}
+	return builder, nil
+}
+
+func (w *Writer) push(f *flush) {
+	w.queue = append(w.queue, f)
+	w.queued.Store(int32(len(w.queue)))
+}
+
+// built returns the flushes at the head of the queue whose tables are stored.
+func (w *Writer) built() []*flush {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	n := 0
+	for n < len(w.queue) && w.queue[n].built {
+		n++
+	}
+	return slices.Clone(w.queue[:n])
+}
+
+// publish commits built flushes, as many at a time as are ready.
+func (w *Writer) publish(ctx context.Context) error {
+	for {
+		var ready []*flush
+		err := w.await(ctx, &w.progress, func() bool {
+			ready = w.built()
+			return len(ready) > 0
+		})
+		// A flush may hold only what the WAL has made durable: were it to run ahead,
+		// a takeover would find a hole below the replay point.
+		for _, f := range ready {
+			if err == nil && !f.Unlogged {
+				err = w.await(ctx, &w.Tree.Durable.Signal, func() bool { return w.Tree.Durable.Load() >= f.Last })
+			}
+		}
+		if err == nil {
+			err = w.Conn.Monitor.Persist(ctx, "publish a flush", func() error { return w.amend(ctx, ready) })
+		}
+		if err != nil {
+			return err
+		}
+		for _, f := range ready {
+			w.Conn.Monitor.Flushes.Add(1)
+			w.Conn.Monitor.FlushedBytes.Add(build.Size(f.Tables))
+			w.release(f)
+		}
+		w.mu.Lock()
+		w.queue = slices.Delete(w.queue, 0, len(ready))
+		w.queued.Store(int32(len(w.queue)))
+		if ready[len(ready)-1].Ingested {
+			close(w.gate)
+			w.gate = nil
+		}
+		w.freezeIfWanted()
+		w.mu.Unlock()
+		w.progress.Notify()
+	}
+}
+
+// amend commits flushes, along with the writer's time, mark and pin. Repeating it
+// changes nothing more.
+func (w *Writer) amend(ctx context.Context, flushes []*flush) error {
+	_, err := w.Conn.Manifest.Commit(ctx, w.epoch, func(state *manifest.State) error {
+		state.Time = max(state.Time, w.Conn.Clock.Now())
+		for _, f := range flushes {
+			if err := state.Publish(&f.Flush); err != nil {
+				return err
+			}
+		}
+		state.Writer.Mark, state.Writer.Pin = w.names.Mark(), w.Pins.ID()
+		return nil
+	})
+	return err
+}
+
+func (w *Writer) release(f *flush) {
+	if f.builder != nil {
+		f.builder.Release()
+	}
+	if f.mem != nil {
+		w.account.Refund(f.mem.Size())
+		f.mem.Unref()
+	}
+}

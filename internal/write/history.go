@@ -1,0 +1,107 @@
+package write
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/read"
+	"github.com/slatekv/slatekv/internal/read/memtable"
+)
+
+// minHistory is the least that is kept for open transactions.
+const minHistory = 64 << 20
+
+// An historyEntry is the life of one memtable.
+type historyEntry struct {
+	mem       *memtable.Memtable // nil until its first batch
+	next      *historyEntry
+	open      int // the transactions that began in it
+	forgotten bool
+}
+
+// A history keeps the memtables that open transactions must be checked against.
+// They are the record of who wrote what, so a writer with no transaction open
+// keeps nothing extra. It is guarded by Writer.mu.
+type history struct {
+	oldest, newest *historyEntry
+	bytes, limit   int64 // in every era but the newest
+}
+
+func (h *history) init(limit int64) {
+	first := &historyEntry{}
+	*h = history{oldest: first, newest: first, limit: limit}
+}
+
+func (h *history) hold(mem *memtable.Memtable) {
+	mem.Ref()
+	h.newest.mem = mem
+}
+
+// turn ends the newest era, which holds a memtable.
+func (h *history) turn() {
+	h.bytes += h.newest.mem.Size()
+	h.newest.next = &historyEntry{}
+	h.newest = h.newest.next
+	h.trim()
+}
+
+func (h *history) trim() {
+	for e := h.oldest; e != h.newest && (e.open == 0 || h.bytes > h.limit); e = h.oldest {
+		h.bytes -= e.mem.Size()
+		e.mem.Unref()
+		h.oldest, e.mem, e.next, e.forgotten = e.next, nil, nil, true
+	}
+}
+
+func (h *history) close() {
+	h.limit = -1
+	if h.newest.mem != nil {
+		h.turn()
+	}
+	h.trim()
+}
+
+// An origin is the point from which a transaction reads.
+type origin struct {
+	read.Snapshot
+	writer *Writer
+	entry  *historyEntry
+}
+
+// begin returns the latest commit, durable or not. The caller must End it.
+func (w *Writer) begin(ctx context.Context) (origin, error) {
+	if err := w.lock(ctx); err != nil {
+		return origin{}, err
+	}
+	defer w.mu.Unlock()
+	snap, err := w.Tree.SnapshotAt(w.last)
+	if err != nil {
+		return origin{}, err
+	}
+	w.history.newest.open++
+	return origin{snap, w, w.history.newest}, nil
+}
+
+// end releases the origin.
+func (o *origin) end() {
+	o.Release()
+	o.writer.mu.Lock()
+	defer o.writer.mu.Unlock()
+	o.entry.open--
+	o.writer.history.trim()
+}
+
+// changed reports whether wrote holds for any memtable written since the origin.
+// It may be called only from the check that is passed to Commit.
+func (o *origin) changed(wrote func(mem *memtable.Memtable) bool) (bool, error) {
+	if o.entry.forgotten {
+		return false, fmt.Errorf("%w: more than %d MiB were written while the transaction was open", kv.ErrExpired, max(o.writer.history.limit, 0)>>20)
+	}
+	for e := o.entry; e != nil; e = e.next {
+		if e.mem != nil && e.mem.Last() > o.Seq && wrote(e.mem) {
+			return true, nil
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,77 @@
+package write
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/read/memtable"
+)
+
+// Ingest builds tables from the sorted entries that fill adds, and publishes them
+// as one batch. Other writes go on meanwhile, and wait only for the publishing.
+func (w *Writer) Ingest(ctx context.Context, fill func(stamp batch.Stamp, add func(*kv.Entry) error) error) (seq kv.Seq, err error) {
+	building, cancel := w.Tree.Bind(ctx)
+	defer cancel()
+	f := &flush{builder: w.newBuilder(building, w.Hooks.Current().Set), built: true}
+	defer func() { // fill is the program's code, and may panic
+		if seq == 0 {
+			f.builder.Release()
+			w.abandoned.Store(true)
+		}
+	}()
+	if seq, err = w.ingest(ctx, f, fill); err != nil || seq == 0 {
+		return 0, cmp.Or(w.Tree.Err(), err)
+	}
+	w.progress.Notify()
+	return seq, w.AwaitOutcome(ctx, seq)
+}
+
+// ingest builds f and queues it. It returns zero if there were no rows.
+func (w *Writer) ingest(ctx context.Context, f *flush, fill func(batch.Stamp, func(*kv.Entry) error) error) (kv.Seq, error) {
+	began, err := w.now(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if err := fill(w.Stamp(0, began), f.builder.Add); err != nil {
+		return 0, err
+	}
+	if f.Tables, err = f.builder.Finish(); err != nil || len(f.Tables) == 0 {
+		return 0, err
+	}
+	if _, err := w.admit(ctx, 0); err != nil {
+		return 0, err
+	}
+	if err := w.lock(ctx); err != nil {
+		return 0, err
+	}
+	defer w.mu.Unlock()
+	return w.enqueueIngest(f), nil
+}
+
+// enqueueIngest numbers f and shuts the gate, which opens when f is published.
+// No later batch may enter the WAL before that, or a crash could leave a gap.
+func (w *Writer) enqueueIngest(f *flush) kv.Seq {
+	w.freeze()
+	stamp := w.number(w.Conn.Clock.Now())
+	seq := stamp.Seq
+	f.First, f.Last, f.Replay, f.Unlogged, f.Ingested = seq, seq, w.cut(), true, true
+	for i := range f.Tables {
+		f.Tables[i].Seq, f.Tables[i].Written = seq, stamp.Time
+	}
+	w.push(f)
+	w.last, w.gate = seq, make(chan struct{})
+
+	// To open transactions, an ingest is a write to every key in its range.
+	keys := f.Tables[0].Range().Hull(f.Tables[len(f.Tables)-1].Range())
+	record := memtable.New(nil)
+	defer record.Unref()
+	record.Apply(&batch.Committed{
+		Stamp: batch.Stamp{Seq: seq},
+		Ops:   batch.Ops(nil).Append(&batch.Op{Verb: batch.DeleteRange, Key: keys.Start, Value: keys.End}),
+	})
+	w.history.hold(record)
+	w.history.turn()
+	return seq
+}

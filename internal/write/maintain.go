@@ -1,0 +1,72 @@
+package write
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/manifest"
+)
+
+const (
+	// idleFlush is how long a memtable waits for more writes. Flushing it then
+	// frees its memory and its WAL, and lets its deletes free space.
+	idleFlush = 10 * time.Second
+	// unloggedFlush is how old a memtable may grow when no WAL protects it.
+	unloggedFlush = 5 * time.Second
+	// pressedPoll is how often a slowed writer looks for a compactor's progress.
+	pressedPoll = 200 * time.Millisecond
+)
+
+// maintain does the chores that no write triggers. Its poll of the manifest is how
+// an idle writer learns that it has been replaced.
+func (w *Writer) maintain(ctx context.Context) error {
+	var last kv.Seq
+	for quietSince := time.Now(); ; {
+		pause := w.PollInterval
+		if w.debt.Load() > manifest.SlowRuns {
+			pause = min(pause, pressedPoll)
+		}
+		if err := kv.Sleep(ctx, pause, nil); err != nil {
+			return err
+		}
+		w.mu.Lock()
+		if w.last != last {
+			last, quietSince = w.last, time.Now()
+		}
+		if w.mem != nil && (time.Since(quietSince) >= idleFlush || w.account.Crowded(w.mem.Size()) ||
+			w.log == nil && time.Since(w.memBegan) >= unloggedFlush) {
+			w.freeze()
+		}
+		w.mu.Unlock()
+		if err := w.poll(ctx); errors.Is(err, kv.ErrUnavailable) {
+			w.Conn.Monitor.Report("watch the manifest", err)
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+func (w *Writer) poll(ctx context.Context) error {
+	w.diskCredit.Store(0) // other programs use the disk too
+	w.diskReported.Store(false)
+	if err := w.Confirm(ctx); err != nil {
+		return err
+	}
+	if w.log == nil && w.queued.Load() > 0 {
+		// With no WAL to run into a seal, a busy writer must look for one: its
+		// commits could otherwise keep a slower newcomer out for ever.
+		if seal, err := w.Conn.WAL().Get(ctx, layout.Position{Epoch: w.epoch}); err != nil {
+			return err
+		} else if seal != nil {
+			return fmt.Errorf("%w: another writer is taking over", kv.ErrFenced)
+		}
+	}
+	if w.abandoned.Swap(false) || w.Conn.Manifest.Latest().Writer.Pin != w.Pins.ID() {
+		return w.amend(ctx, nil)
+	}
+	return nil
+}

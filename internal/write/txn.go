@@ -1,0 +1,287 @@
+package write
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/read"
+	"github.com/slatekv/slatekv/internal/read/memtable"
+)
+
+var (
+	errConflict = fmt.Errorf("%w: another write has changed what the transaction depends on", kv.ErrConflict)
+	errEnded    = fmt.Errorf("%w: the transaction has ended", kv.ErrClosed)
+)
+
+// TxnOptions configure a transaction.
+type TxnOptions struct {
+	// SnapshotIsolation checks what it writes, rather than what it reads.
+	SnapshotIsolation bool
+	NoWait            bool
+}
+
+// A footprint is the keys that must not have changed for a commit to succeed.
+type footprint struct {
+	keys   []hashedKey
+	ranges []kv.Range
+	bytes  []byte // holds the keys
+}
+
+type hashedKey struct {
+	key  []byte
+	hash kv.Hash
+}
+
+func (f *footprint) add(key []byte) {
+	if cap(f.bytes)-len(f.bytes) < len(key) {
+		f.bytes = make([]byte, 0, max(256, 2*cap(f.bytes), len(key)))
+	}
+	if f.keys == nil {
+		f.keys = make([]hashedKey, 0, 8)
+	}
+	f.bytes = append(f.bytes, key...)
+	f.keys = append(f.keys, hashedKey{f.bytes[len(f.bytes)-len(key):], kv.HashOf(key)})
+}
+
+func (f *footprint) writtenIn(mem *memtable.Memtable, since kv.Seq) bool {
+	for _, k := range f.keys {
+		if mem.Wrote(k.key, k.hash, since) {
+			return true
+		}
+	}
+	for _, r := range f.ranges {
+		if mem.WroteIn(r, since) {
+			return true
+		}
+	}
+	return false
+}
+
+// A Txn is used by one goroutine at a time.
+type Txn struct {
+	TxnOptions
+	writer *Writer
+	origin origin
+	ended  bool
+
+	depends footprint
+	traces  []*read.Trace
+	exempt  map[string]bool
+
+	ops     *batch.Ops
+	merges  bool
+	hidden  bool               // reads must not see the batch before it is durable, even with NoWait
+	written [4]uint64          // a bit for the hash of each written key
+	own     *memtable.Memtable // ops[:laid], built only when a read needs it
+	laid    int
+
+	priority *priority // set if Update is running it
+}
+
+// BeginTxn starts a transaction at the latest commit.
+func BeginTxn(ctx context.Context, w *Writer, o TxnOptions) (*Txn, error) {
+	if err := w.Tree.Freshness.Await(ctx); err != nil {
+		return nil, err
+	}
+	origin, err := w.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	origin.Now = w.Conn.Clock.Now()
+	return &Txn{TxnOptions: o, writer: w, origin: origin, ops: batch.Borrow()}, nil
+}
+
+// Read returns a hold on what the transaction sees of key, and notes the read.
+func (t *Txn) Read(key []byte) (read.Snapshot, error) {
+	t.NoteRead(key)
+	if word, bit := t.bitOf(key); !t.ended && *word&bit == 0 {
+		return t.origin.Share(nil)
+	}
+	return t.Snapshot()
+}
+
+// Snapshot returns a hold on all that the transaction sees. It notes no read.
+func (t *Txn) Snapshot() (read.Snapshot, error) {
+	if t.ended {
+		return read.Snapshot{}, errEnded
+	}
+	if t.laid < len(*t.ops) {
+		if t.own == nil {
+			t.own = memtable.New(t.writer.Hooks.Current().Operator)
+		}
+		t.own.Apply(&batch.Committed{Stamp: t.writer.Stamp(read.Uncommitted+kv.Seq(t.laid), t.origin.Now), Ops: (*t.ops)[t.laid:]})
+		t.laid = len(*t.ops)
+	}
+	return t.origin.Share(t.own)
+}
+
+// Trace returns where a scan should record its reads, or nil if they do not count.
+func (t *Txn) Trace() *read.Trace {
+	if t.SnapshotIsolation {
+		return nil
+	}
+	t.traces = append(t.traces, new(read.Trace))
+	return t.traces[len(t.traces)-1]
+}
+
+// NoteRead makes a serializable commit depend on key.
+func (t *Txn) NoteRead(key []byte) {
+	if !t.SnapshotIsolation {
+		t.MarkRead(key)
+	}
+}
+
+// MarkRead makes the commit depend on key.
+func (t *Txn) MarkRead(key []byte) { t.depends.add(key) }
+
+// Exempt keeps the transaction's writes to key out of all conflict checks.
+func (t *Txn) Exempt(key []byte) {
+	if t.exempt == nil {
+		t.exempt = map[string]bool{}
+	}
+	t.exempt[string(key)] = true
+}
+
+func (t *Txn) bitOf(key []byte) (word *uint64, bit uint64) {
+	h := kv.HashOf(key)
+	return &t.written[h>>6%4], 1 << (h % 64)
+}
+
+// Write adds an operation.
+func (t *Txn) Write(op *batch.Op) error {
+	if t.ended {
+		return errEnded
+	}
+	if err := t.ops.Admit(op); err != nil {
+		return err
+	}
+	t.merges = t.merges || op.Verb == batch.Merge
+	if op.Verb == batch.DeleteRange {
+		t.written = [4]uint64{^uint64(0), ^uint64(0), ^uint64(0), ^uint64(0)}
+	} else {
+		word, bit := t.bitOf(op.Key)
+		*word |= bit
+	}
+	return nil
+}
+
+// Commit applies the writes and ends the transaction. Unless NoWait is set, it
+// returns only once all that it read or wrote is durable, whatever the outcome.
+func (t *Txn) Commit(ctx context.Context) (kv.Seq, error) {
+	if t.ended {
+		return 0, errEnded
+	}
+	seq, err := t.apply(ctx)
+	return seq, t.awaitOutcome(ctx, seq, err)
+}
+
+// Rollback ends the transaction without its writes.
+func (t *Txn) Rollback(ctx context.Context) error {
+	if t.ended {
+		return nil
+	}
+	t.end()
+	return t.awaitOutcome(ctx, 0, nil)
+}
+
+// apply commits without waiting. It returns zero if there was nothing to write.
+func (t *Txn) apply(ctx context.Context) (kv.Seq, error) {
+	defer t.end()
+	if len(*t.ops) == 0 {
+		return 0, t.writer.Tree.Err()
+	}
+	if t.exempt != nil {
+		t.ops.Exempt(func(op *batch.Op) bool { return op.Verb != batch.DeleteRange && t.exempt[string(op.Key)] })
+	}
+	for _, trace := range t.traces {
+		t.depends.ranges = append(t.depends.ranges, trace.Ranges()...)
+	}
+	var op batch.Op
+	for ops := *t.ops; t.SnapshotIsolation && ops.Next(&op); {
+		if op.Verb == batch.DeleteRange {
+			t.depends.ranges = append(t.depends.ranges, op.Range().Clone())
+		} else if !op.Exempt {
+			t.depends.add(op.Key)
+		}
+	}
+	if t.priority.mustYield(*t.ops) {
+		return 0, errConflict
+	}
+	request := Request{Show: t.NoWait && !t.hidden, Unchecked: t.merges, Check: t.check}
+	seq, err := t.writer.Commit(ctx, *t.ops, request)
+	if !errors.Is(err, ErrUnchecked) {
+		return seq, err
+	}
+	if err := t.measureMerges(ctx); err != nil {
+		return 0, err
+	}
+	request.Unchecked = false
+	return t.writer.Commit(ctx, *t.ops, request)
+}
+
+// measureMerges reads every row that the transaction merges into, and refuses to take one
+// past the limit of a value. The commit then depends on those rows.
+func (t *Txn) measureMerges(ctx context.Context) error {
+	snap, err := t.Snapshot()
+	if err != nil {
+		return err
+	}
+	defer snap.Release()
+	measured := map[string]bool{}
+	var op batch.Op
+	for ops := *t.ops; ops.Next(&op); {
+		if op.Verb != batch.Merge || measured[string(op.Key)] {
+			continue
+		}
+		measured[string(op.Key)] = true
+		t.MarkRead(op.Key)
+		row, err := snap.Get(ctx, nil, op.Key, false)
+		size := len(row.Value)
+		if _, unmergeable := errors.AsType[*kv.KeyError](err); err != nil && !unmergeable && !errors.Is(err, kv.ErrNotFound) {
+			return err
+		}
+		if size > kv.MaxValue {
+			return kv.ForKey(op.Key, fmt.Errorf("%w: the merge would make a value of %d bytes, which is past the limit of %d", kv.ErrInvalid, size, kv.MaxValue))
+		}
+	}
+	return nil
+}
+
+func (t *Txn) check() error {
+	changed, err := t.origin.changed(func(mem *memtable.Memtable) bool { return t.depends.writtenIn(mem, t.origin.Seq) })
+	if changed {
+		return errConflict
+	}
+	return err
+}
+
+// awaitOutcome waits for the transaction's batch or, if it has none, for what it read:
+// a caller must not act on what a crash could still undo.
+func (t *Txn) awaitOutcome(ctx context.Context, seq kv.Seq, outcome error) error {
+	switch {
+	case t.NoWait:
+		return outcome
+	case seq != 0:
+		return t.writer.AwaitOutcome(ctx, seq)
+	}
+	if err := t.writer.AwaitDurable(ctx, t.origin.Seq); err != nil {
+		return fmt.Errorf("nothing was written, and what was read may not be durable: %w", err)
+	}
+	return outcome
+}
+
+func (t *Txn) end() {
+	if t.ended {
+		return
+	}
+	t.ended = true
+	t.origin.end()
+	if t.own != nil {
+		t.own.Unref()
+	}
+	batch.Return(t.ops)
+	t.ops = nil
+}

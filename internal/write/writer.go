@@ -1,0 +1,331 @@
+// Package write is the write path: it takes over a database, orders batches,
+// logs them, flushes them to tables, and slows writers when that falls behind.
+package write
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/slatekv/slatekv/internal/base/hook"
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/read"
+	"github.com/slatekv/slatekv/internal/read/memtable"
+	"github.com/slatekv/slatekv/internal/replica"
+	"github.com/slatekv/slatekv/internal/store"
+	"github.com/slatekv/slatekv/internal/store/budget"
+	"github.com/slatekv/slatekv/internal/store/pin"
+	"github.com/slatekv/slatekv/internal/store/wal"
+	"github.com/slatekv/slatekv/internal/write/build"
+	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
+)
+
+// Config is what a [Writer] needs. No field has a default.
+type Config struct {
+	Conn   *store.Conn
+	Hooks  *hook.Registry
+	Output build.Output
+	Tree   *read.Tree
+	Pins   *pin.Keeper
+	Hub    *replica.Hub
+	Budget *budget.Pool
+
+	MemtableSize  int64
+	NoWAL         bool
+	FlushInterval time.Duration
+	PutGap        time.Duration // the least time between WAL PUTs on a store that bills
+	PollInterval  time.Duration
+}
+
+// A Writer is the one process that may write to a database.
+//
+// A batch gets its number, enters the memtable and enters the WAL under one
+// lock, so the three agree on the order. It becomes visible when it is durable,
+// or at once if its caller does not wait.
+type Writer struct {
+	Config
+	epoch    layout.Epoch
+	first    kv.Seq // the first number that this writer could issue
+	settings manifest.Settings
+	log      *wal.Log // nil with the WAL off
+	maxSlots layout.Slot
+	names    *build.Namer
+	account  *budget.Account
+
+	ctx      context.Context // ends when the background work must stop
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
+	progress kv.Signal // the queue or the manifest has changed
+	ending   atomic.Bool
+
+	debt         atomic.Int32  // the runs in the manifest
+	queued       atomic.Int32  // len(queue)
+	durableSlots atomic.Uint64 // how many slots are durable
+	abandoned    atomic.Bool   // tables were given up since the mark was committed
+	throttle     throttle
+	onDisk       bool         // the store can say how much room it has
+	diskCredit   atomic.Int64 // the bytes that may be written before it is asked again
+	diskReported atomic.Bool  // a full disk has been reported since the last poll
+
+	mu       sync.Mutex
+	last     kv.Seq             // the last batch applied
+	lastTime kv.Time            // when it committed
+	mem      *memtable.Memtable // nil until its first batch
+	memSlot  layout.Slot        // the first slot of mem
+	memBegan time.Time
+	wanted   kv.Seq   // with the WAL off, somebody is waiting for this batch
+	queue    []*flush // frozen memtables and ingests, oldest first
+	history  history
+	gate     chan struct{} // not nil while an ingest keeps writes out
+	closed   bool
+}
+
+// Start replays the WAL into the tree and begins to serve writes. The state is
+// the one that a [Takeover] returned. If Start fails, the tree's life has ended.
+func Start(ctx context.Context, c Config, state *manifest.State, f *replica.Follower) (*Writer, error) {
+	w := &Writer{
+		Config: c, epoch: state.Writer.Epoch, first: state.OpenStream().First, settings: state.Settings,
+		names: build.NewNamer(state.ID, state.Writer.Epoch), account: c.Budget.Open(),
+	}
+	w.ctx, w.stop = context.WithCancel(c.Tree.Life)
+	w.throttle.line = semaphore.NewWeighted(1)
+	_, w.onDisk = objstore.Room(w.Conn.Store)
+	w.history.init(max(c.Budget.Memory(), minHistory))
+	if err := w.replay(ctx, state, f); err != nil {
+		c.Tree.Fail(err)
+		w.halt()
+		return nil, err
+	}
+	w.last = c.Tree.Durable.Load()
+	w.Hub.Reach(layout.Position{Epoch: w.epoch}, w.last)
+	if !c.NoWAL {
+		w.startLog()
+	}
+	w.spawn("watch the manifest", w.maintain)
+	return w, nil
+}
+
+// replay reads the ended streams, flushing as it goes so as to stay within the
+// memory limit.
+func (w *Writer) replay(ctx context.Context, state *manifest.State, f *replica.Follower) error {
+	if err := f.Adopt(ctx, state); err != nil {
+		return err
+	}
+	w.Conn.Manifest.Observe(w.observe)
+	w.observe(w.Conn.Manifest.Latest())
+	w.spawn("publish a flush", w.publish)
+	for more := true; more; {
+		var err error
+		if more, err = f.TailEnded(ctx); err != nil {
+			// Only the manifest can tell damage from a successor's GC.
+			_, readErr := w.Conn.Manifest.Read(ctx)
+			if dead := w.Tree.Err(); dead != nil {
+				return dead
+			}
+			return fmt.Errorf("replay the WAL: %w", cmp.Or(readErr, err))
+		}
+		w.mu.Lock()
+		for _, each := range f.Take() {
+			w.account.Charge(each.Mem.Size())
+			w.enqueue(each.Mem, each.Next, false)
+		}
+		w.mu.Unlock()
+		// A process that is always cut short must still flush what it found.
+		err = w.await(ctx, &w.progress, func() bool { return w.queued.Load() < maxQueue/2 && (!more || w.account.Held() < w.Budget.Memory()/2) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *Writer) startLog() {
+	c := wal.Config{
+		Folder: w.Conn.WAL(), Epoch: w.epoch, Keyring: w.Conn.Keyring, KeyID: w.settings.KeyID,
+		Interval: w.FlushInterval, Gap: w.PutGap, Window: 32, Persist: w.Conn.Monitor.Persist,
+		Durable: func(h *wal.Header, data []byte, cost int64) {
+			w.Hub.PublishStored(h, data)
+			w.durableSlots.Store(uint64(h.Slot) + 1)
+			w.account.Refund(cost)
+			w.Tree.Durable.Raise(h.Last())
+		},
+	}
+	w.maxSlots = 512
+	if c.Store.Traits().Local {
+		// A disk is kept busy by a few writes, and those who wait meanwhile share the next.
+		c.Gap, c.Window, w.maxSlots = 0, 2, 4096
+	}
+	w.log = wal.NewLog(c)
+	w.spawn("write the WAL", w.log.Run)
+}
+
+// spawn runs background work, whose failure ends the writer.
+func (w *Writer) spawn(what string, work func(context.Context) error) {
+	w.workers.Go(func() {
+		if err := work(w.ctx); err != nil && w.ctx.Err() == nil {
+			w.fail(what, err)
+		}
+	})
+}
+
+func (w *Writer) fail(what string, err error) {
+	if w.Tree.Err() != nil {
+		return
+	}
+	w.Conn.Monitor.Report(what, err)
+	if !errors.Is(err, kv.ErrFenced) {
+		err = fmt.Errorf("the database stopped, unable to %s: %w", what, err)
+	}
+	w.Tree.Fail(err)
+}
+
+// observe is told of every state that anything in this process reads or commits.
+func (w *Writer) observe(state *manifest.State) {
+	if state.Writer.Epoch == w.epoch {
+		w.Tree.Install(state, true)
+		w.debt.Store(int32(len(w.Tree.State().Runs)))
+		w.progress.Notify()
+	} else if (state.Epoch >= w.epoch || state.Status != manifest.Live) && !w.ending.Load() {
+		w.fail("keep the writer's role", fmt.Errorf("%w: another writer has taken over", kv.ErrFenced))
+	}
+}
+
+// ResetTime puts right a database whose stored time is ahead of the store's. It must come
+// before the first write.
+func (w *Writer) ResetTime(ctx context.Context) error {
+	// Whoever replayed the old WAL would take its times up again.
+	if err := w.await(ctx, &w.progress, func() bool { return w.queued.Load() == 0 }); err != nil {
+		return err
+	}
+	_, err := w.Conn.Manifest.Commit(ctx, w.epoch, func(state *manifest.State) error {
+		state.ResetTime(w.Conn.Manifest.StoreTime())
+		return nil
+	})
+	w.Conn.Clock.Reset()
+	return err
+}
+
+// Epoch returns the writer's epoch.
+func (w *Writer) Epoch() layout.Epoch { return w.epoch }
+
+// lock takes the commit lock at a time when a batch may be added.
+func (w *Writer) lock(ctx context.Context) error {
+	for {
+		w.mu.Lock()
+		gate, err := w.gate, w.refusal()
+		if gate == nil && err == nil {
+			return nil
+		}
+		w.mu.Unlock()
+		if err != nil {
+			return err
+		}
+		select {
+		case <-gate:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-w.ctx.Done():
+		}
+	}
+}
+
+// refusal says why no more batches are taken. The caller holds mu.
+func (w *Writer) refusal() error {
+	if err := w.Tree.Err(); err != nil || !w.closed {
+		return err
+	}
+	return kv.ErrClosed
+}
+
+// await waits until done, which signal announces, or until the writer ends.
+func (w *Writer) await(ctx context.Context, signal *kv.Signal, done func() bool) error {
+	for {
+		changed := signal.Next()
+		if done() {
+			return nil
+		}
+		select {
+		case <-changed:
+			continue
+		case <-ctx.Done():
+		case <-w.Tree.Life.Done():
+		}
+		if done() {
+			return nil
+		} else if err := w.Tree.Err(); err != nil {
+			return err
+		}
+		return ctx.Err()
+	}
+}
+
+// AwaitOutcome waits until the caller's own batch is durable, or its outcome unknown.
+func (w *Writer) AwaitOutcome(ctx context.Context, seq kv.Seq) error {
+	if err := w.AwaitDurable(ctx, seq); err != nil {
+		return &kv.OutcomeUnknownError{Seq: seq, Err: err}
+	}
+	return nil
+}
+
+// AwaitDurable waits until a batch that this writer has applied is durable.
+func (w *Writer) AwaitDurable(ctx context.Context, seq kv.Seq) error {
+	durable := func() bool { return w.Tree.Durable.Load() >= seq }
+	if durable() {
+		return nil
+	}
+	if w.log != nil {
+		w.log.Hurry(seq)
+	} else {
+		w.mu.Lock()
+		w.wanted = max(w.wanted, seq)
+		w.freezeIfWanted()
+		w.mu.Unlock()
+	}
+	return w.await(ctx, &w.Tree.Durable.Signal, durable)
+}
+
+// WaitDurable is like Settle for a number that any writer may have issued.
+func (w *Writer) WaitDurable(ctx context.Context, seq kv.Seq) error {
+	if seq < w.first {
+		return w.Tree.State().Fate(seq)
+	}
+	if seq > w.Tree.Durable.Load() && seq > w.Last() {
+		if err := w.Confirm(ctx); err != nil {
+			return err
+		}
+		return fmt.Errorf("%w: no write has the number %d", kv.ErrInvalid, seq)
+	}
+	return w.AwaitOutcome(ctx, seq)
+}
+
+// Last returns the number of the last batch applied.
+func (w *Writer) Last() kv.Seq {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.last
+}
+
+// Confirm reads the manifest, and fails if this writer has been replaced.
+func (w *Writer) Confirm(ctx context.Context) error {
+	if err := w.Tree.Err(); err != nil {
+		return err
+	}
+	began := time.Now()
+	_, err := w.Conn.Manifest.Read(ctx)
+	if dead := w.Tree.Err(); dead != nil {
+		return dead
+	} else if w.ending.Load() {
+		return kv.ErrClosed // it has given up its role, and no longer watches for a successor
+	} else if err == nil {
+		w.Tree.Freshness.Confirm(began)
+	}
+	return err
+}
