@@ -141,6 +141,8 @@ func (w *worker) step(ctx context.Context) (worked bool, err error) {
 			w.failures = 0
 			_ = w.giveUp(ctx, claim, err) // if this fails too, the claim is simply tried again
 		}
+	} else if errors.Is(err, kv.ErrCorrupt) {
+		err = readErr // a missing table is damage only if the claim still holds
 	}
 	return false, fmt.Errorf("merge tables: %w", err)
 }
