@@ -58,7 +58,7 @@ func (snap *Snapshot) get(ctx context.Context, g *getter, dst, key []byte) (cach
 	e, settled := snap.fromMemory(g)
 	if settled {
 		snap.tree.rows.Touch(g.hash)
-	} else if row, hit := snap.tree.rows.Get(key, g.hash, snap.view.gen, dst); hit && g.upper.Empty() {
+	} else if row, hit := snap.cachedRow(g, dst); hit && g.upper.Empty() {
 		if row.Expires != 0 && row.Expires.Passed(snap.now()) {
 			return cache.Row{}, kv.ErrNotFound
 		}
@@ -88,6 +88,17 @@ func (snap *Snapshot) get(ctx context.Context, g *getter, dst, key []byte) (cach
 	row := cached(e)
 	row.Value = append(dst, e.Value...)
 	return row, nil
+}
+
+// cachedRow looks in the row cache, unless that may hold rows from which compaction has
+// dropped parts that had not expired by the snapshot's time.
+func (snap *Snapshot) cachedRow(g *getter, dst []byte) (cache.Row, bool) {
+	row, hit := snap.tree.rows.Get(g.key, g.hash, snap.view.gen, dst)
+	if hit && snap.Now != 0 {
+		state := snap.tree.State()
+		hit = state.Settings.Operator == "" || snap.Now >= state.Time
+	}
+	return row, hit
 }
 
 // fromMemory stacks the memtables' operands in g.upper, and returns the value or

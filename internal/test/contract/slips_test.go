@@ -80,6 +80,22 @@ func TestReplyFromBeforeASleepDoesNotSetTheTime(t *testing.T) {
 	})
 }
 
+func TestSnapshotKeepsAPartThatExpiresLater(t *testing.T) {
+	story(t, func(w *world) {
+		d := w.open(db.Options{MergeOperator: db.Append()})
+		w.ok(d.PutExpiring(w.ctx, []byte("k"), []byte("a"), db.TTL(time.Minute)))
+		d.merge("k", "b")
+		w.ok(d.Flush(w.ctx))
+		snapshot := d.snapshot()
+		pass(2 * time.Minute)
+		d.compact(full)
+		for range 3 {
+			w.expect(w.get(d, "k") == "b", "the part has not expired")
+		}
+		w.expect(w.get(snapshot, "k") == "ab", "the snapshot has changed")
+	})
+}
+
 func TestStoredTimeThatIsAheadCanBeReset(t *testing.T) {
 	story(t, func(w *world) {
 		p := w.process(defaults)
