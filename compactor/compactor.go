@@ -4,6 +4,8 @@
 // A writer does this itself by default. [Run] moves the work to another process,
 // and several such processes share it. None of them disturbs the writer, and any
 // may be killed at any time. Errors are those of package db.
+//
+// The work itself is done in [github.com/slatekv/slatekv/internal/upkeep/compaction].
 package compactor
 
 import (
@@ -139,7 +141,7 @@ type process struct {
 	*Options
 }
 
-// standalone sets up an engine with its own site and pin, and runs work on it.
+// standalone sets up a compactor with its own connection and pin, and runs work on it.
 func standalone(ctx context.Context, url string, o *Options, work func(context.Context, *process) error) (stats Stats, err error) {
 	if o, err = o.withDefaults(); err != nil {
 		return stats, err

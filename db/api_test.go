@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/gc"
@@ -69,6 +70,38 @@ func TestPublicTypesAndSignaturesAreDocumented(t *testing.T) {
 			})
 		}
 	}
+}
+
+// These conversions compile only while the aliases keep what the last release promised.
+var (
+	_ = struct{ Highest, Offered uint64 }(db.GenerationError{})
+	_ = struct{ First, Last db.Seq }(db.BypassError{})
+	_ = struct{ LeaseEnds time.Time }(db.LiveWriterError{})
+	_ = db.CorruptError{Object: "", Err: db.ErrCorrupt}
+	_ = db.OutcomeUnknownError{Seq: db.Seq(uint64(1)), Err: db.ErrFenced}
+	_ = db.Keyring{Current: "", Keys: map[db.KeyID][]byte{}}
+	_ = db.BackupReport{Seq: db.Seq(0), Tables: int(0), Bytes: int64(0), Copied: int(0), CopiedBytes: int64(0)}
+	_ = gc.Report{Tables: int(0), Bytes: int64(0), Slots: int(0), Pins: int(0), Checkpoints: int(0), Objects: []string{}}
+
+	_ db.MergeOperator    = promisedHooks(nil)
+	_ db.OperandChecker   = promisedHooks(nil)
+	_ db.CompactionFilter = promisedHooks(nil)
+	_ db.PrefixExtractor  = promisedHooks(nil)
+	_ promisedHooks       = presentHooks(nil)
+)
+
+type promisedHooks interface {
+	Name() string
+	Merge(dst, key []byte, parts [][]byte) ([]byte, error)
+	CheckOperand(operand []byte) error
+	Filter(key, value []byte) (replacement []byte, keep bool, err error)
+	Prefix(key []byte) int
+}
+
+type presentHooks interface {
+	db.OperandChecker
+	db.CompactionFilter
+	db.PrefixExtractor
 }
 
 // members returns the exported fields of a struct, or the methods of an interface.

@@ -17,7 +17,7 @@ import (
 // process, save the Seq of the last batch handled, and set [Options.Retention].
 type Feed struct {
 	feed   *replica.Feed
-	forget func() // takes it out of the statistics
+	listed *openItem
 }
 
 // A Commit is a batch as a feed delivers it. The caller may keep it.
@@ -105,7 +105,7 @@ func (f *Feed) Next(ctx context.Context) (Commit, error) {
 func (f *Feed) Close() {
 	if f.feed != nil {
 		f.feed.Close()
-		f.forget()
+		f.listed.remove()
 		f.feed = nil
 	}
 }

@@ -81,7 +81,7 @@ func (h *handle) close(ctx context.Context) error {
 	if h.tree != nil {
 		h.tree.Close()
 		h.follower.Close()
-		h.open.snapshots.closeAll()
+		h.open.closeSnapshots()
 	}
 	if err := h.pins.Close(ctx); err != nil && ctx.Err() == nil {
 		h.parts.Monitor.Logger.Warn("cannot delete the pin, which will lapse instead", "error", err)

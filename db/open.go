@@ -12,44 +12,54 @@ type open struct{ snapshots, cursors, transactions, feeds openSet }
 // An openSet lists things of one kind that are open, oldest first.
 type openSet struct {
 	mu    sync.Mutex
-	items list.List // of openItem
+	items list.List // of *openItem
 }
 
 type openItem struct {
-	since time.Time
-	close func() // nil if the handle leaves closing it to the program
+	set      *openSet
+	place    *list.Element
+	since    time.Time
+	snapshot *Snapshot // if it is one
 }
 
-// add lists something until remove is called, which may be more than once.
-func (s *openSet) add(closer func()) (remove func()) {
+func (s *openSet) add(snapshot *Snapshot) *openItem {
+	item := &openItem{set: s, since: time.Now(), snapshot: snapshot}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	item := s.items.PushBack(openItem{time.Now(), closer})
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.items.Remove(item)
+	item.place = s.items.PushBack(item)
+	return item
+}
+
+// remove may be called more than once, and on nil.
+func (item *openItem) remove() {
+	if item != nil {
+		item.set.mu.Lock()
+		defer item.set.mu.Unlock()
+		item.set.items.Remove(item.place)
 	}
 }
 
-// stats returns how many are open, and the age of the oldest.
-func (s *openSet) stats() (count int, oldest time.Duration) {
+// oldest returns the first item, or nil, and how many there are.
+func (s *openSet) oldest() (*openItem, int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if first := s.items.Front(); first != nil {
-		oldest = time.Since(first.Value.(openItem).since)
+		return first.Value.(*openItem), s.items.Len()
 	}
-	return s.items.Len(), oldest
+	return nil, 0
 }
 
-func (s *openSet) closeAll() {
-	var closers []func()
-	s.mu.Lock()
-	for item := s.items.Front(); item != nil; item = item.Next() {
-		closers = append(closers, item.Value.(openItem).close)
+// stats returns how many are open, and the age of the oldest.
+func (s *openSet) stats() (count int, age time.Duration) {
+	first, count := s.oldest()
+	if count > 0 {
+		age = time.Since(first.since)
 	}
-	s.mu.Unlock()
-	for _, closer := range closers {
-		closer()
+	return count, age
+}
+
+func (o *open) closeSnapshots() {
+	for first, count := o.snapshots.oldest(); count > 0; first, count = o.snapshots.oldest() {
+		first.snapshot.Close()
 	}
 }

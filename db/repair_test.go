@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
-	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
@@ -348,7 +347,7 @@ func TestSlowRepairKeepsItsRoleAlive(t *testing.T) {
 		e.flip(e.layer("p", d, 2, "new", false))
 		store, err := e.base.Stores(e.ctx, e.url("p"))
 		e.ok(err)
-		object := manifest.Open(store, nil, kv.NewClock(nil))
+		object := manifest.Open(store, nil, nil)
 		role := func() manifest.Role {
 			state, err := object.Read(e.ctx)
 			e.ok(err)

@@ -46,7 +46,7 @@ type Cursor struct {
 	options ScanOptions
 
 	scan   *read.Scan
-	forget func() // takes it out of the statistics
+	listed *openItem
 	sought bool
 	entry  *kv.Entry
 	err    error
@@ -65,7 +65,7 @@ func (c *Cursor) open() {
 	if snap, c.err = c.reads.source.snapshot(c.ctx, nil, c.options.Durable); c.err == nil {
 		options := table.IterOptions{Range: kv.Range(c.keys), Reverse: c.options.Reverse, NoFill: c.options.NoCache}
 		c.scan = snap.Scan(c.ctx, options, c.reads.source.trace())
-		c.forget = c.reads.cursors.add(nil)
+		c.listed = c.reads.cursors.add(nil)
 	}
 }
 
@@ -120,7 +120,7 @@ func (c *Cursor) Err() error { return c.err }
 func (c *Cursor) Close() {
 	if c.scan != nil {
 		c.scan.Close()
-		c.forget()
+		c.listed.remove()
 		c.scan, c.entry = nil, nil
 	}
 }

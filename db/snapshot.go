@@ -13,7 +13,7 @@ import (
 // [Stats] shows any that were forgotten. To outlive the process, use a checkpoint.
 type Snapshot struct {
 	reads
-	forget func() // takes it out of the statistics
+	listed *openItem
 	unpin  func()
 
 	mu     sync.RWMutex
@@ -46,7 +46,7 @@ func (h *handle) Snapshot(o *SnapshotOptions) (*Snapshot, error) {
 	s.reads, s.at.Now = reads{s, &h.open.cursors}, h.parts.Clock.Now()
 	s.mu.Lock() // the handle may close it from now on
 	defer s.mu.Unlock()
-	s.forget = h.open.snapshots.add(s.Close)
+	s.listed = h.open.snapshots.add(s)
 	return s, nil
 }
 
@@ -74,6 +74,6 @@ func (s *Snapshot) Close() {
 		s.closed = true
 		s.at.Release()
 		s.unpin()
-		s.forget()
+		s.listed.remove()
 	}
 }

@@ -25,7 +25,7 @@ type Txn struct {
 	reads
 	db     *DB
 	txn    *write.Txn
-	forget func() // takes it out of the statistics
+	listed *openItem
 }
 
 // TxnOptions configure a transaction.
@@ -45,12 +45,12 @@ func (d *DB) Begin(ctx context.Context, o *TxnOptions) (*Txn, error) {
 		return nil, err
 	}
 	tx := d.wrap(t)
-	tx.forget = d.open.transactions.add(nil)
+	tx.listed = d.open.transactions.add(nil)
 	return tx, nil
 }
 
 func (d *DB) wrap(t *write.Txn) *Txn {
-	tx := &Txn{db: d, txn: t, forget: func() {}}
+	tx := &Txn{db: d, txn: t}
 	tx.reads = reads{tx, &d.open.cursors}
 	return tx
 }
@@ -146,13 +146,13 @@ func (tx *Txn) Exempt(key []byte) { tx.txn.Exempt(key) }
 // Commit applies the writes and ends the transaction. It returns the number of the
 // commit, or zero if there were no writes.
 func (tx *Txn) Commit(ctx context.Context) (Seq, error) {
-	tx.forget()
+	tx.listed.remove()
 	return tx.txn.Commit(ctx)
 }
 
 // Rollback ends the transaction without its writes. After Commit it does nothing,
 // so it can be deferred.
 func (tx *Txn) Rollback(ctx context.Context) error {
-	tx.forget()
+	tx.listed.remove()
 	return tx.txn.Rollback(ctx)
 }

@@ -7,6 +7,8 @@
 //
 // Writers and standalone compactors collect by themselves. Errors are those of
 // package db.
+//
+// The work itself is done in [github.com/slatekv/slatekv/internal/upkeep/collection].
 package gc
 
 import (

@@ -34,7 +34,7 @@ func (s *State) Span(m *Compaction) (first, last int) {
 	return last - m.Runs + 1, last
 }
 
-// Compacting reports whether the run at index i is part of a merge.
+// Compacting reports whether the run at index i is part of a compaction.
 func (s *State) Compacting(i int) bool {
 	return slices.ContainsFunc(s.Compactions, func(m Compaction) bool {
 		first, last := s.Span(&m)
@@ -42,7 +42,7 @@ func (s *State) Compacting(i int) bool {
 	})
 }
 
-// A Claim identifies a part of a merge, and the compactor that holds it.
+// A Claim identifies a part of a compaction, and the compactor that holds it.
 type Claim struct {
 	Owner layout.Epoch
 	Into  RunID
@@ -60,7 +60,7 @@ func (s *State) ClaimOf(e layout.Epoch) (Claim, bool) {
 	return Claim{}, false
 }
 
-// Claimed returns the merge and the index of the part that c names, or nil if
+// Claimed returns the compaction and the index of the part that c names, or nil if
 // the claim is not held.
 func (s *State) Claimed(c Claim) (*Compaction, int) {
 	if m := find(s.Compactions, func(m Compaction) bool { return m.Into == c.Into && m.Begun == c.Begun }); m != nil {
@@ -80,7 +80,7 @@ type Result struct {
 	Filtered bool        // the compaction filter changed a row
 }
 
-// Finish replaces the claimed range of the merge's runs with the result. It does
+// Finish replaces the claimed range of the compaction's runs with the result. It does
 // nothing if the claim is no longer held.
 func (s *State) Finish(r *Result) error {
 	m, part := s.Claimed(r.Claim)
@@ -109,7 +109,7 @@ func (s *State) Finish(r *Result) error {
 	return nil
 }
 
-// DropCompaction ends the merge into a run before it is done. Its finished parts stand.
+// DropCompaction ends the compaction into a run before it is done. Its finished parts stand.
 func (s *State) DropCompaction(into RunID) {
 	compaction := find(s.Compactions, func(m Compaction) bool { return m.Into == into })
 	first, last := s.Span(compaction)
@@ -121,7 +121,7 @@ func (s *State) DropCompaction(into RunID) {
 	}
 }
 
-// endCompaction drops the runs that a merge has emptied.
+// endCompaction drops the runs that a compaction has emptied.
 func (s *State) endCompaction(into RunID, first, last int) {
 	s.Compactions = slices.DeleteFunc(s.Compactions, func(m Compaction) bool { return m.Into == into })
 	var shadow, beneath int64

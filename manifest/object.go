@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,9 +42,10 @@ type reading struct {
 	ours    bool      // this handle stored it
 }
 
-// Open returns a handle that has read nothing yet. It sets clock by the store's.
+// Open returns a handle that has read nothing yet. The keyring may be nil, and so
+// may the clock, which each read sets by the store's.
 func Open(store objstore.Store, keys *crypt.Keyring, clock *kv.Clock) *Object {
-	return &Object{store: store, keys: keys, clock: clock, turn: semaphore.NewWeighted(1)}
+	return &Object{store: store, keys: keys, clock: cmp.Or(clock, kv.NewClock(nil)), turn: semaphore.NewWeighted(1)}
 }
 
 // Latest returns the newest state that this handle has seen, or nil.

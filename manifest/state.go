@@ -1,10 +1,14 @@
-// Package manifest holds the state of a database, the pure edits of it, and the
-// loop that commits them.
+// Package manifest holds the state of a database, the pure edits of it, and the loop that
+// commits them.
 //
-// The state is one object, replaced by compare-and-swap. Whoever changes data
-// holds a role in it, and a commit by a role that has been replaced fails: that
-// is the fence. Programs use package db, and need nothing from here: the stored form
-// is stable, but these names may change in any release.
+// A [State] lists the tables, the WAL, the checkpoints and the processes that may change
+// them. It is stored as one object, which [Object.Commit] replaces by compare-and-swap.
+// Whoever changes data holds a [Role] in it, and a commit by a role that has been replaced
+// fails: that is the fence. A state that has been shared is never changed, so an edit works
+// on a copy.
+//
+// Programs use package db. A tool may use this one to see how a database is laid out, as
+// the example does. The stored form is stable, but these names may change in any release.
 package manifest
 
 import (
@@ -180,13 +184,13 @@ func (run *Run) Bytes(r kv.Range) (n int64) {
 type Compaction struct {
 	Runs    int            // how many, counting newer from Into
 	Into    RunID          // the oldest
-	Begun   layout.Version // with Into, tells it from every other merge
+	Begun   layout.Version // with Into, tells it from every other compaction
 	Parts   []Part
 	Rewrite bool // every table is written afresh
 	unknown record.Unknown
 }
 
-// A Part is a piece of a merge that is still to do.
+// A Part is a piece of a compaction that is still to do.
 type Part struct {
 	Range   kv.Range
 	Owner   layout.Epoch // of the compactor that has claimed it, if any

@@ -215,7 +215,7 @@ func (s *State) retireSlots(next Segment) {
 	s.Segments = append(s.Segments, next)
 }
 
-// ResetTime moves every stored time that lies ahead back to now. Merges are dropped,
+// ResetTime moves every stored time that lies ahead back to now. Compactions are dropped,
 // since they expire rows by the time at which they began.
 func (s *State) ResetTime(now kv.Time) {
 	s.Time, s.Compactions = min(s.Time, now), nil

@@ -1,9 +1,22 @@
-// Package read is the read path, shared by writers, readers, snapshots and
-// transactions.
+// Package read is the read path, shared by writers, readers, snapshots and transactions.
 //
-// A [Tree] is what one handle knows of the database. Each change to it makes a
-// new immutable view, and a read holds the view that it started with, so reads
-// take no lock and nothing tells a compactor which versions to keep.
+// A [Tree] is what one handle knows of the database: some memtables, above the runs of one
+// version of the manifest. Its owner, a writer or a follower, adds memtables with [Tree.Push]
+// and moves to a later version with [Tree.Install]. Each change makes a new, immutable view.
+//
+// A read takes a [Snapshot]: a view, a sequence number and a time. It looks in the memtables,
+// then the row cache, then the runs, always from newest to oldest, and stops at the first
+// value, tombstone or range delete. Merge operands that it passes are folded on top.
+//
+//   - A view keeps its memtables and tables until its last snapshot is released. So reads
+//     take no lock, and compaction need not know which versions to keep.
+//   - The memtables of a view hold exactly the batches that its runs lack.
+//   - The row cache holds what the runs say of a key. Install updates it while the flushed
+//     memtable still hides the keys that change.
+//   - A handle that may be stale asks the store before it reads; see [Freshness].
+//
+// Below it, memtable holds recent writes, table reads one stored table, run reads and
+// interleaves sorted runs, and fold combines merge operands.
 package read
 
 import (
@@ -173,7 +186,7 @@ func (t *Tree) swap(next func(old *view) *view) {
 	t.release(old)
 }
 
-// Install moves the tree on to an equipped state, and drops the memtables that
+// Install moves the tree on to a prepared state, and drops the memtables that
 // its tables hold. Complete says that those held every batch flushed since the
 // last call; otherwise no cached row can be trusted. An older state is ignored.
 func (t *Tree) Install(state *manifest.State, complete bool) {

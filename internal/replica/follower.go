@@ -1,8 +1,18 @@
-// Package replica keeps a tree up to date from the store. A reader does so for
-// as long as it is open, and a new writer does so once, to replay the WAL.
+// Package replica reads the WAL that a writer has stored.
 //
-// Slots say where their writer began each memtable. A follower begins its own
-// at the same places, so every flush replaces whole memtables.
+// A [Follower] applies it to a tree. A reader runs one for as long as it is open, under a
+// [Poller], and a new writer runs one once, to replay what its predecessor left. A [Feed]
+// delivers the same batches to the program. The [Hub] passes slots from the writer or the
+// follower to the feeds of its process, so a feed that keeps up makes no request.
+//
+//   - A follower shows a prefix of the durable batches, and never goes back.
+//   - Slots say where their writer began each memtable. A follower begins its own at the
+//     same places, so every flush replaces whole memtables.
+//   - A missing slot may be unwritten, collected or lost. Only a manifest that is read
+//     afterwards can say which.
+//   - A feed delivers a batch only once the tree shows it, and never skips one in silence.
+//
+// A follower belongs to one goroutine at a time. The Poller owns the only goroutine here.
 package replica
 
 import (

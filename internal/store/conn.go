@@ -1,6 +1,17 @@
-// Package store connects a process to one database: its stores, its manifest,
-// its tables, and the hooks that its settings name. Writers, readers,
-// compactors, collectors and tools all start from a Site.
+// Package store connects one process to one database.
+//
+// A [Conn] holds the clients of the database's stores, the handle on its manifest, and the
+// clock that the store sets. A database may span several stores: its own, one for its WAL,
+// and those of the databases from which it was cloned. [Conn.Attach] opens the ones that a
+// state names. A Conn reads no row, so it needs no hook and often no key.
+//
+// Failures that no call can return go to its [Monitor], which logs and counts them.
+//
+// Whoever opens a Conn closes it, after all work on it has stopped. It starts no goroutine.
+//
+//   - wal writes, reads and seals the slots of the write-ahead log.
+//   - pin tells GC what this process may still read.
+//   - budget shares memory, requests and compactions among many databases.
 package store
 
 import (

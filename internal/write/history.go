@@ -12,7 +12,7 @@ import (
 // minHistory is the least that is kept for open transactions.
 const minHistory = 64 << 20
 
-// An historyEntry is the life of one memtable.
+// A historyEntry is the life of one memtable.
 type historyEntry struct {
 	mem       *memtable.Memtable // nil until its first batch
 	next      *historyEntry
@@ -25,7 +25,7 @@ type historyEntry struct {
 // keeps nothing extra. It is guarded by Writer.mu.
 type history struct {
 	oldest, newest *historyEntry
-	bytes, limit   int64 // in every era but the newest
+	bytes, limit   int64 // in every entry but the newest
 }
 
 func (h *history) init(limit int64) {
@@ -38,7 +38,7 @@ func (h *history) hold(mem *memtable.Memtable) {
 	h.newest.mem = mem
 }
 
-// turn ends the newest era, which holds a memtable.
+// turn ends the newest entry, which holds a memtable.
 func (h *history) turn() {
 	h.bytes += h.newest.mem.Size()
 	h.newest.next = &historyEntry{}

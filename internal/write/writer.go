@@ -1,5 +1,28 @@
-// Package write is the write path: it takes over a database, orders batches,
-// logs them, flushes them to tables, and slows writers when that falls behind.
+// Package write is the write path. It takes over a database, orders batches, logs them,
+// flushes them to tables, and slows callers when that falls behind.
+//
+// A batch passes through these steps:
+//
+//  1. It waits for room on the disk (disk.go) and in memory (throttle.go).
+//  2. Under the commit lock it gets its number, enters the memtable and is appended to the
+//     open slot of the WAL (commit.go). So all three agree on the order.
+//  3. The WAL uploads the slot. Once that and all earlier slots are stored, the batch is
+//     durable: [Writer.startLog] raises the tree's mark, and [Writer.AwaitDurable] returns.
+//  4. Its memtable is frozen, written as tables, and published in the manifest (flush.go).
+//
+// A [Txn] reads a snapshot, and commits by the same steps unless a later batch wrote what it
+// depends on. The memtables are the record of who wrote what (history.go). An ingest skips
+// the memtable and the WAL, and joins at step 4.
+//
+//   - The commit lock is never held across a request, or around the program's code.
+//   - Flushes are built in parallel and published in order, and never ahead of the WAL.
+//   - A [Takeover] seals the old WAL before it claims the role, so a replaced writer can
+//     make nothing more durable.
+//   - Trouble with the store is waited out. Any other failure of background work ends the
+//     writer, before it stores anything more.
+//
+// The [Writer] owns its goroutines and its memtables, and Close waits for them. Package
+// build, below, is the one way to write tables.
 package write
 
 import (

@@ -106,7 +106,7 @@ func (c *check) modules(ctx context.Context, views []view) error {
 
 // ancestor checks that a database whose tables the clone uses is keeping them.
 func (c *check) ancestor(ctx context.Context, clone layout.ID, a manifest.Ancestor) error {
-	state, err := manifest.Open(c.conn.StoreOf(a.ID), nil, kv.NewClock(nil)).Read(ctx)
+	state, err := manifest.Open(c.conn.StoreOf(a.ID), nil, nil).Read(ctx)
 	if err == nil && !slices.ContainsFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return c.Holder == clone }) {
 		err = fmt.Errorf("the checkpoint that keeps this clone's tables is gone: %w", objstore.ErrNotExist)
 	} else if err == nil && slices.ContainsFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return c.Holder == clone && checkpoint.Released(&c) }) {

@@ -67,6 +67,10 @@ func (t Time) Std() time.Time {
 func (t Time) Passed(now Time) bool { return t != 0 && t <= now }
 
 // A Kind says how to read an entry's value. The numbers are stored.
+//
+// A new kind needs a new format version, and must be known to: package batch, if a program
+// can write it; sst's blocks, which store it; fold, which stacks entries; the gets and scans
+// of package read; and job.survivor in package compaction, which decides what is kept.
 type Kind uint8
 
 // The kinds of entry.

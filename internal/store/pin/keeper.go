@@ -253,7 +253,9 @@ func (k *Keeper) write(ctx context.Context) error {
 				k.logger.Warn("the pin was revoked, so older snapshots and scans may expire")
 				k.version = ""
 				continue
-			} else if version = found.version; found.Renewal != next.Renewal {
+			}
+			version = found.version
+			if found.Renewal != next.Renewal {
 				k.version = version // an earlier write had landed after all
 				continue
 			}

@@ -6,8 +6,6 @@ import (
 
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/internal/admin/checkpoint"
-	"github.com/slatekv/slatekv/internal/base/crypt"
-	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/store/wal"
 	"github.com/slatekv/slatekv/manifest"
@@ -91,7 +89,7 @@ func (p *process) readManifest(ctx context.Context) (*manifest.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	return manifest.Open(store, (*crypt.Keyring)(p.options().Keyring), kv.NewClock(nil)).Read(ctx)
+	return manifest.Open(store, p.options().Keyring, nil).Read(ctx)
 }
 
 // checkNoGarbage makes sure that the store holds only the live tables and the seals.

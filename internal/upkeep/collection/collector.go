@@ -1,5 +1,8 @@
-// Package collection deletes garbage: a pure planner, and the passes that carry out its
-// plans. The same code runs embedded and standalone.
+// Package collection deletes the objects that a database no longer needs.
+//
+// The decision is made in plan.go: unneeded finds the garbage that the manifest names, and
+// strays finds the objects that it never will. A pass (pass.go) reads what those need, in an
+// order that makes the result safe, and then deletes.
 package collection
 
 import (
@@ -50,7 +53,7 @@ type Collector struct {
 	Polls bool
 }
 
-// New returns a collector for a site that has read its manifest. The keeper is
+// New returns a collector for a connection that has read its manifest. The keeper is
 // that of the process's own pin, if it has one.
 func New(conn *store.Conn, pins *pin.Keeper) *Collector { return &Collector{conn: conn, pins: pins} }
 

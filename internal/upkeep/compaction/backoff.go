@@ -16,7 +16,7 @@ const (
 	// after each further failure.
 	firstHold, longestHold = 30 * time.Second, time.Hour
 	// patience is how often in a row a job may find its tables unavailable, while the
-	// manifest is not, before that counts against its merge.
+	// manifest is not, before that counts against its compaction.
 	patience = 3
 )
 
@@ -50,7 +50,7 @@ func culprit(s *manifest.State, m *manifest.Compaction, err error) manifest.RunI
 	return m.Into
 }
 
-// giveUp drops the merge whose job has failed, so that its other runs can be merged
+// giveUp drops the compaction whose job has failed, so that its other runs can be merged
 // without the one that is to blame. Its finished parts stand.
 func (w *worker) giveUp(ctx context.Context, claim manifest.Claim, cause error) error {
 	state := w.Conn.Manifest.Latest()
@@ -58,7 +58,7 @@ func (w *worker) giveUp(ctx context.Context, claim manifest.Claim, cause error) 
 	if compaction == nil {
 		return nil
 	}
-	// A full store is no run's fault. The merge is planned again, in smaller parts.
+	// A full store is no run's fault. The compaction is planned again, in smaller parts.
 	if !errors.Is(cause, objstore.ErrFull) {
 		id := culprit(state, compaction, cause)
 		w.mu.Lock()

@@ -12,12 +12,12 @@ import (
 const (
 	// tidyRuns is the number of runs at which opening a database merges small ones.
 	catchUpRuns = 8
-	// briefLife is how long a writer lives before it starts on a large merge.
+	// briefLife is how long a writer lives before it starts on a large compaction.
 	briefLife = time.Second
 )
 
 // CatchUp merges runs before it returns, if they have piled up: all that is cheap, or else
-// one part of a large merge. That keeps a database in shape whose writers never live
+// one part of a large compaction. That keeps a database in shape whose writers never live
 // long enough to compact it.
 func (c *Compactor) CatchUp(ctx context.Context) (err error) {
 	state := c.Conn.Manifest.Latest()
@@ -35,7 +35,7 @@ func (c *Compactor) CatchUp(ctx context.Context) (err error) {
 	return errors.Join(err, w.leave(ctx))
 }
 
-// delayStart spares a writer that is about to exit the cost of a merge that it would not finish.
+// delayStart spares a writer that is about to exit the cost of a compaction that it would not finish.
 func (c *Compactor) delayStart(ctx context.Context) {
 	if s := c.Conn.Manifest.Latest(); c.writer != 0 && len(s.Runs) < urgentRuns && !cheap(s) {
 		_ = kv.Sleep(ctx, briefLife, nil) // the workers notice if ctx has ended
@@ -44,7 +44,7 @@ func (c *Compactor) delayStart(ctx context.Context) {
 
 func cheap(s *manifest.State) bool { return Debt(s) <= int64(s.Settings.TableSize) }
 
-// overdue reports whether runs are piling up behind a large merge.
+// overdue reports whether runs are piling up behind a large compaction.
 func overdue(s *manifest.State) bool {
 	small := 0
 	for _, run := range s.Runs {

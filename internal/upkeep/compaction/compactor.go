@@ -1,5 +1,8 @@
-// Package compaction merges runs: a pure planner, an executor, and the workers that
-// claim jobs through the manifest. The same code runs embedded and standalone.
+// Package compaction joins neighbouring runs into one, and drops what is dead on the way.
+//
+// The planner (plan.go) lists compactions in the manifest, each split into parts by key
+// range. A worker (worker.go) claims a part under a role of its own, runs it as a job
+// (job.go), and commits the result. One that fails is given up (backoff.go).
 package compaction
 
 import (
@@ -50,7 +53,7 @@ type Compactor struct {
 	writer  layout.Epoch   // if embedded, the writer that it serves
 	standby bool           // it works only when writes are about to slow
 	once    bool           // it serves Once
-	round   layout.Version // if so, it is done when the merges begun by this version are
+	round   layout.Version // if so, it is done when the compactions begun by this version are
 
 	mu         sync.Mutex
 	flushed    kv.Seq
@@ -65,14 +68,14 @@ type sighting struct {
 	at     time.Time
 }
 
-// Embed returns the engine of the writer with this epoch. It leaves the work to
-// any standalone compactor, and if deferent to one that may not be running, until
+// Embed returns the compactor of the writer with this epoch. It leaves the work to
+// any standalone compactor, and if standby to one that may not be running, until
 // writes are about to slow.
 func Embed(config Config, pins *pin.Keeper, writer layout.Epoch, standby bool) *Compactor {
 	return &Compactor{Config: config, pins: pins, writer: writer, standby: standby, holds: map[manifest.RunID]hold{}}
 }
 
-// Standalone returns an engine with a pin of its own, or refuses if the process
+// Standalone returns a compactor with a pin of its own, or refuses if the process
 // lacks a hook or a key. The caller drops it.
 func Standalone(ctx context.Context, config Config, lease time.Duration) (*Compactor, error) {
 	conn := config.Conn
@@ -88,14 +91,14 @@ func Standalone(ctx context.Context, config Config, lease time.Duration) (*Compa
 	return c, err
 }
 
-// Drop deletes a standalone engine's pin.
+// Drop deletes a standalone compactor's pin.
 func (c *Compactor) Drop(ctx context.Context) { c.pins.Drop(ctx) }
 
 func (c *Compactor) newWorker(resident bool) *worker {
 	return &worker{Compactor: c, resident: resident, token: layout.NewID()}
 }
 
-// admissible returns an error if the engine may take no role in s.
+// admissible returns an error if the compactor may take no role in s.
 func (c *Compactor) admissible(s *manifest.State) error {
 	if c.writer != 0 && s.Writer.Epoch != c.writer {
 		return fmt.Errorf("%w: another writer has taken over", kv.ErrFenced)
@@ -118,14 +121,14 @@ func (c *Compactor) Load(ctx context.Context, s *manifest.State) error {
 	return c.Hooks.Current().Lacking(s.Settings.Hooks())
 }
 
-// active reports whether the engine should claim work in s.
+// active reports whether the compactor should claim work in s.
 func (c *Compactor) active(s *manifest.State) bool {
 	if c.once {
 		return c.pending(s)
 	} else if c.writer == 0 || len(s.Runs) >= urgentRuns {
 		return true
 	}
-	// Whoever asked for a full merge counts on the filter meeting every row.
+	// Whoever asked for a full compaction counts on the filter meeting every row.
 	if slices.ContainsFunc(s.Compactions, func(m manifest.Compaction) bool { return m.Rewrite }) && c.Hooks.Current().LackingForTables(s.Settings.Hooks()) != nil {
 		return false
 	}
@@ -146,7 +149,7 @@ func (c *Compactor) policy(s *manifest.State) policy {
 	return p
 }
 
-// now returns the time that the engine may commit. While there is a writer, only
+// now returns the time that the compactor may commit. While there is a writer, only
 // its clock may expire rows.
 func (c *Compactor) now(s *manifest.State) kv.Time {
 	if c.writer == 0 && s.Writer.Epoch != 0 {
@@ -155,10 +158,10 @@ func (c *Compactor) now(s *manifest.State) kv.Time {
 	return max(s.Time, c.Conn.Clock.Now())
 }
 
-// schedule adds to s the merges that it needs, and reports whether it changed s.
+// schedule adds to s the compactions that it needs, and reports whether it changed s.
 func (c *Compactor) schedule(s *manifest.State) bool {
 	if c.once {
-		return false // it only does the merges that Once has listed
+		return false // it only does the compactions that Once has listed
 	}
 	return c.addCompactions(s)
 }

@@ -18,14 +18,14 @@ import (
 // tolerableWaste is the dead share below which a table need not be rewritten.
 const tolerableWaste = 0.05
 
-// An input is one run of a merge, cut down to the claimed range.
+// An input is one run of a compaction, cut down to the claimed range.
 type input struct {
 	tables  []manifest.TableMeta
 	open    *run.Run
 	deleted kv.RangeSet
 }
 
-// A job does one claimed part of a merge. Its inputs need no pin: nobody can
+// A job does one claimed part of a compaction. Its inputs need no pin: nobody can
 // retire them while the claim holds, and if it is lost so is the job.
 type job struct {
 	monitor *store.Monitor

@@ -18,7 +18,7 @@ import (
 const maxRounds = 4
 
 // Once merges until the database is in shape, or has been merged into one run of
-// fresh tables if full. It shares the jobs with any other compactor. The engine
+// fresh tables if full. It shares the jobs with any other compactor. The compactor
 // must not be running. If the filter fails on a row, Once goes on, and returns that error.
 func (c *Compactor) Once(ctx context.Context, workers int, interval time.Duration, full bool) error {
 	c.once = true
@@ -64,7 +64,7 @@ func (c *Compactor) rounds(ctx context.Context, workers int, interval time.Durat
 }
 
 // rewritten reports whether s has no table left that version before had. Another worker
-// may have given the merge up.
+// may have given the compaction up.
 func rewritten(s *manifest.State, before layout.Version) bool {
 	for t := range s.Tables() {
 		if t.Added <= before {
@@ -74,7 +74,7 @@ func rewritten(s *manifest.State, before layout.Version) bool {
 	return true
 }
 
-// addFull replaces all merges with one that rewrites everything. Dropping a merge
+// addFull replaces all compactions with one that rewrites everything. Dropping a compaction
 // is safe: its finished parts stand, and its claims are void.
 // One that began after version before will do, whoever asked for it.
 func (c *Compactor) addFull(s *manifest.State, before layout.Version) bool {
@@ -87,7 +87,7 @@ func (c *Compactor) addFull(s *manifest.State, before layout.Version) bool {
 	return true
 }
 
-// pending reports whether the round has a merge left. A full merge that replaced
+// pending reports whether the round has a compaction left. A full compaction that replaced
 // the round's own stands in for them.
 func (c *Compactor) pending(s *manifest.State) bool {
 	return slices.ContainsFunc(s.Compactions, func(m manifest.Compaction) bool { return m.Begun <= c.round || m.Rewrite })

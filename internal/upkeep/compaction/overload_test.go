@@ -71,7 +71,7 @@ func (o *overload) work(i int) {
 	}
 }
 
-// finish shrinks a merge's runs only with its last part, to the rows that any has.
+// finish shrinks a compaction's runs only with its last part, to the rows that any has.
 func (o *overload) finish(m *manifest.Compaction, part int) {
 	m.Parts = slices.Delete(m.Parts, part, part+1)
 	if len(m.Parts) > 0 {

@@ -13,7 +13,7 @@ const (
 	// are merged whatever their sizes. In a shorter stretch that would rewrite a large
 	// run for the sake of a small one, just when compaction is behind.
 	crowdedRuns = 14
-	// tablesPerPart sets how much of a merge one job does.
+	// tablesPerPart sets how much of a compaction one job does.
 	tablesPerPart = 16
 )
 
@@ -37,7 +37,7 @@ var (
 // A span is the runs from index first to last, both included.
 type span struct{ first, last int }
 
-// plan returns the merge that s needs most, or nil. Rows count as expired if
+// plan returns the compaction that s needs most, or nil. Rows count as expired if
 // they are by now.
 func plan(s *manifest.State, p policy, now kv.Time) *manifest.Compaction {
 	sizes := make([]float64, len(s.Runs))
@@ -59,7 +59,7 @@ func plan(s *manifest.State, p policy, now kv.Time) *manifest.Compaction {
 	return nil
 }
 
-// freeSpans returns the stretches of runs that no merge is using, newest first.
+// freeSpans returns the stretches of runs that no compaction is using, newest first.
 func freeSpans(s *manifest.State, held []manifest.RunID) (spans []span) {
 	for i := range s.Runs {
 		if n := len(spans); s.Compacting(i) || slices.Contains(held, s.Runs[i].ID) {
@@ -156,7 +156,7 @@ func tableSize(s *manifest.State) int {
 	return max(s.Settings.TableSize, int(min(total/1024, 4*int64(s.Settings.TableSize))))
 }
 
-// newCompaction splits a merge into parts at the table boundaries of its longest run.
+// newCompaction splits a compaction into parts at the table boundaries of its longest run.
 func newCompaction(s *manifest.State, runs span, p policy) *manifest.Compaction {
 	var total int64
 	var longest []manifest.TableMeta

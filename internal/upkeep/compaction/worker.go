@@ -80,10 +80,10 @@ func (w *worker) advance(s *manifest.State) error {
 	return nil
 }
 
-// choose returns a free part of the merge that has the fewest workers, and of
-// those the newest, since small merges are what keep writes flowing.
+// choose returns a free part of the compaction that has the fewest workers, and of
+// those the newest, since small compactions are what keep writes flowing.
 //
-// While writes are being slowed there is always a small merge, and the large ones
+// While writes are being slowed there is always a small compaction, and the large ones
 // that free space would starve. So then the oldest gets two jobs in three.
 func (w *worker) choose(s *manifest.State) (best *manifest.Part) {
 	oldestFirst := len(s.Runs) >= manifest.SlowRuns && w.jobs%3 != 0
@@ -148,7 +148,7 @@ func (w *worker) step(ctx context.Context) (worked bool, err error) {
 }
 
 // runJob does the claimed part. Hooks that would hold writes up are left out, except from
-// a full merge, whose caller counts on the filter meeting every row.
+// a full compaction, whose caller counts on the filter meeting every row.
 func (w *worker) runJob(ctx context.Context, state *manifest.State, claim manifest.Claim) (*job, error) {
 	names := w.names
 	work := hook.Work[*job]{
