@@ -51,7 +51,7 @@ type Client struct {
 	crowdedUntil       atomic.Int64 // as a time since born
 
 	gets, reads, puts hedger
-	losers            losers
+	losers            *losers
 }
 
 // NewClient returns a Client of s. Closing it closes s.
@@ -65,6 +65,7 @@ func NewClient(s Store, o ClientOptions) *Client {
 		up:       newWindow(true),
 		down:     newWindow(false),
 		born:     time.Now(),
+		losers:   new(losers),
 	}
 	c.losers.closing, c.losers.stop = context.WithCancel(context.Background())
 	return c
