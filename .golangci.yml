@@ -70,6 +70,8 @@ linters:
       exclude-functions: ["(*github.com/slatekv/slatekv/db.Txn).Rollback"] # deferred, like Close
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - {path: _test\.go, source: 'internal/test/harness"$', linters: [revive, staticcheck]} # its dot import
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

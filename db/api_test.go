@@ -15,6 +15,7 @@ import (
 
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/gc"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 )
 
 // Documentation does not show the fields and methods of an internal type. So no signature
@@ -122,20 +123,20 @@ func members(t reflect.Type) (names []string) {
 }
 
 func TestLowGenerationIsToldTheHighest(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		o := e.options()
+	Story(t, func(w *World) {
+		o := w.Options()
 		o.Generation = 7
-		e.openWith("p", o)
+		w.OpenDBWith("p", o)
 		o.Generation = 3
-		_, err := db.Open(e.ctx, e.url("p"), o)
-		for _, err := range []error{err, db.Destroy(e.ctx, e.url("p"), o)} {
+		_, err := db.Open(w.Ctx, w.URLOf("p"), o)
+		for _, err := range []error{err, db.Destroy(w.Ctx, w.URLOf("p"), o)} {
 			low, ok := errors.AsType[*db.GenerationError](err)
 			if !ok || *low != (db.GenerationError{Highest: 7, Offered: 3}) {
-				e.Fatalf("got %v", err)
+				w.Fatalf("got %v", err)
 			}
-			e.fails(low, db.ErrFenced, "generation 7")
+			w.Fails(low, db.ErrFenced, "generation 7")
 			if _, ok := errors.AsType[*db.CorruptError](err); ok {
-				e.Fatalf("%v passes for damage", err)
+				w.Fatalf("%v passes for damage", err)
 			}
 		}
 	})

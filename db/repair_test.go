@@ -11,36 +11,37 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
-func (e *estate) repair(name, from string, giveUp bool, o *db.Options) (db.RepairReport, error) {
+func repair(w *World, name, from string, giveUp bool, o *db.Options) (db.RepairReport, error) {
 	terms := &db.RepairOptions{AdminOptions: db.AdminOptions{Options: *o}, GiveUp: giveUp}
 	if from != "" {
-		terms.From = e.url(from)
+		terms.From = w.URLOf(from)
 	}
-	return db.Repair(e.ctx, e.url(name), terms)
+	return db.Repair(w.Ctx, w.URLOf(name), terms)
 }
 
 // spoil changes the bytes of an object, or deletes it if change returns none.
-func (e *estate) spoil(name string, change func([]byte) []byte) {
-	e.Helper()
-	object, err := e.store.Get(e.ctx, name, "")
-	e.ok(err)
+func spoil(w *World, name string, change func([]byte) []byte) {
+	w.Helper()
+	object, err := w.Store.Get(w.Ctx, name, "")
+	w.OK(err)
 	if data := change(object.Data); data == nil {
-		err = e.store.Delete(e.ctx, []string{name})
+		err = w.Store.Delete(w.Ctx, []string{name})
 	} else {
-		_, err = e.store.Put(e.ctx, name, data, objstore.Condition{})
+		_, err = w.Store.Put(w.Ctx, name, data, objstore.Condition{})
 	}
-	e.ok(err)
+	w.OK(err)
 }
 
 // layer flushes one table that sets every nth of 200 keys to value and, if asked to,
 // deletes some others. It returns the table's name.
-func (e *estate) layer(name string, d *db.DB, every int, value string, deletes bool) string {
-	e.Helper()
+func layer(w *World, name string, d *db.DB, every int, value string, deletes bool) string {
+	w.Helper()
 	var b db.Batch
 	if deletes {
 		b.DeleteRange(db.Range{Start: []byte("k050"), End: []byte("k060")})
@@ -49,19 +50,19 @@ func (e *estate) layer(name string, d *db.DB, every int, value string, deletes b
 	for i := 0; i < 200; i += every {
 		b.Put(fmt.Appendf(nil, "k%03d", i), []byte(value))
 	}
-	_, err := d.Write(e.ctx, &b, nil)
-	e.ok(err)
-	e.ok(d.Flush(e.ctx))
-	tables := e.objects(name, "/tables/")
+	_, err := d.Write(w.Ctx, &b, nil)
+	w.OK(err)
+	w.OK(d.Flush(w.Ctx))
+	tables := w.Named(name).Objects(Tables)
 	return tables[len(tables)-1]
 }
 
 // lostOnly checks that got is want without some rows, all in ranges that the report names.
-func (e *estate) lostOnly(report db.RepairReport, got, want []string) (lost []string) {
-	e.Helper()
+func lostOnly(w *World, report db.RepairReport, got, want []string) (lost []string) {
+	w.Helper()
 	for _, row := range got {
 		if !slices.Contains(want, row) {
-			e.Fatalf("%s has come back", row)
+			w.Fatalf("%s has come back", row)
 		}
 	}
 	lost = slices.DeleteFunc(slices.Clone(want), func(row string) bool { return slices.Contains(got, row) })
@@ -70,93 +71,93 @@ func (e *estate) lostOnly(report db.RepairReport, got, want []string) (lost []st
 		if !slices.ContainsFunc(report.Tables, func(t db.DamagedTable) bool {
 			return slices.ContainsFunc(t.Unreadable, func(r db.Range) bool { return string(r.Start) <= key && key < string(r.End) })
 		}) {
-			e.Fatalf("%s was lost in silence: %+v", row, report)
+			w.Fatalf("%s was lost in silence: %+v", row, report)
 		}
 	}
 	return lost
 }
 
 func TestRepairWithoutOptionsOnlyReports(t *testing.T) {
-	inEveryEstate(t, func(e *estate) {
-		d := e.open("p")
-		e.layer("p", d, 1, "old", false)
-		e.checkpoint("p", "before")
-		table := e.layer("p", d, 2, "new", false)
-		e.checkpoint("p", "after")
-		e.clone("c", e.source("p", ""))
-		e.ok(d.Close(e.ctx))
-		e.flip(table)
-		objects, version := e.objects("p", ""), e.describe("p").Version
+	inEverySetup(t, func(w *World) {
+		d := w.OpenDB("p")
+		layer(w, "p", d, 1, "old", false)
+		w.Checkpoint("p", "before")
+		table := layer(w, "p", d, 2, "new", false)
+		w.Checkpoint("p", "after")
+		clone(w, "c", w.Source("p", ""))
+		w.OK(d.Close(w.Ctx))
+		w.Damage(table)
+		objects, version := w.Named("p").Objects(""), w.Describe("p").Version
 
-		report, err := e.repair("p", "", false, e.options())
-		e.fails(err, db.ErrCorrupt, "give it up")
-		e.same(e.objects("p", ""), objects...)
+		report, err := repair(w, "p", "", false, w.Options())
+		w.Fails(err, db.ErrCorrupt, "give it up")
+		w.SameList(w.Named("p").Objects(""), objects...)
 		got := report.Tables[0]
-		if e.describe("p").Version != version || got.Rows != 100 || string(got.Keys.Start) != "k000" || !got.InUse || got.GivenUp ||
+		if w.Describe("p").Version != version || got.Rows != 100 || string(got.Keys.Start) != "k000" || !got.InUse || got.GivenUp ||
 			len(got.Unreadable) != 1 || got.SavedRows < 50 || got.SavedRows+got.HiddenRows != 100 ||
 			len(got.Holders) != 2 || got.Holders[0].Name != "after" || !got.Holders[1].Clone {
-			e.Fatalf("got %+v", got)
+			w.Fatalf("got %+v", got)
 		}
-		readOnly, err := e.repair("p", "", false, e.readOnly("p/"))
-		e.fails(err, db.ErrCorrupt, "give it up")
-		e.same([]string{fmt.Sprint(readOnly)}, fmt.Sprint(report))
+		readOnly, err := repair(w, "p", "", false, readOnly(w, "p/"))
+		w.Fails(err, db.ErrCorrupt, "give it up")
+		w.SameList([]string{fmt.Sprint(readOnly)}, fmt.Sprint(report))
 	})
 }
 
 func TestRepairPutsATableBackUnderRunningHandles(t *testing.T) {
-	inEveryEstate(t, func(e *estate) {
-		d := e.open("p")
-		old, table := e.layer("p", d, 1, "old", false), e.layer("p", d, 2, "new", true)
-		want := e.scan(d)
-		e.clone("c", e.source("p", ""))
-		e.backup("b", e.source("p", ""))
-		e.flip(table)
-		e.spoil(old, func([]byte) []byte { return nil })
-		r, err := db.OpenReader(e.ctx, e.url("p"), e.options())
-		e.ok(err)
-		defer r.Close(e.ctx)
+	inEverySetup(t, func(w *World) {
+		d := w.OpenDB("p")
+		old, table := layer(w, "p", d, 1, "old", false), layer(w, "p", d, 2, "new", true)
+		want := w.Pairs(d)
+		clone(w, "c", w.Source("p", ""))
+		backup(w, "b", w.Source("p", ""))
+		w.Damage(table)
+		spoil(w, old, func([]byte) []byte { return nil })
+		r, err := db.OpenReader(w.Ctx, w.URLOf("p"), w.Options())
+		w.OK(err)
+		defer r.Close(w.Ctx)
 		var failure error
-		for _, failure = range r.Scan(e.ctx, db.Range{}, nil) {
+		for _, failure = range r.Scan(w.Ctx, db.Range{}, nil) {
 			continue
 		}
-		e.fails(failure, db.ErrCorrupt, "")
+		w.Fails(failure, db.ErrCorrupt)
 
-		_, err = e.repair("c", "b", false, e.options()) // the tables are its parent's
-		e.ok(err)
-		e.same(e.scan(r), want...)
-		e.holds("p", want...)
+		_, err = repair(w, "c", "b", false, w.Options()) // the tables are its parent's
+		w.OK(err)
+		w.SameList(w.Pairs(r), want...)
+		w.HoldsAt("p", want...)
 	})
 }
 
 func TestRepairTakesNothingButASoundCopy(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		d := e.open("p")
-		table := e.layer("p", d, 1, "v", false)
-		e.backup("b", e.source("p", ""))
-		e.flip(e.objects("b", "/tables/")[0])
-		e.spoil(table, func([]byte) []byte { return nil })
-		_, err := e.repair("p", "b", false, e.options())
-		e.fails(err, db.ErrCorrupt, "backup")
-		_, err = e.repair("p", "typo", true, e.options())
-		e.fails(err, db.ErrNoDatabase, "typo")
-		e.same(e.objects("p", "/tables/"))
+	Story(t, func(w *World) {
+		d := w.OpenDB("p")
+		table := layer(w, "p", d, 1, "v", false)
+		backup(w, "b", w.Source("p", ""))
+		w.Damage(w.Named("b").Objects(Tables)[0])
+		spoil(w, table, func([]byte) []byte { return nil })
+		_, err := repair(w, "p", "b", false, w.Options())
+		w.Fails(err, db.ErrCorrupt, "backup")
+		_, err = repair(w, "p", "typo", true, w.Options())
+		w.Fails(err, db.ErrNoDatabase, "typo")
+		w.SameList(w.Named("p").Objects(Tables))
 	})
 }
 
 func TestGivingUpNeverBringsAnOlderValueBack(t *testing.T) {
 	for seed := range uint64(60) {
-		inEstate(t, func(e *estate) {
+		Story(t, func(w *World) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			if seed%2 == 0 {
-				e.base.Keyring = &db.Keyring{Current: "k", Keys: map[db.KeyID][]byte{"k": make([]byte, 32)}}
+				w.Base.Keyring = &db.Keyring{Current: "k", Keys: map[db.KeyID][]byte{"k": make([]byte, 32)}}
 			}
-			d := e.open("p")
-			tables := []string{e.layer("p", d, 1, "oldest", false), e.layer("p", d, 2, "older", seed%3 == 0), e.layer("p", d, 3, "old", seed%5 < 2)}
-			e.layer("p", d, 7, "new", false)
-			want := e.scan(d) // which also fills the writer's caches
+			d := w.OpenDB("p")
+			tables := []string{layer(w, "p", d, 1, "oldest", false), layer(w, "p", d, 2, "older", seed%3 == 0), layer(w, "p", d, 3, "old", seed%5 < 2)}
+			layer(w, "p", d, 7, "new", false)
+			want := w.Pairs(d) // which also fills the writer's caches
 			for range 1 + random.IntN(3) {
 				i := random.IntN(len(tables))
-				e.spoil(tables[i], func(data []byte) []byte {
+				spoil(w, tables[i], func(data []byte) []byte {
 					switch at := random.IntN(len(data)); random.IntN(6) {
 					case 0:
 						return nil
@@ -172,21 +173,21 @@ func TestGivingUpNeverBringsAnOlderValueBack(t *testing.T) {
 				tables = slices.Delete(tables, i, i+1)
 			}
 			for _, row := range want {
-				_, _ = d.Get(e.ctx, []byte(row[:4]))
+				_, _ = d.Get(w.Ctx, []byte(row[:4]))
 			}
-			report, err := e.repair("p", "", true, e.options())
-			e.ok(err)
-			got, err := e.read("p")
-			e.ok(err)
-			for _, row := range e.lostOnly(report, got, want) {
-				e.ok(d.Sync(e.ctx))
+			report, err := repair(w, "p", "", true, w.Options())
+			w.OK(err)
+			got, err := w.PairsAt("p")
+			w.OK(err)
+			for _, row := range lostOnly(w, report, got, want) {
+				w.OK(d.Sync(w.Ctx))
 				time.Sleep(10 * time.Second)
-				if _, err := d.Get(e.ctx, []byte(row[:4])); !errors.Is(err, db.ErrNotFound) || strings.HasSuffix(row, "=new") {
-					e.Fatalf("seed %d: %s is lost, and the writer gets %v", seed, row, err)
+				if _, err := d.Get(w.Ctx, []byte(row[:4])); !errors.Is(err, db.ErrNotFound) || strings.HasSuffix(row, "=new") {
+					w.Fatalf("seed %d: %s is lost, and the writer gets %v", seed, row, err)
 				}
 			}
-			e.churn("p", d)
-			e.holds("p", got...)
+			churn(w, "p", d)
+			w.HoldsAt("p", got...)
 		})
 	}
 }
@@ -203,21 +204,21 @@ func TestGivingUpLosesNoMoreThanItMust(t *testing.T) {
 		"everything": {func([]byte) []byte { return nil }, func(n int) bool { return n == 199 }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inEstate(t, func(e *estate) {
-				e.base.NoCompression = true
-				d := e.open("p")
-				e.layer("p", d, 1, "old", false)
-				table := e.layer("p", d, 2, "new", false)
-				want := e.scan(d)
-				e.spoil(table, c.change)
-				report, err := e.repair("p", "", true, e.options())
-				e.ok(err)
-				got, err := e.read("p")
-				e.ok(err)
-				lost := e.lostOnly(report, got, want)
+			Story(t, func(w *World) {
+				w.Base.NoCompression = true
+				d := w.OpenDB("p")
+				layer(w, "p", d, 1, "old", false)
+				table := layer(w, "p", d, 2, "new", false)
+				want := w.Pairs(d)
+				spoil(w, table, c.change)
+				report, err := repair(w, "p", "", true, w.Options())
+				w.OK(err)
+				got, err := w.PairsAt("p")
+				w.OK(err)
+				lost := lostOnly(w, report, got, want)
 				bystanders := slices.ContainsFunc(lost, func(row string) bool { return strings.HasSuffix(row, "=old") })
 				if !c.lost(len(lost)) || bystanders == c.filtered || report.Tables[0].HiddenRows != int64(len(lost)) {
-					e.Fatalf("%v are lost by %+v", lost, report)
+					w.Fatalf("%v are lost by %+v", lost, report)
 				}
 			})
 		})
@@ -225,72 +226,72 @@ func TestGivingUpLosesNoMoreThanItMust(t *testing.T) {
 }
 
 func TestGivingUpMendsEachPartOfASplitTableButNoCheckpoint(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		d := e.open("p")
-		e.layer("p", d, 1, "old", false)
-		table := e.layer("p", d, 2, "new", true)
-		e.clone("c", e.part("p", "", "k055"), e.part("p", "k120", ""))
-		e.checkpoint("c", "monday")
-		want, err := e.read("c")
-		e.ok(err)
-		e.spoil(table, func(b []byte) []byte { return b[:len(b)-1] })
-		report, err := e.repair("c", "", true, e.options())
-		e.ok(err)
-		got, err := e.read("c")
-		e.ok(err)
-		e.lostOnly(report, got, want)
+	Story(t, func(w *World) {
+		d := w.OpenDB("p")
+		layer(w, "p", d, 1, "old", false)
+		table := layer(w, "p", d, 2, "new", true)
+		clone(w, "c", w.Part("p", "", "k055"), w.Part("p", "k120", ""))
+		w.Checkpoint("c", "monday")
+		want, err := w.PairsAt("c")
+		w.OK(err)
+		spoil(w, table, func(b []byte) []byte { return b[:len(b)-1] })
+		report, err := repair(w, "c", "", true, w.Options())
+		w.OK(err)
+		got, err := w.PairsAt("c")
+		w.OK(err)
+		lostOnly(w, report, got, want)
 		if !slices.Contains(got, "k198=new") || report.Tables[0].Holders[0].Name != "monday" {
-			e.Fatalf("got %v by %+v", got, report)
+			w.Fatalf("got %v by %+v", got, report)
 		}
-		_, err = e.repair("c", "", true, e.options())
-		e.fails(err, db.ErrCorrupt, "delete the checkpoints")
-		e.ok(db.DeleteCheckpoint(e.ctx, e.url("c"), "monday", e.options()))
-		e.holds("c", got...)
+		_, err = repair(w, "c", "", true, w.Options())
+		w.Fails(err, db.ErrCorrupt, "delete the checkpoints")
+		w.OK(db.DeleteCheckpoint(w.Ctx, w.URLOf("c"), "monday", w.Options()))
+		w.HoldsAt("c", got...)
 	})
 }
 
 func TestKilledRepairChangesAllOrNothingAndResumes(t *testing.T) {
-	atEveryStep(t, func(e *estate, victim *db.Options) {
-		d := e.open("p")
-		e.flushed(d, "a=old", "z=old")
-		e.backup("b", e.source("p", ""))
-		e.flushed(d, "a=new")
-		for _, table := range e.objects("p", "/tables/") {
-			e.spoil(table, func([]byte) []byte { return nil })
+	AtEveryStep(t, func(w *World, victim *db.Options) {
+		d := w.OpenDB("p")
+		w.Flushed(d, "a=old", "z=old")
+		backup(w, "b", w.Source("p", ""))
+		w.Flushed(d, "a=new")
+		for _, table := range w.Named("p").Objects(Tables) {
+			spoil(w, table, func([]byte) []byte { return nil })
 		}
-		e.ok(d.Close(e.ctx))
-		_, _ = e.repair("p", "b", true, victim)
-		r, err := db.OpenReader(e.ctx, e.url("p"), e.options())
-		e.ok(err)
-		if value, err := r.Get(e.ctx, []byte("a")); err == nil {
-			e.Fatalf("a is %s", value)
+		w.OK(d.Close(w.Ctx))
+		_, _ = repair(w, "p", "b", true, victim)
+		r, err := db.OpenReader(w.Ctx, w.URLOf("p"), w.Options())
+		w.OK(err)
+		if value, err := r.Get(w.Ctx, []byte("a")); err == nil {
+			w.Fatalf("a is %s", value)
 		}
-		e.ok(r.Close(e.ctx))
+		w.OK(r.Close(w.Ctx))
 		time.Sleep(10 * time.Minute)
-		e.collect("p")
-		_, err = e.repair("p", "b", true, e.options())
-		e.ok(err)
-		e.holds("p", "z=old")
-		e.collect("p")
-		if info := e.describe("p"); len(info.Compactors) > 0 || len(e.objects("p", "/tables/")) != info.Tables {
-			e.Fatalf("%v are left by %+v", e.objects("p", ""), info)
+		w.Named("p").Collect()
+		_, err = repair(w, "p", "b", true, w.Options())
+		w.OK(err)
+		w.HoldsAt("p", "z=old")
+		w.Named("p").Collect()
+		if info := w.Describe("p"); len(info.Compactors) > 0 || len(w.Named("p").Objects(Tables)) != info.Tables {
+			w.Fatalf("%v are left by %+v", w.Named("p").Objects(""), info)
 		}
 	})
 }
 
 func TestSlowRepairFreesCompactionBesideABusyWriter(t *testing.T) {
 	for seed := range uint64(4) {
-		inEstate(t, func(e *estate) {
-			d := e.open("p")
-			e.layer("p", d, 1, "old", false)
-			table := e.layer("p", d, 2, "new", true)
-			want := e.scan(d)
-			e.ok(d.Close(e.ctx))
-			e.flip(table)
-			o := e.options()
+		Story(t, func(w *World) {
+			d := w.OpenDB("p")
+			layer(w, "p", d, 1, "old", false)
+			table := layer(w, "p", d, 2, "new", true)
+			want := w.Pairs(d)
+			w.OK(d.Close(w.Ctx))
+			w.Damage(table)
+			o := w.Options()
 			o.NoUpkeep = false
-			d = e.openWith("p", o)
-			writing, stop := context.WithCancel(e.ctx)
+			d = w.OpenDBWith("p", o)
+			writing, stop := context.WithCancel(w.Ctx)
 			stopped := make(chan struct{})
 			go func() {
 				defer close(stopped)
@@ -300,7 +301,7 @@ func TestSlowRepairFreesCompactionBesideABusyWriter(t *testing.T) {
 			}()
 			time.Sleep(time.Minute)
 
-			slow, faulty := e.process(seed)
+			slow, faulty := w.Faulty(seed)
 			faulty.SetFaults(storetest.Faults{Delay: 20 * time.Millisecond, LostReply: 0.02})
 			faulty.SetHook(func(_ context.Context, event storetest.Event) error {
 				if strings.Contains(event.Name, "/tables/") && event.After {
@@ -308,60 +309,60 @@ func TestSlowRepairFreesCompactionBesideABusyWriter(t *testing.T) {
 				}
 				return nil
 			})
-			report, err := e.repair("p", "", true, slow)
+			report, err := repair(w, "p", "", true, slow)
 			stop()
 			<-stopped
-			e.ok(err)
+			w.OK(err)
 			time.Sleep(5 * time.Minute)
-			if runs := len(e.describe("p").Runs); runs > 2 {
-				e.Fatalf("there are still %d runs", runs)
+			if runs := len(w.Describe("p").Runs); runs > 2 {
+				w.Fatalf("there are still %d runs", runs)
 			}
-			got := e.scan(d)
-			e.lostOnly(report, got, want)
-			e.holds("p", got...)
+			got := w.Pairs(d)
+			lostOnly(w, report, got, want)
+			w.HoldsAt("p", got...)
 		})
 	}
 }
 
 func TestGivingUpYieldsToACompactionThatDropsTheTable(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		d := e.open("p")
-		e.flip(e.layer("p", d, 1, "old", false))
-		o, faulty := e.process(0)
-		e.once(faulty, storetest.Put, "/tables/", func() {
-			e.ok(d.DeleteRange(e.ctx, db.Prefix([]byte("k"))))
-			e.put(d, "z=1")
-			e.ok(d.Compact(e.ctx, &db.CompactOptions{Full: true}))
+	Story(t, func(w *World) {
+		d := w.OpenDB("p")
+		w.Damage(layer(w, "p", d, 1, "old", false))
+		o, faulty := w.Faulty(0)
+		faulty.Once(Asks(Tables, storetest.Put), func() {
+			w.OK(d.DeleteRange(w.Ctx, db.Prefix([]byte("k"))))
+			w.Put(d, "z=1")
+			w.OK(d.Compact(w.Ctx, &db.CompactOptions{Full: true}))
 		})
-		_, err := e.repair("p", "", true, o)
-		e.ok(err)
-		e.holds("p", "z=1")
+		_, err := repair(w, "p", "", true, o)
+		w.OK(err)
+		w.HoldsAt("p", "z=1")
 	})
 }
 
 // A writer that is short of compaction removes any compactor that is silent for 5 seconds.
 func TestSlowRepairKeepsItsRoleAlive(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		d := e.open("p")
-		e.layer("p", d, 1, "old", false)
-		e.flip(e.layer("p", d, 2, "new", false))
-		store, err := e.base.Stores(e.ctx, e.url("p"))
-		e.ok(err)
+	Story(t, func(w *World) {
+		d := w.OpenDB("p")
+		layer(w, "p", d, 1, "old", false)
+		w.Damage(layer(w, "p", d, 2, "new", false))
+		store, err := w.Base.Stores(w.Ctx, w.URLOf("p"))
+		w.OK(err)
 		object := manifest.Open(store, nil, nil)
 		role := func() manifest.Role {
-			state, err := object.Read(e.ctx)
-			e.ok(err)
+			state, err := object.Read(w.Ctx)
+			w.OK(err)
 			return state.Compactors[0]
 		}
-		o, faulty := e.process(0)
-		e.once(faulty, storetest.Put, "/tables/", func() {
+		o, faulty := w.Faulty(0)
+		faulty.Once(Asks(Tables, storetest.Put), func() {
 			before := role()
 			time.Sleep(4 * time.Second)
 			if role().Commit == before.Commit {
-				e.Error("the role has gone silent")
+				w.Error("the role has gone silent")
 			}
 		})
-		_, err = e.repair("p", "", true, o)
-		e.ok(err)
+		_, err = repair(w, "p", "", true, o)
+		w.OK(err)
 	})
 }

@@ -8,26 +8,27 @@ import (
 
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 )
 
 // useKeys gives later processes these keys, of which the first is current.
-func (e *estate) useKeys(ids ...db.KeyID) {
-	e.base.Keyring = &db.Keyring{Current: ids[0], Keys: map[db.KeyID][]byte{}}
+func useKeys(w *World, ids ...db.KeyID) {
+	w.Base.Keyring = &db.Keyring{Current: ids[0], Keys: map[db.KeyID][]byte{}}
 	for _, id := range ids {
-		e.base.Keyring.Keys[id] = bytes.Repeat([]byte(id[:1]), 32)
+		w.Base.Keyring.Keys[id] = bytes.Repeat([]byte(id[:1]), 32)
 	}
 }
 
-func (e *estate) compactFully(name string) error {
-	_, err := compactor.RunOnce(e.ctx, e.url(name), &compactor.Options{Full: true, Keyring: e.base.Keyring, Stores: e.base.Stores})
+func compactFully(w *World, name string) error {
+	_, err := compactor.RunOnce(w.Ctx, w.URLOf(name), &compactor.Options{Full: true, Keyring: w.Base.Keyring, Stores: w.Base.Stores})
 	return err
 }
 
 // needs checks what Describe, with no key, says of each key.
-func (e *estate) needs(name string, want ...string) {
-	e.Helper()
-	info, err := db.Describe(e.ctx, e.url(name), e.keyless())
-	e.ok(err)
+func needs(w *World, name string, want ...string) {
+	w.Helper()
+	info, err := db.Describe(w.Ctx, w.URLOf(name), w.Keyless())
+	w.OK(err)
 	var got []string
 	for _, key := range info.Encryption {
 		line := string(key.ID) + ":"
@@ -38,77 +39,77 @@ func (e *estate) needs(name string, want ...string) {
 		}
 		got = append(got, line+info.EncryptionError)
 	}
-	e.same(got, want...)
+	w.SameList(got, want...)
 }
 
 func TestDescribeShowsWhenAKeyCanGo(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		e.base.Retention = time.Hour
-		d := e.open("p")
-		e.flushed(d, "a=1")
-		e.ok(d.Close(e.ctx))
-		e.useKeys("old")
-		d = e.open("p")
-		e.put(d, "b=1")
-		e.ok(d.Release(e.ctx))
-		e.checkpoint("p", "c")
-		e.needs("p", "old: unflushed [c]", ": tables retained [c]")
+	Story(t, func(w *World) {
+		w.Base.Retention = time.Hour
+		d := w.OpenDB("p")
+		w.Flushed(d, "a=1")
+		w.OK(d.Close(w.Ctx))
+		useKeys(w, "old")
+		d = w.OpenDB("p")
+		w.Put(d, "b=1")
+		w.OK(d.Release(w.Ctx))
+		w.Checkpoint("p", "c")
+		needs(w, "p", "old: unflushed [c]", ": tables retained [c]")
 
-		e.useKeys("new", "old")
-		d = e.open("p")
-		e.churn("p", d)
-		e.needs("p", "new: tables", ": retained [c]", "old: retained [c]")
+		useKeys(w, "new", "old")
+		d = w.OpenDB("p")
+		churn(w, "p", d)
+		needs(w, "p", "new: tables", ": retained [c]", "old: retained [c]")
 		time.Sleep(2 * time.Hour)
-		e.ok(db.DeleteCheckpoint(e.ctx, e.url("p"), "c", e.keyless()))
-		e.collect("p")
-		e.needs("p", "new: tables")
-		e.useKeys("new")
-		e.holds("p", "a=1", "b=1")
+		w.OK(db.DeleteCheckpoint(w.Ctx, w.URLOf("p"), "c", w.Keyless()))
+		w.Named("p").Collect()
+		needs(w, "p", "new: tables")
+		useKeys(w, "new")
+		w.HoldsAt("p", "a=1", "b=1")
 	})
 }
 
 func TestFullCompactionNeverSucceedsWithRowsUnderAnOldKey(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		e.useKeys("old")
-		d := e.open("p")
-		e.flushed(d, "a=1")
-		e.put(d, "b=1")
-		e.ok(d.Release(e.ctx))
-		e.useKeys("new", "old")
-		e.fails(e.compactFully("p"), db.ErrInvalid, "open its writer with the new key")
+	Story(t, func(w *World) {
+		useKeys(w, "old")
+		d := w.OpenDB("p")
+		w.Flushed(d, "a=1")
+		w.Put(d, "b=1")
+		w.OK(d.Release(w.Ctx))
+		useKeys(w, "new", "old")
+		w.Fails(compactFully(w, "p"), db.ErrInvalid, "open its writer with the new key")
 
-		o, faulty := e.process(0)
-		e.openWith("p", o)
+		o, faulty := w.Faulty(0)
+		w.OpenDBWith("p", o)
 		faulty.Kill()
-		if e.describe("p").Flushed < 2 {
-			e.fails(e.compactFully("p"), db.ErrConflict, `under key "old"`)
+		if w.Describe("p").Flushed < 2 {
+			w.Fails(compactFully(w, "p"), db.ErrConflict, `under key "old"`)
 		}
-		e.ok(e.open("p").Close(e.ctx))
-		e.ok(e.compactFully("p"))
-		e.useKeys("new")
-		e.holds("p", "a=1", "b=1")
+		w.OK(w.OpenDB("p").Close(w.Ctx))
+		w.OK(compactFully(w, "p"))
+		useKeys(w, "new")
+		w.HoldsAt("p", "a=1", "b=1")
 	})
 }
 
 func TestBackupAfterARotationNeedsOnlyTheNewKey(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		e.useKeys("old")
-		d := e.open("p")
-		e.flushed(d, "a=1", "z=1")
-		e.backup("early", e.source("p", ""))
-		e.backup("late", e.source("p", ""))
-		e.backup("part", e.part("p", "", "m"))
-		e.ok(d.Close(e.ctx))
-		e.useKeys("new", "old")
-		e.churn("p", e.open("p"))
-		e.backup("early", e.source("p", ""))
-		e.backup("part", e.part("p", "", "m"))
+	Story(t, func(w *World) {
+		useKeys(w, "old")
+		d := w.OpenDB("p")
+		w.Flushed(d, "a=1", "z=1")
+		backup(w, "early", w.Source("p", ""))
+		backup(w, "late", w.Source("p", ""))
+		backup(w, "part", w.Part("p", "", "m"))
+		w.OK(d.Close(w.Ctx))
+		useKeys(w, "new", "old")
+		churn(w, "p", w.OpenDB("p"))
+		backup(w, "early", w.Source("p", ""))
+		backup(w, "part", w.Part("p", "", "m"))
 
-		e.useKeys("new")
-		e.holds("early", "a=1", "z=1")
-		e.holds("part", "a=1")
-		e.needs("late", "old: tables")
-		e.backup("late", e.source("p", ""))
-		e.holds("late", "a=1", "z=1")
+		useKeys(w, "new")
+		w.HoldsAt("early", "a=1", "z=1")
+		w.HoldsAt("part", "a=1")
+		needs(w, "late", "old: tables")
+		backup(w, "late", w.Source("p", ""))
+		w.HoldsAt("late", "a=1", "z=1")
 	})
 }

@@ -10,46 +10,47 @@ import (
 
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
 // configured closes a new database whose program has chosen all that can be remembered.
-func (e *estate) configured(name string) db.SettingsInfo {
-	o := e.options()
+func configured(w *World, name string) db.SettingsInfo {
+	o := w.Options()
 	o.CompactionFilter, o.PrefixExtractor, o.NoCompression, o.BlockSize = dropDrafts{}, db.FixedPrefix(2), true, 512
-	d := e.openWith(name, o)
-	e.put(d, "a=draft: one")
-	e.ok(d.Close(e.ctx))
-	return e.describe(name).Settings
+	d := w.OpenDBWith(name, o)
+	w.Put(d, "a=draft: one")
+	w.OK(d.Close(w.Ctx))
+	return w.Describe(name).Settings
 }
 
 func TestWriterThatKnowsNoSettingsKeepsThem(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		want := e.configured("p")
+	Story(t, func(w *World) {
+		want := configured(w, "p")
 		var log bytes.Buffer
-		tool := e.keyless()
-		tool.MemtableSize, tool.Logger = e.base.MemtableSize, slog.New(slog.NewTextHandler(&log, nil))
-		d := e.openWith("p", tool)
-		e.put(d, "b=draft: two", "c=final")
-		e.ok(d.Compact(e.ctx, nil))
-		e.fails(d.Compact(e.ctx, &db.CompactOptions{Full: true}), db.ErrInvalid, "drop-drafts")
-		e.ok(d.Close(e.ctx))
-		if got := e.describe("p").Settings; got != want || got.BlockSize != 512 || !strings.Contains(log.String(), "drop-drafts") {
-			e.Fatalf("got %+v, want %+v, and logged %q", got, want, &log)
+		tool := w.Keyless()
+		tool.MemtableSize, tool.Logger = w.Base.MemtableSize, slog.New(slog.NewTextHandler(&log, nil))
+		d := w.OpenDBWith("p", tool)
+		w.Put(d, "b=draft: two", "c=final")
+		w.OK(d.Compact(w.Ctx, nil))
+		w.Fails(d.Compact(w.Ctx, &db.CompactOptions{Full: true}), db.ErrInvalid, "drop-drafts")
+		w.OK(d.Close(w.Ctx))
+		if got := w.Describe("p").Settings; got != want || got.BlockSize != 512 || !strings.Contains(log.String(), "drop-drafts") {
+			w.Fatalf("got %+v, want %+v, and logged %q", got, want, &log)
 		}
-		_, err := compactor.RunOnce(e.ctx, e.url("p"), &compactor.Options{Full: true, Stores: e.base.Stores, CompactionFilter: dropDrafts{}})
-		e.ok(err)
-		e.holds("p", "c=final")
+		_, err := compactor.RunOnce(w.Ctx, w.URLOf("p"), &compactor.Options{Full: true, Stores: w.Base.Stores, CompactionFilter: dropDrafts{}})
+		w.OK(err)
+		w.HoldsAt("p", "c=final")
 	})
 }
 
 func TestWriterWithoutTheFilterLeavesAFullCompactionAlone(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		e.configured("p")
-		e.openWith("p", e.keyless())
+	Story(t, func(w *World) {
+		configured(w, "p")
+		w.OpenDBWith("p", w.Keyless())
 		// The merge is listed, and the compactor is slow to join.
-		faulty, commits := storetest.NewFaulty(e.store, 0), 0
+		faulty, commits := storetest.NewFaulty(w.Store, 0), 0
 		faulty.SetHook(func(_ context.Context, event storetest.Event) error {
 			if event.Op == storetest.Put && !event.After && strings.HasSuffix(event.Name, "MANIFEST") {
 				commits++
@@ -59,22 +60,22 @@ func TestWriterWithoutTheFilterLeavesAFullCompactionAlone(t *testing.T) {
 			}
 			return nil
 		})
-		_, err := compactor.RunOnce(e.ctx, e.url("p"), &compactor.Options{Full: true, Jobs: 1, Stores: objstore.Use(faulty), CompactionFilter: dropDrafts{}})
-		e.ok(err)
-		e.holds("p")
+		_, err := compactor.RunOnce(w.Ctx, w.URLOf("p"), &compactor.Options{Full: true, Jobs: 1, Stores: objstore.Use(faulty), CompactionFilter: dropDrafts{}})
+		w.OK(err)
+		w.HoldsAt("p")
 	})
 }
 
 func TestResetSettingsLeavesOnlyTheWritersOwn(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		e.configured("p")
-		o := e.options()
+	Story(t, func(w *World) {
+		configured(w, "p")
+		o := w.Options()
 		o.ResetSettings = true
-		e.ok(e.openWith("p", o).Compact(e.ctx, &db.CompactOptions{Full: true}))
-		got := e.describe("p").Settings
+		w.OK(w.OpenDBWith("p", o).Compact(w.Ctx, &db.CompactOptions{Full: true}))
+		got := w.Describe("p").Settings
 		if want := (db.SettingsInfo{Compression: true, BlockSize: o.BlockSize, TableSize: got.TableSize}); got != want {
-			e.Fatalf("got %+v, want %+v", got, want)
+			w.Fatalf("got %+v, want %+v", got, want)
 		}
-		e.holds("p", "a=draft: one")
+		w.HoldsAt("p", "a=draft: one")
 	})
 }

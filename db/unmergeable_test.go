@@ -7,22 +7,31 @@ import (
 	"testing"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 )
 
-func (e *estate) add(d *db.DB, keys ...string) {
-	e.Helper()
+func add(w *World, d *db.DB, keys ...string) {
+	w.Helper()
 	var b db.Batch
 	for _, key := range keys {
 		b.Merge([]byte(key), db.EncodeInt64(1))
 	}
-	_, err := d.Write(e.ctx, &b, nil)
-	e.ok(err)
+	_, err := d.Write(w.Ctx, &b, nil)
+	w.OK(err)
 }
 
-func (e *estate) unmergeable(report db.VerifyReport, err error) (keys []string) {
-	e.Helper()
+// unmergeable returns the keys that Verify blames in the database p, or in a checkpoint of it.
+func unmergeable(w *World, checkpoint string) (keys []string) {
+	w.Helper()
+	var report db.VerifyReport
+	var err error
+	if checkpoint == "" {
+		report, err = db.Verify(w.Ctx, w.URLOf("p"), w.Admin())
+	} else {
+		report, err = db.VerifyCheckpoint(w.Ctx, w.URLOf("p"), checkpoint, w.Admin())
+	}
 	if _, typed := errors.AsType[*db.KeyError](err); !typed || strings.Contains(err.Error(), "secret") {
-		e.Fatalf("got %v", err)
+		w.Fatalf("got %v", err)
 	}
 	for _, row := range report.Unmergeable {
 		keys = append(keys, string(row.Key))
@@ -31,51 +40,51 @@ func (e *estate) unmergeable(report db.VerifyReport, err error) (keys []string) 
 }
 
 func TestVerifyFindsRowsThatCannotBeMerged(t *testing.T) {
-	inEveryEstate(t, func(e *estate) {
-		o := e.options()
+	inEverySetup(t, func(w *World) {
+		o := w.Options()
 		o.MergeOperator = db.Int64Add()
-		d := e.openWith("p", o)
-		e.flushed(d, "secret1=7", "secret2=7", "secret3=7", "text=7")
-		e.add(d, "good", "secret1", "secret2")
-		e.ok(d.Flush(e.ctx))
-		e.checkpoint("p", "c")
-		e.put(d, "secret2=mended", "secret4=7")
-		e.add(d, "secret3", "secret4", "zgood")
+		d := w.OpenDBWith("p", o)
+		w.Flushed(d, "secret1=7", "secret2=7", "secret3=7", "text=7")
+		add(w, d, "good", "secret1", "secret2")
+		w.OK(d.Flush(w.Ctx))
+		w.Checkpoint("p", "c")
+		w.Put(d, "secret2=mended", "secret4=7")
+		add(w, d, "secret3", "secret4", "zgood")
 
-		e.same(e.unmergeable(db.Verify(e.ctx, e.url("p"), e.admin())), "secret1", "secret3", "secret4")
-		e.same(e.unmergeable(db.VerifyCheckpoint(e.ctx, e.url("p"), "c", e.admin())), "secret1", "secret2")
-		e.put(d, "secret1=mended", "secret3=mended")
-		e.ok(d.Delete(e.ctx, []byte("secret4")))
-		_, err := db.Verify(e.ctx, e.url("p"), e.admin())
-		e.ok(err)
+		w.SameList(unmergeable(w, ""), "secret1", "secret3", "secret4")
+		w.SameList(unmergeable(w, "c"), "secret1", "secret2")
+		w.Put(d, "secret1=mended", "secret3=mended")
+		w.OK(d.Delete(w.Ctx, []byte("secret4")))
+		_, err := db.Verify(w.Ctx, w.URLOf("p"), w.Admin())
+		w.OK(err)
 	})
 }
 
 func TestVerifyListsOnlySoManyUnmergeableRows(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		e.base.MergeOperator = db.Int64Add()
-		d := e.open("p")
+	Story(t, func(w *World) {
+		w.Base.MergeOperator = db.Int64Add()
+		d := w.OpenDB("p")
 		var b db.Batch
 		for i := range 1100 {
 			b.Put(fmt.Append(nil, i), []byte("7"))
 			b.Merge(fmt.Append(nil, i), db.EncodeInt64(1))
 		}
-		_, err := d.Write(e.ctx, &b, nil)
-		e.ok(err)
-		if keys := e.unmergeable(db.Verify(e.ctx, e.url("p"), e.admin())); len(keys) != 1000 {
-			e.Fatalf("got %d", len(keys))
+		_, err := d.Write(w.Ctx, &b, nil)
+		w.OK(err)
+		if keys := unmergeable(w, ""); len(keys) != 1000 {
+			w.Fatalf("got %d", len(keys))
 		}
 	})
 }
 
 func TestOverlapOfAUnionGivesItsKeyOnlyInAField(t *testing.T) {
-	inEstate(t, func(e *estate) {
-		e.put(e.open("p"), "secret=1")
-		e.put(e.open("q"), "secret=2")
-		err := db.Union(e.ctx, e.url("u"), []db.Source{e.source("p", ""), e.source("q", "")}, e.options())
-		e.fails(err, db.ErrInvalid, "overlap")
+	Story(t, func(w *World) {
+		w.Put(w.OpenDB("p"), "secret=1")
+		w.Put(w.OpenDB("q"), "secret=2")
+		err := db.Union(w.Ctx, w.URLOf("u"), []db.Source{w.Source("p", ""), w.Source("q", "")}, w.Options())
+		w.Fails(err, db.ErrInvalid, "overlap")
 		if at, typed := errors.AsType[*db.KeyError](err); !typed || string(at.Key) != "secret" || strings.Contains(err.Error(), "secret") {
-			e.Fatalf("got %v", err)
+			w.Fatalf("got %v", err)
 		}
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/internal/test/testserver"
 	"github.com/slatekv/slatekv/objstore"
 	_ "github.com/slatekv/slatekv/objstore/all"
@@ -23,47 +24,47 @@ import (
 
 // scratch returns a world in real time, below a new prefix of url that is emptied
 // when the test ends.
-func scratch(t *testing.T, url string) *world {
+func scratch(t *testing.T, url string) *World {
 	t.Helper()
-	w := &world{T: t}
+	w := &World{TB: t}
 	url, err := objstore.Join(url, "slatekv-test-"+strings.ToLower(rand.Text()))
-	w.ok(err)
+	w.OK(err)
 	store, err := objstore.Open(t.Context(), url)
-	w.ok(err)
-	w = newWorld(t, store)
-	w.ctx = w.within(10 * time.Minute)
+	w.OK(err)
+	w = NewWorld(t, store)
+	w.Ctx = w.Within(10 * time.Minute)
 	t.Cleanup(func() {
-		w.remove(w.objects(anything)...)
-		w.ok(store.Close())
+		w.Remove(w.Objects(Anything)...)
+		w.OK(store.Close())
 	})
 	return w
 }
 
 // fence has writers take over from busy ones, and checks every acknowledged write.
-func fence(w *world) {
+func fence(w *World) {
 	o := db.Options{MemtableSize: 8 << 10, MergeOperator: db.Append()}
-	d, acked := w.open(o), rows{}
+	d, acked := w.Open(o), Rows{}
 	for life := range 2 {
-		acknowledged := d.keepWriting(4, key(life))
-		d.merge("lives", "+")
-		d.flush()
-		next := w.open(o)
-		acked = acked.with(acknowledged())
-		w.fails(d.Err(), db.ErrFenced)
-		w.includes(next, acked)
+		acknowledged := keepWriting(d, 4, Key(life))
+		d.MustMerge("lives", "+")
+		d.MustFlush()
+		next := w.Open(o)
+		acked = acked.With(acknowledged())
+		w.Fails(d.Err(), db.ErrFenced)
+		includes(w, next, acked)
 		d = next
 	}
 
 	// This writer sleeps through its replacement, a compaction and GC.
 	sleeper := d
-	sleeper.hold(gets(manifest))
-	d = w.open(o)
-	d.compact(full)
-	d.close()
-	w.collect()
-	w.fails(sleeper.tryPut("lives", "late"), db.ErrFenced)
-	w.includes(w.follow(o), acked.with(rows{"lives": "++"}))
-	w.verify()
+	sleeper.Link.Hold(Gets(Manifest))
+	d = w.Open(o)
+	d.MustCompact(full)
+	d.MustClose()
+	w.Collect()
+	w.Fails(sleeper.TryPut("lives", "late"), db.ErrFenced)
+	includes(w, w.Follow(o), acked.With(Rows{"lives": "++"}))
+	w.Verify()
 }
 
 func TestYourBucket(t *testing.T) {
@@ -78,8 +79,8 @@ func testBucket(t *testing.T, url string) {
 	t.Run("conformance", func(t *testing.T) {
 		storetest.Run(t, func(t *testing.T) objstore.Store {
 			w := scratch(t, url)
-			store, err := objstore.Open(w.ctx, w.url)
-			w.ok(err)
+			store, err := objstore.Open(w.Ctx, w.URL)
+			w.OK(err)
 			return store
 		})
 	})
@@ -87,7 +88,7 @@ func testBucket(t *testing.T, url string) {
 }
 
 func TestRealServers(t *testing.T) {
-	lengthy(t)
+	Lengthy(t)
 	for name, serve := range map[string]func(testing.TB) string{
 		"MinIO": testserver.MinIO, "Ceph": testserver.Ceph, "SeaweedFS": testserver.SeaweedFS,
 	} {
@@ -102,52 +103,52 @@ func TestRealServers(t *testing.T) {
 // reopen has each writer start knowing nothing of the server, since the store
 // that would share its client has been closed.
 func reopen(t *testing.T, url string) {
-	w := &world{T: t, ctx: t.Context()}
+	w := &World{TB: t, Ctx: t.Context()}
 	for life := range 2 {
-		d, err := db.Open(w.ctx, url, &db.Options{Logger: quiet})
-		w.ok(err)
-		w.ok(d.Put(w.ctx, []byte(key(life)), nil))
-		w.ok(failure(d.Get(w.ctx, []byte(key(0)))))
-		w.ok(d.Close(w.ctx))
+		d, err := db.Open(w.Ctx, url, &db.Options{Logger: Quiet})
+		w.OK(err)
+		w.OK(d.Put(w.Ctx, []byte(Key(life)), nil))
+		w.OK(Failure(d.Get(w.Ctx, []byte(Key(0)))))
+		w.OK(d.Close(w.Ctx))
 	}
 }
 
 func TestNoHandleIsLostWhenMinIORestarts(t *testing.T) {
-	lengthy(t)
+	Lengthy(t)
 	url, restart := testserver.RestartableMinIO(t)
 	w := scratch(t, url)
-	d := w.open(db.Options{MemtableSize: 8 << 10})
-	r := w.follow(defaults)
-	acknowledged := d.keepWriting(16, "row")
+	d := w.Open(db.Options{MemtableSize: 8 << 10})
+	r := w.Follow(defaults)
+	acknowledged := keepWriting(d, 16, "row")
 	for life := range 3 {
-		d.put(key(life), "before")
+		d.MustPut(Key(life), "before")
 		restart()
 	}
-	d.put("last", "after")
-	w.ok(d.Err())
-	w.ok(r.Err())
-	next := w.open(defaults) // which ends the writes
-	acked := acknowledged().with(rows{"last": "after"})
-	w.includes(next, acked)
-	w.ok(r.Sync(w.ctx))
-	w.includes(r, acked)
+	d.MustPut("last", "after")
+	w.OK(d.Err())
+	w.OK(r.Err())
+	next := w.Open(defaults) // which ends the writes
+	acked := acknowledged().With(Rows{"last": "after"})
+	includes(w, next, acked)
+	w.OK(r.Sync(w.Ctx))
+	includes(w, r, acked)
 }
 
 func TestBucketTestLeavesTheBucketAsItWas(t *testing.T) {
-	lengthy(t)
+	Lengthy(t)
 	url := testserver.FakeS3(t)
 	store, err := objstore.Open(t.Context(), url)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer store.Close()
-	w := newWorld(t, store)
-	d := w.open(defaults)
-	d.put("mine", "1")
-	d.close()
-	before := w.contents()
+	w := NewWorld(t, store)
+	d := w.Open(defaults)
+	d.MustPut("mine", "1")
+	d.MustClose()
+	before := w.Contents()
 	testBucket(t, url)
-	w.expect(maps.Equal(w.contents(), before), "the bucket now holds %v", w.objects(anything))
+	w.Expect(maps.Equal(w.Contents(), before), "the bucket now holds %v", w.Objects(Anything))
 }
 
 func TestFencingOnEveryProvider(t *testing.T) {
@@ -230,19 +231,19 @@ func TestBucketThatCannotBeReadIsNotAnEmptyDatabase(t *testing.T) {
 				}
 				testserver.S3Error(w, c.status, c.code)
 			}))
-			w := &world{T: t, ctx: t.Context()}
-			for _, err := range []error{failure(db.Open(w.ctx, url, nil)), failure(db.OpenReader(w.ctx, url, nil))} {
-				w.fails(err, c.want, testserver.Bucket, c.mentions)
-				w.expect(!errors.Is(err, db.ErrNoDatabase) && !strings.Contains(err.Error(), os.Getenv("AWS_SECRET_ACCESS_KEY")), "got %v", err)
+			w := &World{TB: t, Ctx: t.Context()}
+			for _, err := range []error{Failure(db.Open(w.Ctx, url, nil)), Failure(db.OpenReader(w.Ctx, url, nil))} {
+				w.Fails(err, c.want, testserver.Bucket, c.mentions)
+				w.Expect(!errors.Is(err, db.ErrNoDatabase) && !strings.Contains(err.Error(), os.Getenv("AWS_SECRET_ACCESS_KEY")), "got %v", err)
 			}
-			w.expect(writes.Load() == 0, "Open tried to create a database")
+			w.Expect(writes.Load() == 0, "Open tried to create a database")
 		})
 	}
 }
 
 func TestEndpointThatHangsUpIsNotAnEmptyDatabase(t *testing.T) {
-	w := &world{T: t, ctx: t.Context()}
+	w := &World{TB: t, Ctx: t.Context()}
 	url := testserver.ServeS3(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	// Without the deadline, Open gives up by itself; TestBounded shows that in simulated time.
-	w.fails(failure(db.Open(w.within(300*time.Millisecond), url, &db.Options{MustExist: true})), errDeadline, "127.0.0.1")
+	w.Fails(Failure(db.Open(w.Within(300*time.Millisecond), url, &db.Options{MustExist: true})), errDeadline, "127.0.0.1")
 }

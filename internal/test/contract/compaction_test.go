@@ -9,6 +9,7 @@ import (
 
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
@@ -28,141 +29,141 @@ func (censor) Filter(_, value []byte) ([]byte, bool, error) {
 }
 
 // runCompactor starts a standalone compactor, and returns a function that stops it.
-func (p *process) runCompactor() (stop func() error) {
-	ctx, cancel := context.WithCancel(p.w.ctx)
-	wait := start(func() error { return compactor.Run(ctx, p.w.url, p.compactorOptions()) })
+func runCompactor(p *Process) (stop func() error) {
+	ctx, cancel := context.WithCancel(p.World.Ctx)
+	wait := Start(func() error { return compactor.Run(ctx, p.World.URL, p.CompactorOptions()) })
 	stop = func() error { cancel(); return wait() }
-	p.atExit(func(context.Context) error { return stop() })
+	p.AtExit(func(context.Context) error { return stop() })
 	return stop
 }
 
 func TestMergeOperandsCountExactlyOnce(t *testing.T) {
-	lengthy(t)
-	variants(t, map[string]request{
-		"killed after its first table": puts(tables).replies(),
-		"killed after its first part":  puts(tables).nth(25),
-	}, func(w *world, death request) {
+	Lengthy(t)
+	Variants(t, map[string]Request{
+		"killed after its first table": Puts(Tables).Replies(),
+		"killed after its first part":  Puts(Tables).Nth(25),
+	}, func(w *World, death Request) {
 		o := uncached
 		o.MergeOperator = db.Append()
-		d, want := w.open(o), numbered(3000, "a", 200)
-		d.load(want)
-		d.compact(full)
+		d, want := w.Open(o), Numbered(3000, "a", 200)
+		d.MustLoad(want)
+		d.MustCompact(full)
 		var snapshot *db.Snapshot
-		var atB rows
+		var atB Rows
 		for _, operand := range []string{"b", "c", "d"} {
 			var b db.Batch
 			for i := 0; i < len(want); i += 7 {
-				b.Merge([]byte(key(i)), []byte(operand))
-				want[key(i)] += operand
+				b.Merge([]byte(Key(i)), []byte(operand))
+				want[Key(i)] += operand
 			}
-			w.ok(failure(d.Write(w.ctx, &b, nil)))
-			d.flush()
+			w.OK(Failure(d.Write(w.Ctx, &b, nil)))
+			d.MustFlush()
 			if operand == "b" {
-				snapshot, atB = d.snapshot(), want.with(nil)
+				snapshot, atB = d.MustSnapshot(), want.With(nil)
 			}
 		}
 		check := func() {
-			w.ok(d.Sync(w.ctx))
-			w.holds(d, want)
-			w.holds(snapshot, atB)
+			w.OK(d.Sync(w.Ctx))
+			w.Holds(d, want)
+			w.Holds(snapshot, atB)
 		}
 
-		doomed := w.process(o)
-		doomed.dieAt(death)
-		w.fails(doomed.compactAll(), storetest.ErrKilled)
+		doomed := w.Process(o)
+		doomed.Link.DieAt(death)
+		w.Fails(doomed.CompactAll(), storetest.ErrKilled)
 		check()
-		w.ok(together(2, func(int) error { return w.process(o).slowed(roundTrip).compactAll() }))
+		w.OK(Together(2, func(int) error { return w.Process(o).Slowed(RoundTrip).CompactAll() }))
 		check()
-		pass(pinsMove)
-		w.collect()
+		Pass(pinsMove)
+		w.Collect()
 		check()
-		w.holds(d.reopen(), want)
+		w.Holds(d.Reopen(), want)
 	})
 }
 
 func TestProcessWithoutTheMergeOperatorLosesNoOperand(t *testing.T) {
-	story(t, func(w *world) {
+	Story(t, func(w *World) {
 		o := tiny
 		o.MergeOperator = private{db.Int64Add()}
-		d := w.open(o)
+		d := w.Open(o)
 		for i := range 4 {
-			d.merge("n", string(db.EncodeInt64(1)))
+			d.MustMerge("n", string(db.EncodeInt64(1)))
 			if i < 3 {
-				d.flush()
+				d.MustFlush()
 			}
 		}
-		d.kill()
-		w.fails(w.process(tiny).compactAll(), db.ErrInvalid, "merge operator", "private-sum")
-		w.fails(compactor.Run(w.ctx, w.url, w.process(tiny).compactorOptions()), db.ErrInvalid, "private-sum")
+		d.Kill()
+		w.Fails(w.Process(tiny).CompactAll(), db.ErrInvalid, "merge operator", "private-sum")
+		w.Fails(compactor.Run(w.Ctx, w.URL, w.Process(tiny).CompactorOptions()), db.ErrInvalid, "private-sum")
 
-		d = w.open(tiny)
-		d.throughUpkeep(func() {
-			w.fails(failure(d.Get(w.ctx, []byte("n"))), db.ErrInvalid, "merge operator", "private-sum")
-			w.fails(failure(tryScan(w.ctx, d, all, false)), db.ErrInvalid, "merge operator", "private-sum")
-			w.fails(d.Merge(w.ctx, []byte("n"), db.EncodeInt64(1)), db.ErrInvalid, "merge operator", "private-sum")
+		d = w.Open(tiny)
+		throughUpkeep(d, func() {
+			w.Fails(Failure(d.Get(w.Ctx, []byte("n"))), db.ErrInvalid, "merge operator", "private-sum")
+			w.Fails(Failure(TryScan(w.Ctx, d, all, false)), db.ErrInvalid, "merge operator", "private-sum")
+			w.Fails(d.Merge(w.Ctx, []byte("n"), db.EncodeInt64(1)), db.ErrInvalid, "merge operator", "private-sum")
 		})
-		d.close()
-		w.holds(w.open(o), rows{"n": string(db.EncodeInt64(4))})
+		d.MustClose()
+		w.Holds(w.Open(o), Rows{"n": string(db.EncodeInt64(4))})
 	})
 }
 
 func TestCompactionFilterReachesEveryCache(t *testing.T) {
-	variants(t, map[string]func(d *writer) error{
-		"embedded":   func(d *writer) error { return d.Compact(d.w.ctx, full) },
-		"standalone": func(d *writer) error { return d.w.process(d.Options).compactAll() },
-	}, func(w *world, compact func(d *writer) error) {
+	Variants(t, map[string]func(d *Writer) error{
+		"embedded":   func(d *Writer) error { return d.Compact(d.World.Ctx, full) },
+		"standalone": func(d *Writer) error { return d.World.Process(d.Options).CompactAll() },
+	}, func(w *World, compact func(d *Writer) error) {
 		o := tiny
 		o.CompactionFilter = censor{}
-		d, before := w.open(o), rows{"a": "keep", "b": "drop", "c": "a secret"}
-		d.load(rows{"b": "older"})
-		d.load(before)
-		r := w.follow(defaults)
+		d, before := w.Open(o), Rows{"a": "keep", "b": "drop", "c": "a secret"}
+		d.MustLoad(Rows{"b": "older"})
+		d.MustLoad(before)
+		r := w.Follow(defaults)
 		for range 5 {
-			w.holds(d, before)
-			w.holds(r, before)
+			w.Holds(d, before)
+			w.Holds(r, before)
 		}
-		w.expect(r.Stats().Cache.Rows.Hits > 0 && d.Stats().Cache.Rows.Hits > 0, "the rows are not cached")
-		w.fails(w.process(tiny).compactAll(), db.ErrInvalid, "compaction filter", "censor")
+		w.Expect(r.Stats().Cache.Rows.Hits > 0 && d.Stats().Cache.Rows.Hits > 0, "the rows are not cached")
+		w.Fails(w.Process(tiny).CompactAll(), db.ErrInvalid, "compaction filter", "censor")
 
-		w.ok(compact(d))
-		w.ok(errors.Join(d.Sync(w.ctx), r.Sync(w.ctx)))
+		w.OK(compact(d))
+		w.OK(errors.Join(d.Sync(w.Ctx), r.Sync(w.Ctx)))
 		for _, view := range []db.Readable{d, r} {
-			w.holds(view, rows{"a": "keep", "c": "a ***"})
-			w.lacks(view, "b")
+			w.Holds(view, Rows{"a": "keep", "c": "a ***"})
+			w.Lacks(view, "b")
 		}
 	})
 }
 
 func TestStandaloneCompactorTakesTheWorkAndTheWriterTakesItBack(t *testing.T) {
-	lengthy(t)
-	variants(t, map[string]func(p *process, stop func() error){
-		"when it stops":   func(p *process, stop func() error) { p.w.ok(stop()) },
-		"when it dies":    func(p *process, _ func() error) { p.dieAt(puts(tables)) },
-		"when it freezes": func(p *process, _ func() error) { p.at(puts(tables), p.link.Freeze) },
-	}, func(w *world, end func(p *process, stop func() error)) {
-		d, want := w.process(defaults).slowed(roundTrip).open(), rows{}
+	Lengthy(t)
+	Variants(t, map[string]func(p *Process, stop func() error){
+		"when it stops":   func(p *Process, stop func() error) { p.World.OK(stop()) },
+		"when it dies":    func(p *Process, _ func() error) { p.Link.DieAt(Puts(Tables)) },
+		"when it freezes": func(p *Process, _ func() error) { p.Link.At(Puts(Tables), p.Link.Freeze) },
+	}, func(w *World, end func(p *Process, stop func() error)) {
+		d, want := w.Process(defaults).Slowed(RoundTrip).Open(), Rows{}
 		churn := func(label string) (compactions int64) {
 			before := d.Stats().Compactions
 			for i := range 60 {
-				r := numbered(20, label+key(i), 100)
-				d.load(r)
-				want = want.with(r)
-				pass(500 * time.Millisecond)
+				r := Numbered(20, label+Key(i), 100)
+				d.MustLoad(r)
+				want = want.With(r)
+				Pass(500 * time.Millisecond)
 			}
 			return d.Stats().Compactions - before
 		}
-		w.expect(churn("alone") > 0, "the writer does not compact")
+		w.Expect(churn("alone") > 0, "the writer does not compact")
 
-		standalone := w.process(defaults).slowed(roundTrip)
-		written, stop := standalone.count(puts(tables)), standalone.runCompactor()
-		pass(10 * time.Second)
-		w.expect(churn("beside") == 0 && written() > 0, "the writer kept the work")
+		standalone := w.Process(defaults).Slowed(RoundTrip)
+		written, stop := standalone.Link.Count(Puts(Tables)), runCompactor(standalone)
+		Pass(10 * time.Second)
+		w.Expect(churn("beside") == 0 && written() > 0, "the writer kept the work")
 
 		end(standalone, stop)
-		w.expect(churn("after") > 0, "the writer did not take the work back")
-		w.expect(d.Stats().Stalls == 0, "%d writes were held back", d.Stats().Stalls)
-		standalone.link.Thaw()
-		pass(time.Minute)
-		w.holds(d.reopen(), want)
+		w.Expect(churn("after") > 0, "the writer did not take the work back")
+		w.Expect(d.Stats().Stalls == 0, "%d writes were held back", d.Stats().Stalls)
+		standalone.Link.Thaw()
+		Pass(time.Minute)
+		w.Holds(d.Reopen(), want)
 	})
 }

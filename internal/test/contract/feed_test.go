@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
@@ -17,27 +18,27 @@ type feeder interface {
 	Feed(ctx context.Context, after db.Seq) (*db.Feed, error)
 }
 
-func (w *world) feed(from feeder, after db.Seq) *db.Feed {
+func feed(w *World, from feeder, after db.Seq) *db.Feed {
 	w.Helper()
-	f, err := from.Feed(w.ctx, after)
-	w.ok(err)
+	f, err := from.Feed(w.Ctx, after)
+	w.OK(err)
 	return f
 }
 
 // delivers demands exactly these batches, and then silence.
-func (w *world) delivers(f *db.Feed, want ...db.Seq) (commits []db.Commit) {
+func delivers(w *World, f *db.Feed, want ...db.Seq) (commits []db.Commit) {
 	w.Helper()
 	for _, seq := range want {
-		c, err := f.Next(w.ctx)
-		w.expect(err == nil && c.Seq == seq, "the feed gave batch %d and %v, want batch %d", c.Seq, err, seq)
+		c, err := f.Next(w.Ctx)
+		w.Expect(err == nil && c.Seq == seq, "the feed gave batch %d and %v, want batch %d", c.Seq, err, seq)
 		commits = append(commits, c)
 	}
-	w.fails(failure(f.Next(w.within(5*time.Second))), errDeadline)
+	w.Fails(Failure(f.Next(w.Within(5*time.Second))), errDeadline)
 	return commits
 }
 
 // apply makes the changes of a batch, whose merges append.
-func (r rows) apply(c db.Commit) {
+func apply(r Rows, c db.Commit) {
 	for _, change := range c.Changes {
 		switch k := string(change.Key); change.Op {
 		case db.OpPut:
@@ -53,71 +54,71 @@ func (r rows) apply(c db.Commit) {
 }
 
 func TestFeedOnTheWriterIsPushedWhatIsDurable(t *testing.T) {
-	story(t, func(w *world) {
-		d := w.process(defaults).slowed(roundTrip).open()
-		f, fetched := w.feed(d, 0), d.count(asks(slots, storetest.Get))
-		upload := d.hold(puts(slots))
-		first := d.write(rows{"a": "1"}, noWait)
-		w.delivers(f)
-		upload.release()
-		w.delivers(f, first)
+	Story(t, func(w *World) {
+		d := w.Process(defaults).Slowed(RoundTrip).Open()
+		f, fetched := feed(w, d, 0), d.Link.Count(Asks(Slots, storetest.Get))
+		upload := d.Link.Hold(Puts(Slots))
+		first := d.MustWrite(Rows{"a": "1"}, noWait)
+		delivers(w, f)
+		upload.Release()
+		delivers(w, f, first)
 
-		delivered := start(func() error { return failure(f.Next(w.ctx)) })
-		d.put("b", "2")
-		w.takesAtMost(0, func() { w.ok(delivered()) })
-		w.expect(fetched() == 0, "the feed fetched %d slots", fetched())
+		delivered := Start(func() error { return Failure(f.Next(w.Ctx)) })
+		d.MustPut("b", "2")
+		w.TakesAtMost(0, func() { w.OK(delivered()) })
+		w.Expect(fetched() == 0, "the feed fetched %d slots", fetched())
 
-		waiting := start(func() error { return failure(f.Next(w.ctx)) })
-		d.close()
-		w.fails(waiting(), db.ErrClosed)
+		waiting := Start(func() error { return Failure(f.Next(w.Ctx)) })
+		d.MustClose()
+		w.Fails(waiting(), db.ErrClosed)
 	})
 }
 
 func TestSnapshotAndFeedRebuildTheDatabaseAcrossTakeovers(t *testing.T) {
-	variants(t, map[string]bool{"the feed keeps up": true, "the feed lags behind GC": false}, func(w *world, keepsUp bool) {
+	Variants(t, map[string]bool{"the feed keeps up": true, "the feed lags behind GC": false}, func(w *World, keepsUp bool) {
 		o := db.Options{MergeOperator: db.Append(), MemtableSize: 4 << 10, Keyring: keyring("one")}
-		d := w.open(o)
-		d.load(numbered(50, "v", 10))
-		r := w.follow(o)
+		d := w.Open(o)
+		d.MustLoad(Numbered(50, "v", 10))
+		r := w.Follow(o)
 		snapshot, err := r.Snapshot(&db.SnapshotOptions{Durable: true})
-		w.ok(err)
-		replica := w.scan(snapshot, all)
+		w.OK(err)
+		replica := w.Scan(snapshot, all)
 
 		var f *db.Feed
 		var pending []db.Seq
 		catchUp := func() {
-			for _, c := range w.delivers(f, pending...) {
-				replica.apply(c)
+			for _, c := range delivers(w, f, pending...) {
+				apply(replica, c)
 			}
 			pending = nil
-			w.holds(d, replica)
+			w.Holds(d, replica)
 		}
 		for life := range 6 {
 			for i := life; i < 50; i += 3 {
 				var b db.Batch
-				b.Put([]byte(key(i)), []byte(noise(key(life), 300)))
-				b.Merge([]byte(key(i/2)), []byte("+"))
-				b.Delete([]byte(key(i + 1)))
-				b.DeleteRange(between(key(i+5), key(i+7)))
-				seq, err := d.Write(w.ctx, &b, nil)
-				w.ok(err)
+				b.Put([]byte(Key(i)), []byte(Noise(Key(life), 300)))
+				b.Merge([]byte(Key(i/2)), []byte("+"))
+				b.Delete([]byte(Key(i + 1)))
+				b.DeleteRange(Between(Key(i+5), Key(i+7)))
+				seq, err := d.Write(w.Ctx, &b, nil)
+				w.OK(err)
 				pending = append(pending, seq)
 			}
 			switch life % 3 {
 			case 0:
-				d.hold(puts(slots))
-				d.write(rows{"lost": "1"}, noWait)
-				d.kill()
+				d.Link.Hold(Puts(Slots))
+				d.MustWrite(Rows{"lost": "1"}, noWait)
+				d.Kill()
 			case 1:
-				w.ok(d.Release(w.ctx))
+				w.OK(d.Release(w.Ctx))
 			case 2:
-				d.close()
+				d.MustClose()
 			}
-			d = w.open(o)
-			pass(pinsMove)
-			w.collect()
+			d = w.Open(o)
+			Pass(pinsMove)
+			w.Collect()
 			if f == nil { // so far the snapshot has kept the WAL
-				f = w.feed(r, snapshot.Seq())
+				f = feed(w, r, snapshot.Seq())
 				snapshot.Close()
 			}
 			if keepsUp {
@@ -129,103 +130,103 @@ func TestSnapshotAndFeedRebuildTheDatabaseAcrossTakeovers(t *testing.T) {
 }
 
 func TestFeedResumesWithinRetentionAndReportsAPositionThatIsGone(t *testing.T) {
-	story(t, func(w *world) {
-		d := w.open(db.Options{Retention: time.Hour})
-		saved := d.write(rows{"handled": "1"}, nil)
-		second, third := d.write(rows{"a": "1"}, nil), d.write(rows{"b": "1"}, nil)
-		d.close()
-		pass(59 * time.Minute)
-		w.collect()
-		r := w.follow(defaults)
-		f := w.feed(r, saved)
-		w.delivers(f, second, third)
+	Story(t, func(w *World) {
+		d := w.Open(db.Options{Retention: time.Hour})
+		saved := d.MustWrite(Rows{"handled": "1"}, nil)
+		second, third := d.MustWrite(Rows{"a": "1"}, nil), d.MustWrite(Rows{"b": "1"}, nil)
+		d.MustClose()
+		Pass(59 * time.Minute)
+		w.Collect()
+		r := w.Follow(defaults)
+		f := feed(w, r, saved)
+		delivers(w, f, second, third)
 		f.Close()
 
-		pass(2 * pinsMove)
-		w.collect()
-		w.ok(r.Sync(w.ctx))
-		w.fails(failure(r.Feed(w.ctx, saved)), db.ErrExpired, "Retention")
-		w.expect(r.Stats().Oldest == third, "the oldest position is %d", r.Stats().Oldest)
-		w.delivers(w.feed(r, third), w.open(defaults).write(rows{"c": "1"}, nil))
+		Pass(2 * pinsMove)
+		w.Collect()
+		w.OK(r.Sync(w.Ctx))
+		w.Fails(Failure(r.Feed(w.Ctx, saved)), db.ErrExpired, "Retention")
+		w.Expect(r.Stats().Oldest == third, "the oldest position is %d", r.Stats().Oldest)
+		delivers(w, feed(w, r, third), w.Open(defaults).MustWrite(Rows{"c": "1"}, nil))
 	})
 }
 
 func TestFeedWithoutAPinReportsTheWALThatItLost(t *testing.T) {
-	story(t, func(w *world) {
-		d := w.open(defaults)
-		r := w.process(defaults).readOnly().follow()
-		f := w.feed(r, 0)
-		r.link.Freeze()
-		d.put("missed", "1")
-		pass(pinsMove)
-		r.link.Thaw()
-		w.ok(r.WaitDurable(w.ctx, d.write(rows{"later": "1"}, nil)))
-		w.fails(failure(f.Next(w.ctx)), db.ErrExpired)
+	Story(t, func(w *World) {
+		d := w.Open(defaults)
+		r := readOnly(w.Process(defaults)).Follow()
+		f := feed(w, r, 0)
+		r.Link.Freeze()
+		d.MustPut("missed", "1")
+		Pass(pinsMove)
+		r.Link.Thaw()
+		w.OK(r.WaitDurable(w.Ctx, d.MustWrite(Rows{"later": "1"}, nil)))
+		w.Fails(Failure(f.Next(w.Ctx)), db.ErrExpired)
 	})
 }
 
 func TestFeedReportsWritesThatBypassedTheWAL(t *testing.T) {
-	variants(t, map[string]func(d *writer) *writer{
-		"an ingest": func(d *writer) *writer { d.w.ok(failure(d.Ingest(d.w.ctx, rows{"b": "1"}.sorted()))); return d },
-		"a writer without a WAL": func(d *writer) *writer {
-			d.w.open(db.Options{NoWAL: true}).put("b", "1")
-			return d.w.open(defaults)
+	Variants(t, map[string]func(d *Writer) *Writer{
+		"an ingest": func(d *Writer) *Writer { d.World.OK(Failure(d.Ingest(d.World.Ctx, Rows{"b": "1"}.Sorted()))); return d },
+		"a writer without a WAL": func(d *Writer) *Writer {
+			d.World.Open(db.Options{NoWAL: true}).MustPut("b", "1")
+			return d.World.Open(defaults)
 		},
-	}, func(w *world, bypass func(d *writer) *writer) {
-		d := w.open(db.Options{Retention: time.Hour})
-		before := d.write(rows{"a": "1"}, nil)
+	}, func(w *World, bypass func(d *Writer) *Writer) {
+		d := w.Open(db.Options{Retention: time.Hour})
+		before := d.MustWrite(Rows{"a": "1"}, nil)
 		d = bypass(d)
-		after := d.write(rows{"c": "1"}, nil)
-		for _, from := range []feeder{d, w.follow(defaults)} {
-			f := w.feed(from, 0)
-			c, err := f.Next(w.ctx)
-			w.expect(err == nil && c.Seq == before, "got batch %d and %v", c.Seq, err)
+		after := d.MustWrite(Rows{"c": "1"}, nil)
+		for _, from := range []feeder{d, w.Follow(defaults)} {
+			f := feed(w, from, 0)
+			c, err := f.Next(w.Ctx)
+			w.Expect(err == nil && c.Seq == before, "got batch %d and %v", c.Seq, err)
 			for range 2 {
-				gap, ok := errors.AsType[*db.BypassError](failure(f.Next(w.ctx)))
-				w.expect(ok && gap.First > before && gap.Last < after, "got %v", gap)
-				w.delivers(w.feed(from, gap.Last), after)
+				gap, ok := errors.AsType[*db.BypassError](Failure(f.Next(w.Ctx)))
+				w.Expect(ok && gap.First > before && gap.Last < after, "got %v", gap)
+				delivers(w, feed(w, from, gap.Last), after)
 			}
 		}
 	})
 }
 
 func TestFeedRefusesAPositionThatNoWriteHas(t *testing.T) {
-	story(t, func(w *world) {
-		w.open(defaults).close()
-		r := w.follow(defaults)
-		d := w.open(defaults)
-		unseen := d.write(rows{"a": "1"}, nil)
-		w.delivers(w.feed(r, unseen), d.write(rows{"b": "1"}, nil))
+	Story(t, func(w *World) {
+		w.Open(defaults).MustClose()
+		r := w.Follow(defaults)
+		d := w.Open(defaults)
+		unseen := d.MustWrite(Rows{"a": "1"}, nil)
+		delivers(w, feed(w, r, unseen), d.MustWrite(Rows{"b": "1"}, nil))
 		for _, from := range []feeder{d, r} {
-			w.fails(failure(from.Feed(w.ctx, 1<<62)), db.ErrInvalid, "no write")
+			w.Fails(Failure(from.Feed(w.Ctx, 1<<62)), db.ErrInvalid, "no write")
 		}
 	})
 }
 
 func TestFeedDeliversNothingThatItsReaderDoesNotShow(t *testing.T) {
-	story(t, func(w *world) {
-		w.open(defaults).close()
-		r := w.follow(defaults)
-		d := w.open(defaults)
-		first, second := d.write(rows{"a": "1"}, nil), d.write(rows{"b": "2"}, nil)
-		w.ok(d.Release(w.ctx))
+	Story(t, func(w *World) {
+		w.Open(defaults).MustClose()
+		r := w.Follow(defaults)
+		d := w.Open(defaults)
+		first, second := d.MustWrite(Rows{"a": "1"}, nil), d.MustWrite(Rows{"b": "2"}, nil)
+		w.OK(d.Release(w.Ctx))
 
 		// The reader is stuck between the two slots, while a feed can fetch both.
 		var stuck atomic.Bool
 		stuck.Store(true)
-		secondSlot := w.objects(slots)[1]
-		fetch := r.strand(func(e storetest.Event) bool { return stuck.Load() && strings.HasSuffix(e.Name, secondSlot) })
-		synced := start(func() error { return r.Sync(w.ctx) })
-		fetch.await()
-		pass(time.Millisecond)
+		secondSlot := w.Objects(Slots)[1]
+		fetch := r.Link.Strand(func(e storetest.Event) bool { return stuck.Load() && strings.HasSuffix(e.Name, secondSlot) })
+		synced := Start(func() error { return r.Sync(w.Ctx) })
+		fetch.Await()
+		Pass(time.Millisecond)
 		stuck.Store(false)
-		f := w.feed(r, 0)
-		w.delivers(f, first)
-		w.lacks(r, "b")
+		f := feed(w, r, 0)
+		delivers(w, f, first)
+		w.Lacks(r, "b")
 
-		fetch.release()
-		w.delivers(f, second)
-		w.holds(r, rows{"a": "1", "b": "2"})
-		w.ok(synced())
+		fetch.Release()
+		delivers(w, f, second)
+		w.Holds(r, Rows{"a": "1", "b": "2"})
+		w.OK(synced())
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
@@ -19,192 +20,192 @@ const pinsMove = 6 * time.Minute
 var skews = map[string]time.Duration{"a day ahead": 24 * time.Hour, "a day behind": -24 * time.Hour}
 
 // skewed returns a process whose clock is ahead of the store's by skew.
-func (w *world) skewed(skew time.Duration) *process {
-	p := w.process(defaults)
-	p.link.SetFaults(storetest.Faults{Skew: -skew})
+func skewed(w *World, skew time.Duration) *Process {
+	p := w.Process(defaults)
+	p.Link.SetFaults(storetest.Faults{Skew: -skew})
 	return p
 }
 
 // survivors returns those of the objects that are still stored.
-func (w *world) survivors(names []string) []string {
-	stored := w.sizes(anything)
+func survivors(w *World, names []string) []string {
+	stored := w.Sizes(Anything)
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { _, ok := stored[name]; return !ok })
 }
 
 func TestClockFreeGC(t *testing.T) {
-	variants(t, skews, func(w *world, skew time.Duration) {
-		d := w.open(uncached)
-		version := func(label string) rows {
-			r := numbered(300, label, 100)
-			d.load(r)
-			d.compact(full)
+	Variants(t, skews, func(w *World, skew time.Duration) {
+		d := w.Open(uncached)
+		version := func(label string) Rows {
+			r := Numbered(300, label, 100)
+			d.MustLoad(r)
+			d.MustCompact(full)
 			return r
 		}
 		checkpointed := version("checkpointed")
-		w.ok(failure(d.Checkpoint(w.ctx, "mark", 0)))
+		w.OK(Failure(d.Checkpoint(w.Ctx, "mark", 0)))
 		cloned, clone := version("cloned"), *w
-		clone.url = w.url + "/clone"
-		w.ok(db.Clone(w.ctx, clone.url, db.Source{URL: w.url}, &d.Options))
+		clone.URL = w.URL + "/clone"
+		w.OK(db.Clone(w.Ctx, clone.URL, db.Source{URL: w.URL}, &d.Options))
 		pinned := version("pinned")
-		snapshot, err := w.follow(uncached).Snapshot(nil)
-		w.ok(err)
+		snapshot, err := w.Follow(uncached).Snapshot(nil)
+		w.OK(err)
 		live := version("live")
-		d.write(rows{"unpublished": "1"}, nil)
-		swap := d.hold(puts(manifest))
-		flushed := start(func() error { return d.Flush(w.ctx) })
-		swap.await()
+		d.MustWrite(Rows{"unpublished": "1"}, nil)
+		swap := d.Link.Hold(Puts(Manifest))
+		flushed := Start(func() error { return d.Flush(w.Ctx) })
+		swap.Await()
 
 		for range 3 {
-			w.ok(failure(w.skewed(skew).tryCollect()))
-			pass(pinsMove)
+			w.OK(Failure(skewed(w, skew).TryCollect()))
+			Pass(pinsMove)
 		}
 
-		swap.release()
-		w.ok(flushed())
-		w.holds(snapshot, pinned)
-		w.holds(d.reopen(), live.with(rows{"unpublished": "1"}))
-		w.holds(clone.open(uncached), cloned)
-		checkpoint, err := db.OpenCheckpoint(w.ctx, w.url, "mark", &w.process(uncached).Options)
-		w.ok(err)
-		w.holds(checkpoint, checkpointed)
-		w.ok(checkpoint.Close(w.ctx))
+		swap.Release()
+		w.OK(flushed())
+		w.Holds(snapshot, pinned)
+		w.Holds(d.Reopen(), live.With(Rows{"unpublished": "1"}))
+		w.Holds(clone.Open(uncached), cloned)
+		checkpoint, err := db.OpenCheckpoint(w.Ctx, w.URL, "mark", &w.Process(uncached).Options)
+		w.OK(err)
+		w.Holds(checkpoint, checkpointed)
+		w.OK(checkpoint.Close(w.Ctx))
 	})
 }
 
 func TestCheckpointsLifetimeRunsByTheStoresClock(t *testing.T) {
-	variants(t, skews, func(w *world, skew time.Duration) {
-		d, want := w.open(db.Options{Now: func() time.Time { return time.Now().Add(skew) }}), numbered(100, "v", 100)
-		d.load(want)
-		kept := w.objects(tables)
-		w.ok(failure(d.Checkpoint(w.ctx, "hour", time.Hour)))
-		d.compact(full)
-		pass(59 * time.Minute)
-		w.expect(slices.Equal(w.survivors(kept), kept), "GC took the checkpoint's tables early")
-		pass(pinsMove)
-		w.expect(len(w.survivors(kept)) == 0, "GC keeps the tables of an expired checkpoint")
+	Variants(t, skews, func(w *World, skew time.Duration) {
+		d, want := w.Open(db.Options{Now: func() time.Time { return time.Now().Add(skew) }}), Numbered(100, "v", 100)
+		d.MustLoad(want)
+		kept := w.Objects(Tables)
+		w.OK(Failure(d.Checkpoint(w.Ctx, "hour", time.Hour)))
+		d.MustCompact(full)
+		Pass(59 * time.Minute)
+		w.Expect(slices.Equal(survivors(w, kept), kept), "GC took the checkpoint's tables early")
+		Pass(pinsMove)
+		w.Expect(len(survivors(w, kept)) == 0, "GC keeps the tables of an expired checkpoint")
 	})
 }
 
 func TestSlowScanOutlivesCompactionAndGC(t *testing.T) {
-	lengthy(t)
-	variants(t, map[string]func(d *writer) (db.Readable, func()){
-		"on the writer": func(d *writer) (db.Readable, func()) { return d, func() {} },
-		"on a snapshot": func(d *writer) (db.Readable, func()) { s := d.snapshot(); return s, s.Close },
-		"on a reader":   func(d *writer) (db.Readable, func()) { return d.w.follow(uncached), func() {} },
-		"in a transaction": func(d *writer) (db.Readable, func()) {
-			tx := d.begin(nil)
-			return tx, func() { d.w.ok(tx.Rollback(d.w.ctx)) }
+	Lengthy(t)
+	Variants(t, map[string]func(d *Writer) (db.Readable, func()){
+		"on the writer": func(d *Writer) (db.Readable, func()) { return d, func() {} },
+		"on a snapshot": func(d *Writer) (db.Readable, func()) { s := d.MustSnapshot(); return s, s.Close },
+		"on a reader":   func(d *Writer) (db.Readable, func()) { return d.World.Follow(uncached), func() {} },
+		"in a transaction": func(d *Writer) (db.Readable, func()) {
+			tx := d.MustBegin(nil)
+			return tx, func() { d.World.OK(tx.Rollback(d.World.Ctx)) }
 		},
-	}, func(w *world, view func(d *writer) (db.Readable, func())) {
-		d, old := w.open(uncached), numbered(1000, "old", 160)
-		d.load(old)
-		d.compact(full)
-		w.collect()
-		pass(pinsMove)
-		w.collect()
-		oldTables := w.objects(tables)
-		w.expect(len(oldTables) >= 10, "only %d tables", len(oldTables))
+	}, func(w *World, view func(d *Writer) (db.Readable, func())) {
+		d, old := w.Open(uncached), Numbered(1000, "old", 160)
+		d.MustLoad(old)
+		d.MustCompact(full)
+		w.Collect()
+		Pass(pinsMove)
+		w.Collect()
+		oldTables := w.Objects(Tables)
+		w.Expect(len(oldTables) >= 10, "only %d tables", len(oldTables))
 		r, release := view(d)
-		finish := w.begunScan(r)
+		finish := w.BegunScan(r)
 
 		for _, label := range []string{"newer", "newest"} {
-			d.load(numbered(1000, label, 160))
-			d.compact(full)
-			pass(pinsMove)
-			w.expect(w.collect().Tables > 0, "the scan keeps later garbage too")
+			d.MustLoad(Numbered(1000, label, 160))
+			d.MustCompact(full)
+			Pass(pinsMove)
+			w.Expect(w.Collect().Tables > 0, "the scan keeps later garbage too")
 		}
 		got, err := finish()
-		w.ok(err)
-		w.same(got, old)
+		w.OK(err)
+		w.Same(got, old)
 
 		release()
-		pass(pinsMove)
-		w.collect()
-		w.expect(len(w.survivors(oldTables)) == 0, "GC left %v", w.survivors(oldTables))
+		Pass(pinsMove)
+		w.Collect()
+		w.Expect(len(survivors(w, oldTables)) == 0, "GC left %v", survivors(w, oldTables))
 	})
 }
 
 func TestGCSparesTablesThatAreNotYetPublished(t *testing.T) {
 	// A nil request lets GC finish before the tables are published.
-	for when, pause := range map[string]request{
+	for when, pause := range map[string]Request{
 		"after GC":                    nil,
-		"before GC lists":             lists(tables),
-		"after GC lists":              lists(tables).replies(),
-		"after GC reads the manifest": lists(pins),
-		"before GC edits":             puts(manifest),
+		"before GC lists":             Lists(Tables),
+		"after GC lists":              Lists(Tables).Replies(),
+		"after GC reads the manifest": Lists(Pins),
+		"before GC edits":             Puts(Manifest),
 	} {
 		t.Run("published "+when, func(t *testing.T) {
-			variants(t, skews, func(w *world, skew time.Duration) {
-				d, want := w.open(tiny), numbered(300, "new", 100)
-				d.load(numbered(300, "old", 100))
-				d.load(want)
-				pass(pinsMove)
+			Variants(t, skews, func(w *World, skew time.Duration) {
+				d, want := w.Open(tiny), Numbered(300, "new", 100)
+				d.MustLoad(Numbered(300, "old", 100))
+				d.MustLoad(want)
+				Pass(pinsMove)
 
-				standalone := w.process(tiny)
-				uploads := standalone.count(puts(tables))
-				result := standalone.hold(func(e storetest.Event) bool { return uploads() > 0 && puts(manifest)(e) })
-				compacted := start(standalone.compactAll)
-				result.await()
-				d.put("last", "1")
-				swap := d.hold(puts(manifest))
-				flushed := start(func() error { return d.Flush(w.ctx) })
-				swap.await()
+				standalone := w.Process(tiny)
+				uploads := standalone.Link.Count(Puts(Tables))
+				result := standalone.Link.Hold(func(e storetest.Event) bool { return uploads() > 0 && Puts(Manifest)(e) })
+				compacted := Start(standalone.CompactAll)
+				result.Await()
+				d.MustPut("last", "1")
+				swap := d.Link.Hold(Puts(Manifest))
+				flushed := Start(func() error { return d.Flush(w.Ctx) })
+				swap.Await()
 
-				collector := w.skewed(skew)
-				paused := collector.hold(func(e storetest.Event) bool { return pause != nil && pause(e) })
-				collected := start(func() error { return failure(collector.tryCollect()) })
+				collector := skewed(w, skew)
+				paused := collector.Link.Hold(func(e storetest.Event) bool { return pause != nil && pause(e) })
+				collected := Start(func() error { return Failure(collector.TryCollect()) })
 				if pause == nil {
-					w.ok(collected())
+					w.OK(collected())
 				} else {
-					paused.await()
+					paused.Await()
 				}
-				result.release()
-				swap.release()
-				w.ok(errors.Join(compacted(), flushed()))
-				paused.release()
-				w.ok(collected())
+				result.Release()
+				swap.Release()
+				w.OK(errors.Join(compacted(), flushed()))
+				paused.Release()
+				w.OK(collected())
 
-				w.verify()
-				w.holds(d.reopen(), want.with(rows{"last": "1"}))
+				w.Verify()
+				w.Holds(d.Reopen(), want.With(Rows{"last": "1"}))
 			})
 		})
 	}
 }
 
 func TestUnreadablePinStopsGC(t *testing.T) {
-	story(t, func(w *world) {
-		d := w.open(tiny)
-		d.load(numbered(100, "old", 100))
-		d.compact(full)
-		pass(pinsMove)
-		before := w.objects(anything)
-		blind := w.process(defaults)
-		blind.refuse(gets(pins), objstore.ErrDenied)
-		w.fails(failure(blind.tryCollect()), objstore.ErrDenied)
-		w.expect(slices.Equal(w.objects(anything), before), "GC deleted without reading the pins")
-		w.expect(w.collect().Tables > 0, "there was nothing to delete")
+	Story(t, func(w *World) {
+		d := w.Open(tiny)
+		d.MustLoad(Numbered(100, "old", 100))
+		d.MustCompact(full)
+		Pass(pinsMove)
+		before := w.Objects(Anything)
+		blind := w.Process(defaults)
+		blind.Link.Refuse(Gets(Pins), objstore.ErrDenied)
+		w.Fails(Failure(blind.TryCollect()), objstore.ErrDenied)
+		w.Expect(slices.Equal(w.Objects(Anything), before), "GC deleted without reading the pins")
+		w.Expect(w.Collect().Tables > 0, "there was nothing to delete")
 	})
 }
 
 func TestGCTouchesOnlyItsOwnNames(t *testing.T) {
-	story(t, func(w *world) {
-		d := w.open(tiny)
-		d.load(numbered(100, "v", 100))
-		table, slot, pin := w.objects(tables)[0], w.objects(slots)[0], w.objects(pins)[0]
+	Story(t, func(w *World) {
+		d := w.Open(tiny)
+		d.MustLoad(Numbered(100, "v", 100))
+		table, slot, pin := w.Objects(Tables)[0], w.Objects(Slots)[0], w.Objects(Pins)[0]
 		foreign := []string{"notes.txt", "MANIFEST.bak", table + ".bak", slot + "~", pin + ".txt", "photos/" + table}
 		for _, name := range foreign {
-			w.overwrite(name, []byte("somebody else's"))
+			w.Overwrite(name, []byte("somebody else's"))
 		}
-		d.compact(full)
-		d.close()
-		w.collect()
-		w.expect(len(w.survivors([]string{table, slot})) == 0, "GC left its own garbage")
-		w.expect(slices.Equal(w.survivors(foreign), foreign), "only %v are left", w.survivors(foreign))
+		d.MustCompact(full)
+		d.MustClose()
+		w.Collect()
+		w.Expect(len(survivors(w, []string{table, slot})) == 0, "GC left its own garbage")
+		w.Expect(slices.Equal(survivors(w, foreign), foreign), "only %v are left", survivors(w, foreign))
 	})
 }
 
 func TestSpaceComesBackByItself(t *testing.T) {
-	lengthy(t)
+	Lengthy(t)
 	const n, small = 5000, 256 << 10
 	everyTenth := func(i int) bool { return i%10 == 0 }
 	type removal struct {
@@ -212,114 +213,114 @@ func TestSpaceComesBackByItself(t *testing.T) {
 		expiry db.Expiry // of the rows that do not stay
 		remove func(b *db.Batch, i int)
 	}
-	variants(t, map[string]removal{
-		"after deletes": {stays: everyTenth, remove: func(b *db.Batch, i int) { b.Delete([]byte(key(i))) }},
+	Variants(t, map[string]removal{
+		"after deletes": {stays: everyTenth, remove: func(b *db.Batch, i int) { b.Delete([]byte(Key(i))) }},
 		"after range deletes": {stays: func(i int) bool { return i%100 < 10 }, remove: func(b *db.Batch, i int) {
 			if i%100 == 10 {
-				b.DeleteRange(between(key(i), key(i+90)))
+				b.DeleteRange(Between(Key(i), Key(i+90)))
 			}
 		}},
 		"after expiry": {stays: everyTenth, expiry: db.TTL(time.Hour), remove: func(*db.Batch, int) {}},
-	}, func(w *world, c removal) {
-		d, live := w.open(db.Options{MemtableSize: small}), rows{}
+	}, func(w *World, c removal) {
+		d, live := w.Open(db.Options{MemtableSize: small}), Rows{}
 		var removals db.Batch
 		for i := range n {
 			var b db.Batch
-			if value := noise(key(i), 400); c.stays(i) {
-				b.Put([]byte(key(i)), []byte(value))
-				live[key(i)] = value
+			if value := Noise(Key(i), 400); c.stays(i) {
+				b.Put([]byte(Key(i)), []byte(value))
+				live[Key(i)] = value
 			} else {
-				b.PutExpiring([]byte(key(i)), []byte(value), c.expiry)
+				b.PutExpiring([]byte(Key(i)), []byte(value), c.expiry)
 				c.remove(&removals, i)
 			}
-			w.ok(failure(d.Write(w.ctx, &b, noWait)))
+			w.OK(Failure(d.Write(w.Ctx, &b, noWait)))
 		}
-		pass(time.Hour - time.Minute)
-		w.ok(failure(d.Write(w.ctx, &removals, nil)))
-		pass(5 * time.Minute)
+		Pass(time.Hour - time.Minute)
+		w.OK(Failure(d.Write(w.Ctx, &removals, nil)))
+		Pass(5 * time.Minute)
 
-		ratio := float64(w.stored(anything)) / float64(len(live)*(len(key(0))+400))
+		ratio := float64(w.Stored(Anything)) / float64(len(live)*(len(Key(0))+400))
 		w.Logf("the store holds %.2f times the live data", ratio)
-		w.expect(ratio <= 1.3, "that is too much")
-		w.holds(d, live)
+		w.Expect(ratio <= 1.3, "that is too much")
+		w.Holds(d, live)
 	})
 }
 
 func TestWhollyCoveredTablesAreDroppedUnread(t *testing.T) {
-	story(t, func(w *world) {
-		d := w.open(tiny)
-		w.ok(failure(d.Ingest(w.ctx, numbered(5000, "v", 200).sorted())))
-		d = d.reopen()
-		before := w.stored(tables)
+	Story(t, func(w *World) {
+		d := w.Open(tiny)
+		w.OK(Failure(d.Ingest(w.Ctx, Numbered(5000, "v", 200).Sorted())))
+		d = d.Reopen()
+		before := w.Stored(Tables)
 		logged := d.Stats().Requests.Put.Bytes
-		w.ok(d.DeleteRange(w.ctx, between(key(10), key(4990))))
-		w.expect(d.Stats().Requests.Put.Bytes-logged < 1000, "the range delete wrote more than a small slot")
-		d.close()
+		w.OK(d.DeleteRange(w.Ctx, Between(Key(10), Key(4990))))
+		w.Expect(d.Stats().Requests.Put.Bytes-logged < 1000, "the range delete wrote more than a small slot")
+		d.MustClose()
 
-		standalone := w.process(tiny)
-		read := standalone.count(gets(tables))
-		w.ok(standalone.compactOnce())
-		w.collect()
-		w.expect(read() <= 10, "compaction made %d reads of tables", read())
-		w.expect(w.stored(tables) < before/20, "%d bytes of %d are left", w.stored(tables), before)
-		w.expect(len(w.scan(w.open(tiny), all)) == 20, "want the 20 rows outside the range")
+		standalone := w.Process(tiny)
+		read := standalone.Link.Count(Gets(Tables))
+		w.OK(standalone.CompactOnce())
+		w.Collect()
+		w.Expect(read() <= 10, "compaction made %d reads of tables", read())
+		w.Expect(w.Stored(Tables) < before/20, "%d bytes of %d are left", w.Stored(Tables), before)
+		w.Expect(len(w.Scan(w.Open(tiny), all)) == 20, "want the 20 rows outside the range")
 	})
 }
 
 func TestForgottenSnapshotShowsInStats(t *testing.T) {
-	story(t, func(w *world) {
-		d, old := w.open(db.Options{CacheRAM: 1}), numbered(100, "old", 100)
-		d.load(old)
-		forgotten := d.snapshot()
-		d.load(numbered(100, "new", 100))
-		d.compact(full)
-		pass(time.Hour)
+	Story(t, func(w *World) {
+		d, old := w.Open(db.Options{CacheRAM: 1}), Numbered(100, "old", 100)
+		d.MustLoad(old)
+		forgotten := d.MustSnapshot()
+		d.MustLoad(Numbered(100, "new", 100))
+		d.MustCompact(full)
+		Pass(time.Hour)
 		s := d.Stats()
-		w.expect(s.Snapshots == 1 && s.OldestSnapshot >= time.Hour && s.GarbageBytes > 10_000, "got %+v", s)
-		w.holds(forgotten, old)
+		w.Expect(s.Snapshots == 1 && s.OldestSnapshot >= time.Hour && s.GarbageBytes > 10_000, "got %+v", s)
+		w.Holds(forgotten, old)
 
 		forgotten.Close()
-		pass(pinsMove)
+		Pass(pinsMove)
 		s = d.Stats()
-		w.expect(s.Snapshots == 0 && s.OldestSnapshot == 0 && s.GarbageBytes == 0, "got %+v", s)
+		w.Expect(s.Snapshots == 0 && s.OldestSnapshot == 0 && s.GarbageBytes == 0, "got %+v", s)
 	})
 }
 
 func TestManyCheckpointsKeepOnlyTheirOwnWAL(t *testing.T) {
-	lengthy(t)
+	Lengthy(t)
 	const checkpoints = 300
-	story(t, func(w *world) {
-		d := w.open(defaults)
+	Story(t, func(w *World) {
+		d := w.Open(defaults)
 		for i := range checkpoints {
-			d.put("k", key(i))
-			w.ok(failure(d.Checkpoint(w.ctx, key(i), 0)))
-			d.flush()
+			d.MustPut("k", Key(i))
+			w.OK(Failure(d.Checkpoint(w.Ctx, Key(i), 0)))
+			d.MustFlush()
 		}
 		for i := range 50 {
-			d.load(rows{"k": key(i)})
+			d.MustLoad(Rows{"k": Key(i)})
 		}
-		pass(pinsMove)
-		w.expect(len(w.objects(slots)) == checkpoints, "%d slots are kept", len(w.objects(slots)))
+		Pass(pinsMove)
+		w.Expect(len(w.Objects(Slots)) == checkpoints, "%d slots are kept", len(w.Objects(Slots)))
 	})
 }
 
 func TestLongestLeaseDoesNotLapse(t *testing.T) {
-	story(t, func(w *world) {
-		w.open(db.Options{Lease: math.MaxInt64})
-		w.expect(w.collect().Pins == 0, "GC revoked the pin")
+	Story(t, func(w *World) {
+		w.Open(db.Options{Lease: math.MaxInt64})
+		w.Expect(w.Collect().Pins == 0, "GC revoked the pin")
 	})
 }
 
 func TestDetachHoldsItsPinForTheGivenLease(t *testing.T) {
-	story(t, func(w *world) {
-		d, clone := w.open(tiny), *w
-		d.load(rows{"a": "1"})
-		clone.url += "/clone"
-		w.ok(db.Clone(w.ctx, clone.url, db.Source{URL: w.url}, &d.Options))
-		doomed := w.process(db.Options{Lease: time.Second})
-		doomed.dieAt(puts(tables))
-		w.fails(db.Detach(w.ctx, clone.url, &doomed.Options), storetest.ErrKilled)
-		pass(3 * time.Second)
-		w.expect(clone.collect().Pins == 1, "the pin has not lapsed")
+	Story(t, func(w *World) {
+		d, clone := w.Open(tiny), *w
+		d.MustLoad(Rows{"a": "1"})
+		clone.URL += "/clone"
+		w.OK(db.Clone(w.Ctx, clone.URL, db.Source{URL: w.URL}, &d.Options))
+		doomed := w.Process(db.Options{Lease: time.Second})
+		doomed.Link.DieAt(Puts(Tables))
+		w.Fails(db.Detach(w.Ctx, clone.URL, &doomed.Options), storetest.ErrKilled)
+		Pass(3 * time.Second)
+		w.Expect(clone.Collect().Pins == 1, "the pin has not lapsed")
 	})
 }

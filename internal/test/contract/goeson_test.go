@@ -9,60 +9,61 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
 // TestGoesOn is the promise that trouble which passes ends no handle.
 func TestGoesOn(t *testing.T) {
-	variants(t, map[string]func() storetest.Faults{
+	Variants(t, map[string]func() storetest.Faults{
 		"the store restarts":        func() storetest.Faults { return storetest.Faults{Outage: true} },
 		"the store is silent":       func() storetest.Faults { return storetest.Faults{Hang: 1} },
 		"some requests are refused": func() storetest.Faults { return storetest.Faults{Refused: 0.3} },
 		"every request is refused":  func() storetest.Faults { return storetest.Faults{Refused: 1} },
 		"the store is full":         func() storetest.Faults { return storetest.Faults{Full: true} },
 		"the link is thin":          func() storetest.Faults { return storetest.Faults{Link: storetest.NewLink(100_000)} },
-	}, func(w *world, trouble func() storetest.Faults) {
+	}, func(w *World, trouble func() storetest.Faults) {
 		o := db.Options{MemtableSize: 64 << 10}
-		d, r := w.process(o).slowed(roundTrip).open(), w.process(o).slowed(roundTrip).follow()
-		standalone := w.process(o).slowed(roundTrip)
-		stop := standalone.runCompactor()
-		feed, err := r.Feed(w.ctx, 0)
-		w.ok(err)
+		d, r := w.Process(o).Slowed(RoundTrip).Open(), w.Process(o).Slowed(RoundTrip).Follow()
+		standalone := w.Process(o).Slowed(RoundTrip)
+		stop := runCompactor(standalone)
+		feed, err := r.Feed(w.Ctx, 0)
+		w.OK(err)
 		defer feed.Close()
 
-		want := numbered(300, "v", 2000)
-		load := start(func() error {
-			for _, k := range want.keys() {
-				if err := d.tryPut(k, want[k]); err != nil {
+		want := Numbered(300, "v", 2000)
+		load := Start(func() error {
+			for _, k := range want.Keys() {
+				if err := d.TryPut(k, want[k]); err != nil {
 					return err
 				}
 			}
 			return nil
 		})
-		pass(2 * time.Second)
-		everyone, faults := []*process{d.process, r.process, standalone}, trouble()
+		Pass(2 * time.Second)
+		everyone, faults := []*Process{d.Process, r.Process, standalone}, trouble()
 		for _, p := range everyone {
-			p.link.SetFaults(faults)
+			p.Link.SetFaults(faults)
 		}
-		pass(3 * time.Minute)
+		Pass(3 * time.Minute)
 		for _, p := range everyone {
-			p.slowed(roundTrip)
+			p.Slowed(RoundTrip)
 		}
 
-		w.takesAtMost(time.Minute, func() { w.ok(load()) })
-		w.ok(errors.Join(d.Err(), r.Err(), r.Sync(w.ctx)))
-		w.holds(r, want)
-		for _, k := range want.keys() {
-			c, err := feed.Next(w.ctx)
-			w.expect(err == nil && string(c.Changes[0].Key) == k, "the feed gave %v, %v in place of %s", c.Seq, err, k)
+		w.TakesAtMost(time.Minute, func() { w.OK(load()) })
+		w.OK(errors.Join(d.Err(), r.Err(), r.Sync(w.Ctx)))
+		w.Holds(r, want)
+		for _, k := range want.Keys() {
+			c, err := feed.Next(w.Ctx)
+			w.Expect(err == nil && string(c.Changes[0].Key) == k, "the feed gave %v, %v in place of %s", c.Seq, err, k)
 		}
-		w.ok(stop())
+		w.OK(stop())
 	})
 }
 
-func onSmallDisk(t *testing.T, capacity int64, tell func(w *world)) {
-	synctest.Test(t, func(t *testing.T) { tell(newWorld(t, storetest.WithCapacity(objstore.NewMemory(), capacity))) })
+func onSmallDisk(t *testing.T, capacity int64, tell func(w *World)) {
+	synctest.Test(t, func(t *testing.T) { tell(NewWorld(t, storetest.WithCapacity(objstore.NewMemory(), capacity))) })
 }
 
 func TestOverwritesOnASmallDiskGoOn(t *testing.T) {
@@ -70,107 +71,107 @@ func TestOverwritesOnASmallDiskGoOn(t *testing.T) {
 		"with little memory": {Memory: 512 << 10}, "with more memory than disk": {}, "without upkeep of its own": {NoUpkeep: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onSmallDisk(t, 4<<20, func(w *world) {
-				d, want := w.open(o), rows{}
+			onSmallDisk(t, 4<<20, func(w *World) {
+				d, want := w.Open(o), Rows{}
 				if o.NoUpkeep {
-					w.process(defaults).runCompactor()
+					runCompactor(w.Process(defaults))
 				}
 				for i := range 600 {
-					r := rows{}
+					r := Rows{}
 					for j := range 10 {
-						r[key((i*10+j)%100)] = noise(key(i+j), 4000)
+						r[Key((i*10+j)%100)] = Noise(Key(i+j), 4000)
 					}
-					w.ok(failure(d.Write(w.within(time.Minute), r.batch(), nil)))
+					w.OK(Failure(d.Write(w.Within(time.Minute), r.Batch(), nil)))
 					maps.Copy(want, r)
 				}
-				w.holds(d.reopen(), want)
+				w.Holds(d.Reopen(), want)
 			})
 		})
 	}
 }
 
 func TestDeletesFreeADiskThatIsFullOfLiveRows(t *testing.T) {
-	onSmallDisk(t, 4<<20, func(w *world) {
-		d, want := w.open(db.Options{Memory: 1 << 20}), rows{}
+	onSmallDisk(t, 4<<20, func(w *World) {
+		d, want := w.Open(db.Options{Memory: 1 << 20}), Rows{}
 		for i := 0; ; i++ {
-			r := rows{key(i): noise(key(i), 20_000)}
-			if _, err := d.Write(w.within(time.Minute), r.batch(), nil); err != nil {
-				w.fails(err, objstore.ErrFull)
-				w.expect(!errors.Is(err, db.ErrOutcomeUnknown) && i > 150, "write %d failed with %v", i, err)
+			r := Rows{Key(i): Noise(Key(i), 20_000)}
+			if _, err := d.Write(w.Within(time.Minute), r.Batch(), nil); err != nil {
+				w.Fails(err, objstore.ErrFull)
+				w.Expect(!errors.Is(err, db.ErrOutcomeUnknown) && i > 150, "write %d failed with %v", i, err)
 				break
 			}
 			maps.Copy(want, r)
 		}
-		w.holds(w.follow(defaults), want)
-		w.ok(d.DeleteRange(w.within(time.Second), between(key(0), key(100))))
+		w.Holds(w.Follow(defaults), want)
+		w.OK(d.DeleteRange(w.Within(time.Second), Between(Key(0), Key(100))))
 		for i := range 50 {
-			w.ok(d.Put(w.within(time.Minute), []byte(key(i)), []byte(want[key(i)])))
+			w.OK(d.Put(w.Within(time.Minute), []byte(Key(i)), []byte(want[Key(i)])))
 		}
 	})
 }
 
 func TestFullStoreCanBeReadAndCollected(t *testing.T) {
-	story(t, func(w *world) {
-		d, want := w.open(tiny), numbered(500, "v", 200)
-		d.load(want)
-		d.compact(full)
-		d.put("logged", "1")
+	Story(t, func(w *World) {
+		d, want := w.Open(tiny), Numbered(500, "v", 200)
+		d.MustLoad(want)
+		d.MustCompact(full)
+		d.MustPut("logged", "1")
 		want["logged"] = "1"
-		d.kill()
-		pass(10 * time.Minute) // its pin lapses, and cannot be revoked by a write
+		d.Kill()
+		Pass(10 * time.Minute) // its pin lapses, and cannot be revoked by a write
 
-		p := w.process(defaults)
-		p.link.SetFaults(storetest.Faults{Full: true})
-		var r *reader
-		w.takesAtMost(time.Second, func() { r = p.follow() })
-		w.holds(r, want)
-		w.expect(!r.Pinned(), "the reader claims to have a pin")
-		before := w.stored(anything)
-		_, _ = p.tryCollect() // it cannot record what it has deleted
-		w.expect(w.stored(anything) < before/2, "GC left %d of %d bytes", w.stored(anything), before)
+		p := w.Process(defaults)
+		p.Link.SetFaults(storetest.Faults{Full: true})
+		var r *Reader
+		w.TakesAtMost(time.Second, func() { r = p.Follow() })
+		w.Holds(r, want)
+		w.Expect(!r.Pinned(), "the reader claims to have a pin")
+		before := w.Stored(Anything)
+		_, _ = p.TryCollect() // it cannot record what it has deleted
+		w.Expect(w.Stored(Anything) < before/2, "GC left %d of %d bytes", w.Stored(Anything), before)
 
-		p.link.SetFaults(storetest.Faults{})
-		pass(time.Minute)
-		w.expect(r.Pinned(), "the reader has not taken a pin since")
+		p.Link.SetFaults(storetest.Faults{})
+		Pass(time.Minute)
+		w.Expect(r.Pinned(), "the reader has not taken a pin since")
 	})
 }
 
 func TestWriterOpensOnADiskThatIsFullOfGarbage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := storetest.WithCapacity(objstore.NewMemory(), 1<<30)
-		w := newWorld(t, disk)
-		d, want := w.open(tiny), numbered(500, "v", 200)
-		d.load(want)
-		d.close()
-		disk.SetCapacity(w.stored(anything))
-		w.holds(w.open(tiny), want)
+		w := NewWorld(t, disk)
+		d, want := w.Open(tiny), Numbered(500, "v", 200)
+		d.MustLoad(want)
+		d.MustClose()
+		disk.SetCapacity(w.Stored(Anything))
+		w.Holds(w.Open(tiny), want)
 	})
 }
 
 func TestManyLargeWritesKeepToTheMemoryLimit(t *testing.T) {
-	story(t, func(w *world) {
+	Story(t, func(w *World) {
 		const memory, size = 8 << 20, 256 << 10
-		d, value := w.process(db.Options{Memory: memory, NoUpkeep: true}).slowed(roundTrip).open(), make([]byte, size)
-		held := d.hold(puts(slots))
+		d, value := w.Process(db.Options{Memory: memory, NoUpkeep: true}).Slowed(RoundTrip).Open(), make([]byte, size)
+		held := d.Link.Hold(Puts(Slots))
 		var before, during runtime.MemStats
 		runtime.ReadMemStats(&before)
-		load := start(func() error { return together(300, func(i int) error { return d.Put(w.ctx, []byte(key(i)), value) }) })
-		pass(time.Second)
+		load := Start(func() error { return Together(300, func(i int) error { return d.Put(w.Ctx, []byte(Key(i)), value) }) })
+		Pass(time.Second)
 		runtime.ReadMemStats(&during)
-		w.expect(d.Stats().Memory <= memory*5/4, "writes hold %d bytes", d.Stats().Memory)
-		w.expect(during.TotalAlloc-before.TotalAlloc < 300*size/2, "waiting writes were copied: %d bytes", during.TotalAlloc-before.TotalAlloc)
+		w.Expect(d.Stats().Memory <= memory*5/4, "writes hold %d bytes", d.Stats().Memory)
+		w.Expect(during.TotalAlloc-before.TotalAlloc < 300*size/2, "waiting writes were copied: %d bytes", during.TotalAlloc-before.TotalAlloc)
 
 		// One that is larger than all the memory gets its turn among the others.
-		huge := start(func() error { return d.Put(w.ctx, []byte("huge"), make([]byte, 2*memory)) })
-		held.release()
-		w.ok(errors.Join(load(), huge()))
+		huge := Start(func() error { return d.Put(w.Ctx, []byte("huge"), make([]byte, 2*memory)) })
+		held.Release()
+		w.OK(errors.Join(load(), huge()))
 	})
 }
 
 func TestOneWriteASecondToAName(t *testing.T) {
-	load := func(d *writer, until time.Time) (batches int) {
+	load := func(d *Writer, until time.Time) (batches int) {
 		for ; time.Now().Before(until); batches++ {
-			d.write(rows{key(batches * 7919 % 5000): noise("v", 4000)}, noWait)
+			d.MustWrite(Rows{Key(batches * 7919 % 5000): Noise("v", 4000)}, noWait)
 			time.Sleep(4 * time.Millisecond)
 		}
 		return batches
@@ -178,19 +179,19 @@ func TestOneWriteASecondToAName(t *testing.T) {
 	o, rates := db.Options{Memory: 4 << 20, NoCompression: true}, map[time.Duration]int{}
 	for _, gap := range []time.Duration{0, time.Second} {
 		synctest.Test(t, func(t *testing.T) {
-			w := newWorld(t, storetest.WithRewriteGap(objstore.NewMemory(), gap))
-			var d *writer
-			w.takesAtMost(3700*time.Millisecond, func() { d = w.process(o).slowed(roundTrip).open() })
-			busy := start(func() error {
+			w := NewWorld(t, storetest.WithRewriteGap(objstore.NewMemory(), gap))
+			var d *Writer
+			w.TakesAtMost(3700*time.Millisecond, func() { d = w.Process(o).Slowed(RoundTrip).Open() })
+			busy := Start(func() error {
 				rates[gap] = load(d, time.Now().Add(40*time.Second))
 				return nil
 			})
 			for _, name := range []string{"a", "b", "c"} {
-				pass(3300 * time.Millisecond)
-				p := w.process(defaults).slowed(roundTrip)
-				w.takesAtMost(7*time.Second, func() { w.ok(failure(db.CreateCheckpoint(w.ctx, w.url, name, 0, &p.Options))) })
+				Pass(3300 * time.Millisecond)
+				p := w.Process(defaults).Slowed(RoundTrip)
+				w.TakesAtMost(7*time.Second, func() { w.OK(Failure(db.CreateCheckpoint(w.Ctx, w.URL, name, 0, &p.Options))) })
 			}
-			w.ok(busy())
+			w.OK(busy())
 			w.Logf("with a gap of %v: %d batches, %d retries", gap, rates[gap], d.Stats().Requests.Retries)
 		})
 	}
@@ -200,14 +201,14 @@ func TestOneWriteASecondToAName(t *testing.T) {
 }
 
 func TestOpenListsFewForeignObjects(t *testing.T) {
-	story(t, func(w *world) {
+	Story(t, func(w *World) {
 		for i := range 10_000 {
-			w.overwrite("photos/"+key(i), nil)
+			w.Overwrite("photos/"+Key(i), nil)
 		}
-		p := w.process(defaults)
-		p.link.SetFaults(storetest.Faults{PageSize: 1000})
-		listings := p.count(lists(anything))
-		p.open().put("k", "v")
-		w.expect(listings() <= 2, "Open made %d listings", listings())
+		p := w.Process(defaults)
+		p.Link.SetFaults(storetest.Faults{PageSize: 1000})
+		listings := p.Link.Count(Lists(Anything))
+		p.Open().MustPut("k", "v")
+		w.Expect(listings() <= 2, "Open made %d listings", listings())
 	})
 }

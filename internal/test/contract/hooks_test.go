@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 )
 
 // moody is an appending operator that misbehaves on the key "bad".
@@ -51,34 +52,34 @@ var misbehaviours = map[string]func() error{
 }
 
 // failsFor demands the error of a hook, with this key in a typed field and not in its text.
-func (w *world) failsFor(err error, k string) {
+func failsFor(w *World, err error, k string) {
 	w.Helper()
 	var row *db.KeyError
-	w.expect(errors.As(err, &row) && string(row.Key) == k, "the error %v does not carry the key %q", err, k)
-	w.expect(strings.Contains(err.Error(), errHook.Error()) && !strings.Contains(err.Error(), k), "the error reads %q", err)
+	w.Expect(errors.As(err, &row) && string(row.Key) == k, "the error %v does not carry the key %q", err, k)
+	w.Expect(strings.Contains(err.Error(), errHook.Error()) && !strings.Contains(err.Error(), k), "the error reads %q", err)
 }
 
 // churn overwrites rows until the writer has flushed far more runs than it may have at once.
-func (d *writer) churn(want rows) {
-	d.w.Helper()
+func churn(d *Writer, want Rows) {
+	d.World.Helper()
 	for i := range 150 {
-		r := rows{}
+		r := Rows{}
 		for j := range 20 {
-			r[key((i*7+j*131)%3000)] = noise(key(i), 100)
+			r[Key((i*7+j*131)%3000)] = Noise(Key(i), 100)
 		}
-		d.w.ok(failure(d.Write(d.w.within(10*time.Second), r.batch(), nil)))
-		d.w.ok(d.Flush(d.w.within(10 * time.Second)))
+		d.World.OK(Failure(d.Write(d.World.Within(10*time.Second), r.Batch(), nil)))
+		d.World.OK(d.Flush(d.World.Within(10 * time.Second)))
 		maps.Copy(want, r)
-		pass(200 * time.Millisecond)
+		Pass(200 * time.Millisecond)
 	}
 }
 
 func TestBrokenOperatorIsAnErrorForOneKey(t *testing.T) {
-	variants(t, misbehaviours, func(w *world, misbehave func() error) {
+	Variants(t, misbehaviours, func(w *World, misbehave func() error) {
 		o := tiny
 		o.MergeOperator = moody{misbehave}
-		d, want := w.open(o), rows{"from": "0", "to": "100", "good": strings.Repeat("x", 50)}
-		r := w.follow(o)
+		d, want := w.Open(o), Rows{"from": "0", "to": "100", "good": strings.Repeat("x", 50)}
+		r := w.Follow(o)
 		var b db.Batch
 		b.Put([]byte("from"), []byte("0"))
 		for range 50 {
@@ -86,45 +87,45 @@ func TestBrokenOperatorIsAnErrorForOneKey(t *testing.T) {
 			b.Merge([]byte("good"), []byte("x"))
 		}
 		b.Put([]byte("to"), []byte("100"))
-		w.ok(failure(d.Write(w.ctx, &b, nil)))
+		w.OK(Failure(d.Write(w.Ctx, &b, nil)))
 
 		check := func() {
-			w.ok(errors.Join(d.Err(), r.Sync(w.ctx)))
+			w.OK(errors.Join(d.Err(), r.Sync(w.Ctx)))
 			for _, view := range []db.Readable{d, r} {
-				w.same(w.scan(view, db.Range{Start: []byte("c")}), want)
-				w.failsFor(failure(view.Get(w.ctx, []byte("bad"))), "bad")
-				w.failsFor(failure(tryScan(w.ctx, view, all, false)), "bad")
+				w.Same(w.Scan(view, db.Range{Start: []byte("c")}), want)
+				failsFor(w, Failure(view.Get(w.Ctx, []byte("bad"))), "bad")
+				failsFor(w, Failure(TryScan(w.Ctx, view, all, false)), "bad")
 			}
 		}
-		d.throughUpkeep(check)
-		w.failsFor(d.Stats().LastError, "bad")
-		d = d.reopen()
+		throughUpkeep(d, check)
+		failsFor(w, d.Stats().LastError, "bad")
+		d = d.Reopen()
 		check()
-		d.put("bad", "mended")
-		w.holds(d, want.with(rows{"bad": "mended"}))
+		d.MustPut("bad", "mended")
+		w.Holds(d, want.With(Rows{"bad": "mended"}))
 	})
 }
 
 func TestBrokenFilterSparesItsRowAndStopsNoWrite(t *testing.T) {
-	variants(t, misbehaviours, func(w *world, misbehave func() error) {
+	Variants(t, misbehaviours, func(w *World, misbehave func() error) {
 		o := db.Options{MemtableSize: 64 << 10, CompactionFilter: filterFunc(func(k string) (bool, error) {
-			if k == key(7) {
+			if k == Key(7) {
 				return false, misbehave()
 			}
 			return k != "unwanted", nil
 		})}
-		d, want := w.open(o), rows{}
-		d.put("unwanted", "1")
-		d.churn(want)
+		d, want := w.Open(o), Rows{}
+		d.MustPut("unwanted", "1")
+		churn(d, want)
 		s := d.Stats()
-		w.expect(s.Stalls == 0 && strings.Contains(s.LastFailure, key(7)), "the statistics are %+v", s)
-		w.failsFor(d.Compact(w.ctx, full), key(7))
-		w.holds(d, want)
+		w.Expect(s.Stalls == 0 && strings.Contains(s.LastFailure, Key(7)), "the statistics are %+v", s)
+		failsFor(w, d.Compact(w.Ctx, full), Key(7))
+		w.Holds(d, want)
 	})
 }
 
 func TestBrokenExtractorHidesNoRow(t *testing.T) {
-	story(t, func(w *world) {
+	Story(t, func(w *World) {
 		o := tiny
 		o.PrefixExtractor = prefixFunc(func(k string) int {
 			if k == "b/1" {
@@ -132,27 +133,27 @@ func TestBrokenExtractorHidesNoRow(t *testing.T) {
 			}
 			return min(len(k), 2)
 		})
-		d := w.open(o)
-		d.write(rows{"a/1": "1", "b/1": "2", "c/1": "3"}, nil)
-		d.throughUpkeep(func() {
-			w.same(w.scan(d, db.Prefix([]byte("b/"))), rows{"b/1": "2"})
-			w.same(w.scan(d, db.Prefix([]byte("b/1"))), rows{"b/1": "2"})
+		d := w.Open(o)
+		d.MustWrite(Rows{"a/1": "1", "b/1": "2", "c/1": "3"}, nil)
+		throughUpkeep(d, func() {
+			w.Same(w.Scan(d, db.Prefix([]byte("b/"))), Rows{"b/1": "2"})
+			w.Same(w.Scan(d, db.Prefix([]byte("b/1"))), Rows{"b/1": "2"})
 		})
-		w.failsFor(d.Stats().LastError, "b/1")
+		failsFor(w, d.Stats().LastError, "b/1")
 	})
 }
 
 func TestVerifySurvivesAnExtractorThatPanics(t *testing.T) {
-	story(t, func(w *world) {
-		d := w.open(db.Options{PrefixExtractor: prefixFunc(func(string) int { return 1 })})
-		d.put("a", "1")
-		d.close()
-		w.ok(failure(w.process(db.Options{PrefixExtractor: prefixFunc(func(string) int { panic(errHook) })}).tryVerify()))
+	Story(t, func(w *World) {
+		d := w.Open(db.Options{PrefixExtractor: prefixFunc(func(string) int { return 1 })})
+		d.MustPut("a", "1")
+		d.MustClose()
+		w.OK(Failure(w.Process(db.Options{PrefixExtractor: prefixFunc(func(string) int { panic(errHook) })}).TryVerify()))
 	})
 }
 
 func TestSlowHooksHoldUpNothingElse(t *testing.T) {
-	variants(t, map[string]func(stall func(time.Duration)) db.Options{
+	Variants(t, map[string]func(stall func(time.Duration)) db.Options{
 		"an operator takes 2 s": func(stall func(time.Duration)) db.Options {
 			return db.Options{MergeOperator: moody{func() error { stall(2 * time.Second); return nil }}}
 		},
@@ -168,8 +169,8 @@ func TestSlowHooksHoldUpNothingElse(t *testing.T) {
 		"an extractor never returns": func(stall func(time.Duration)) db.Options {
 			return db.Options{PrefixExtractor: prefixFunc(func(string) int { stall(time.Hour); return 1 })}
 		},
-	}, func(w *world, options func(stall func(time.Duration)) db.Options) {
-		cured, cure := context.WithCancel(w.ctx)
+	}, func(w *World, options func(stall func(time.Duration)) db.Options) {
+		cured, cure := context.WithCancel(w.Ctx)
 		defer cure()
 		var running, most atomic.Int32
 		o := options(func(d time.Duration) {
@@ -180,66 +181,66 @@ func TestSlowHooksHoldUpNothingElse(t *testing.T) {
 			case <-cured.Done():
 			}
 		})
-		d, want := w.open(o), rows{}
+		d, want := w.Open(o), Rows{}
 		mergeMany := func() {
 			for i := 0; o.MergeOperator != nil && i < 40; i++ {
-				w.takesAtMost(time.Second, func() { d.merge("bad", "x") })
+				w.TakesAtMost(time.Second, func() { d.MustMerge("bad", "x") })
 				want["bad"] += "x"
 			}
 		}
 		mergeMany()
-		d.churn(want)
+		churn(d, want)
 		mergeMany()
-		w.expect(most.Load() <= 4, "%d calls piled up", most.Load())
-		w.takesAtMost(400*time.Millisecond, func() { _ = d.Close(w.within(300 * time.Millisecond)) })
+		w.Expect(most.Load() <= 4, "%d calls piled up", most.Load())
+		w.TakesAtMost(400*time.Millisecond, func() { _ = d.Close(w.Within(300 * time.Millisecond)) })
 		cure()
-		w.holds(w.open(o), want)
+		w.Holds(w.Open(o), want)
 	})
 }
 
 func TestDamagedTableStopsOnlyItsOwnMerges(t *testing.T) {
-	story(t, func(w *world) {
+	Story(t, func(w *World) {
 		o := db.Options{MemtableSize: 64 << 10, CacheRAM: 1}
-		d, want := w.open(o), numbered(3000, "v", 20)
-		d.load(want)
-		d.compact(full)
-		d.close()
-		w.collect()
-		damaged := w.objects(tables)[1]
-		w.flip(damaged, 100)
+		d, want := w.Open(o), Numbered(3000, "v", 20)
+		d.MustLoad(want)
+		d.MustCompact(full)
+		d.MustClose()
+		w.Collect()
+		damaged := w.Objects(Tables)[1]
+		w.Flip(damaged, 100)
 
-		d, want = w.open(o), rows{}
-		d.churn(want)
+		d, want = w.Open(o), Rows{}
+		churn(d, want)
 		s := d.Stats()
 		var damage *db.CorruptError
-		w.expect(errors.As(s.LastError, &damage) && damage.Object == damaged, "the last failure is %v", s.LastError)
-		w.expect(s.Stalls == 0 && s.Failures < 10, "%d writes were held back, after %d failures", s.Stalls, s.Failures)
-		w.fails(d.Compact(w.ctx, full), db.ErrCorrupt, damaged)
+		w.Expect(errors.As(s.LastError, &damage) && damage.Object == damaged, "the last failure is %v", s.LastError)
+		w.Expect(s.Stalls == 0 && s.Failures < 10, "%d writes were held back, after %d failures", s.Stalls, s.Failures)
+		w.Fails(d.Compact(w.Ctx, full), db.ErrCorrupt, damaged)
 		for k, v := range want {
-			w.expect(w.get(d, k) == v, "%s has changed", k)
+			w.Expect(w.Get(d, k) == v, "%s has changed", k)
 		}
 
-		w.ok(d.DeleteRange(w.ctx, db.Everything()))
-		pass(10 * time.Minute)
-		w.expect(!slices.Contains(w.objects(tables), damaged), "the damaged table outlived its rows")
+		w.OK(d.DeleteRange(w.Ctx, db.Everything()))
+		Pass(10 * time.Minute)
+		w.Expect(!slices.Contains(w.Objects(Tables), damaged), "the damaged table outlived its rows")
 	})
 }
 
 func TestMergedValueKeepsToTheLimitOfAValue(t *testing.T) {
-	lengthy(t)
+	Lengthy(t)
 	const piece = 8 << 20
-	variants(t, map[string]func(d *writer, k, operand []byte) error{
-		"Merge": func(d *writer, k, operand []byte) error { return d.Merge(d.w.ctx, k, operand) },
-		"Update": func(d *writer, k, operand []byte) error {
-			return d.Update(d.w.ctx, func(tx *db.Txn) error { return tx.Merge(k, operand) })
+	Variants(t, map[string]func(d *Writer, k, operand []byte) error{
+		"Merge": func(d *Writer, k, operand []byte) error { return d.Merge(d.World.Ctx, k, operand) },
+		"Update": func(d *Writer, k, operand []byte) error {
+			return d.Update(d.World.Ctx, func(tx *db.Txn) error { return tx.Merge(k, operand) })
 		},
-	}, func(w *world, merge func(d *writer, k, operand []byte) error) {
-		d, k := w.open(db.Options{MergeOperator: db.Append(), NoUpkeep: true}), []byte("log")
-		d.put("log", strings.Repeat("x", piece))
-		d.merge("log", strings.Repeat("x", 4*piece))
-		d = d.reopen()
+	}, func(w *World, merge func(d *Writer, k, operand []byte) error) {
+		d, k := w.Open(db.Options{MergeOperator: db.Append(), NoUpkeep: true}), []byte("log")
+		d.MustPut("log", strings.Repeat("x", piece))
+		d.MustMerge("log", strings.Repeat("x", 4*piece))
+		d = d.Reopen()
 		var taken atomic.Int32
-		w.ok(together(5, func(int) error {
+		w.OK(Together(5, func(int) error {
 			err := merge(d, k, make([]byte, piece))
 			if err == nil {
 				taken.Add(1)
@@ -248,28 +249,28 @@ func TestMergedValueKeepsToTheLimitOfAValue(t *testing.T) {
 			}
 			return err
 		}))
-		w.expect(taken.Load() == 3 && len(w.get(d, "log")) == db.MaxValueSize, "%d merges were taken", taken.Load())
-		w.ok(merge(d, []byte("other"), []byte("x")))
+		w.Expect(taken.Load() == 3 && len(w.Get(d, "log")) == db.MaxValueSize, "%d merges were taken", taken.Load())
+		w.OK(merge(d, []byte("other"), []byte("x")))
 	})
 }
 
 func TestHotKeyIsMergedAboutOncePerOperand(t *testing.T) {
-	story(t, func(w *world) {
+	Story(t, func(w *World) {
 		var merged atomic.Int64
-		d := w.open(db.Options{MergeOperator: counting{&merged}})
+		d := w.Open(db.Options{MergeOperator: counting{&merged}})
 		var b db.Batch
 		b.Merge([]byte("n"), db.EncodeInt64(1))
 		var snapshot *db.Snapshot
 		for i := range int64(5000) {
-			w.ok(failure(d.Write(w.ctx, &b, noWait)))
+			w.OK(Failure(d.Write(w.Ctx, &b, noWait)))
 			if i == 2999 {
-				snapshot = d.snapshot()
+				snapshot = d.MustSnapshot()
 			}
 			if i > 3500 {
-				w.expect(w.get(d, "n") == string(db.EncodeInt64(i+1)) && w.get(snapshot, "n") == string(db.EncodeInt64(3000)), "wrong sum after %d", i)
+				w.Expect(w.Get(d, "n") == string(db.EncodeInt64(i+1)) && w.Get(snapshot, "n") == string(db.EncodeInt64(3000)), "wrong sum after %d", i)
 			}
 		}
-		w.expect(merged.Load() < 10*5000, "the operator was given %d parts", merged.Load())
+		w.Expect(merged.Load() < 10*5000, "the operator was given %d parts", merged.Load())
 	})
 }
 
@@ -284,17 +285,17 @@ func (t counting) Merge(dst, key []byte, parts [][]byte) ([]byte, error) {
 }
 
 func TestIngestWhoseRowsPanicLeavesTheWriterWhole(t *testing.T) {
-	story(t, func(w *world) {
-		d := w.open(db.Options{MemtableSize: 64 << 10})
+	Story(t, func(w *World) {
+		d := w.Open(db.Options{MemtableSize: 64 << 10})
 		func() {
-			defer func() { w.expect(recover() != nil, "the panic did not reach its caller") }()
-			_, _ = d.Ingest(w.ctx, func(yield func(db.Row, error) bool) {
-				numbered(2000, "v", 100).sorted()(yield)
+			defer func() { w.Expect(recover() != nil, "the panic did not reach its caller") }()
+			_, _ = d.Ingest(w.Ctx, func(yield func(db.Row, error) bool) {
+				Numbered(2000, "v", 100).Sorted()(yield)
 				panic(errHook)
 			})
 		}()
-		pass(2 * time.Hour)
-		w.holds(d, rows{})
-		w.expect(len(w.objects(tables)) == 0, "%d tables were left", len(w.objects(tables)))
+		Pass(2 * time.Hour)
+		w.Holds(d, Rows{})
+		w.Expect(len(w.Objects(Tables)) == 0, "%d tables were left", len(w.Objects(Tables)))
 	})
 }

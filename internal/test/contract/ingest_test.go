@@ -6,77 +6,78 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 )
 
 func TestIngestAppearsAtOnceAndPastTheWAL(t *testing.T) {
-	story(t, func(w *world) {
-		d, before, loaded := w.open(tiny), numbered(10, "old", 10), numbered(2000, "new", 100)
-		d.load(before)
-		r := w.follow(tiny)
+	Story(t, func(w *World) {
+		d, before, loaded := w.Open(tiny), Numbered(10, "old", 10), Numbered(2000, "new", 100)
+		d.MustLoad(before)
+		r := w.Follow(tiny)
 		for range 3 { // warms the caches
-			w.holds(d, before)
-			w.holds(r, before)
+			w.Holds(d, before)
+			w.Holds(r, before)
 		}
-		snapshot, tx := d.snapshot(), d.begin(nil)
-		w.get(tx, key(5))
-		w.ok(tx.Put([]byte("derived"), nil))
+		snapshot, tx := d.MustSnapshot(), d.MustBegin(nil)
+		w.Get(tx, Key(5))
+		w.OK(tx.Put([]byte("derived"), nil))
 
-		logged := d.count(puts(slots))
-		seq, err := d.Ingest(w.ctx, func(yield func(db.Row, error) bool) {
-			for row := range loaded.sorted() {
-				if string(row.Key) == key(1500) {
-					w.holds(d, before)
-					d.put(key(1999), "written meanwhile, so earlier")
+		logged := d.Link.Count(Puts(Slots))
+		seq, err := d.Ingest(w.Ctx, func(yield func(db.Row, error) bool) {
+			for row := range loaded.Sorted() {
+				if string(row.Key) == Key(1500) {
+					w.Holds(d, before)
+					d.MustPut(Key(1999), "written meanwhile, so earlier")
 				}
 				yield(row, nil)
 			}
 		})
-		w.ok(err)
-		w.expect(logged() == 1, "%d slots were written", logged())
-		w.ok(r.WaitDurable(w.ctx, seq))
-		w.holds(d, loaded)
-		w.holds(r, loaded)
+		w.OK(err)
+		w.Expect(logged() == 1, "%d slots were written", logged())
+		w.OK(r.WaitDurable(w.Ctx, seq))
+		w.Holds(d, loaded)
+		w.Holds(r, loaded)
 		for k := range before {
-			w.expect(w.get(d, k) == loaded[k] && w.get(r, k) == loaded[k], "the cache kept the old %s", k)
+			w.Expect(w.Get(d, k) == loaded[k] && w.Get(r, k) == loaded[k], "the cache kept the old %s", k)
 		}
-		w.holds(snapshot, before)
-		w.fails(failure(tx.Commit(w.ctx)), db.ErrConflict)
+		w.Holds(snapshot, before)
+		w.Fails(Failure(tx.Commit(w.Ctx)), db.ErrConflict)
 
-		d.put(key(0), "later")
-		d.kill()
-		w.holds(w.open(tiny), loaded.with(rows{key(0): "later"}))
+		d.MustPut(Key(0), "later")
+		d.Kill()
+		w.Holds(w.Open(tiny), loaded.With(Rows{Key(0): "later"}))
 	})
 }
 
 func TestFailedIngestLeavesNothing(t *testing.T) {
-	lengthy(t)
+	Lengthy(t)
 	broken := errors.New("the input broke")
 	type ending struct {
 		key       string
 		err, want error
 		mentions  string
 	}
-	variants(t, map[string]ending{
+	Variants(t, map[string]ending{
 		"unsorted":     {key: "a-stray", want: db.ErrInvalid, mentions: "row 1001"},
-		"repeated":     {key: key(999), want: db.ErrInvalid, mentions: "row 1001"},
+		"repeated":     {key: Key(999), want: db.ErrInvalid, mentions: "row 1001"},
 		"an empty key": {want: db.ErrInvalid, mentions: "key"},
 		"input fails":  {key: "z", err: broken, want: broken},
-	}, func(w *world, c ending) {
-		d := w.open(db.Options{MemtableSize: 64 << 10})
-		_, err := d.Ingest(w.ctx, func(yield func(db.Row, error) bool) {
-			for row := range numbered(1000, "v", 100).sorted() {
+	}, func(w *World, c ending) {
+		d := w.Open(db.Options{MemtableSize: 64 << 10})
+		_, err := d.Ingest(w.Ctx, func(yield func(db.Row, error) bool) {
+			for row := range Numbered(1000, "v", 100).Sorted() {
 				yield(row, nil)
 			}
 			yield(db.Row{Key: []byte(c.key)}, c.err)
 		})
-		w.fails(err, c.want, c.mentions)
+		w.Fails(err, c.want, c.mentions)
 		var row *db.KeyError
-		w.expect(c.mentions != "row 1001" || errors.As(err, &row) && string(row.Key) == c.key, "the error %v lacks the key", err)
-		w.holds(d, rows{})
-		w.expect(len(w.objects(tables)) > 0, "the ingest uploaded nothing")
-		pass(2 * time.Hour)
-		w.expect(len(w.objects(tables)) == 0, "its tables are still stored")
-		d.put("a", "1")
-		w.holds(d.reopen(), rows{"a": "1"})
+		w.Expect(c.mentions != "row 1001" || errors.As(err, &row) && string(row.Key) == c.key, "the error %v lacks the key", err)
+		w.Holds(d, Rows{})
+		w.Expect(len(w.Objects(Tables)) > 0, "the ingest uploaded nothing")
+		Pass(2 * time.Hour)
+		w.Expect(len(w.Objects(Tables)) == 0, "its tables are still stored")
+		d.MustPut("a", "1")
+		w.Holds(d.Reopen(), Rows{"a": "1"})
 	})
 }

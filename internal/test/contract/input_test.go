@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
@@ -26,50 +27,50 @@ func (s careless) Put(ctx context.Context, name string, data []byte, c objstore.
 }
 
 func TestStoreThatIgnoresAConditionIsRefused(t *testing.T) {
-	variants(t, map[string]func(c objstore.Condition) objstore.Condition{
+	Variants(t, map[string]func(c objstore.Condition) objstore.Condition{
 		"If-None-Match": func(c objstore.Condition) objstore.Condition { c.Absent = false; return c },
 		"If-Match":      func(c objstore.Condition) objstore.Condition { c.Match = ""; return c },
-	}, func(w *world, weaken func(objstore.Condition) objstore.Condition) {
-		guarantee, sound := w.Name()[strings.LastIndex(w.Name(), "/")+1:], w.elsewhere()
-		w.bucket = careless{w.bucket, func(_ context.Context, _ string, c objstore.Condition) objstore.Condition { return weaken(c) }}
-		w.fails(failure(w.process(defaults).tryOpen()), db.ErrInvalid, guarantee)
-		w.fails(failure(sound.process(db.Options{WALStore: w.url}).reaching(w.bucket).tryOpen()), db.ErrInvalid, guarantee)
-		w.expect(len(w.objects(anything)) == 0, "left behind: %v", w.objects(anything))
+	}, func(w *World, weaken func(objstore.Condition) objstore.Condition) {
+		guarantee, sound := w.Name()[strings.LastIndex(w.Name(), "/")+1:], w.Elsewhere()
+		w.Store = careless{w.Store, func(_ context.Context, _ string, c objstore.Condition) objstore.Condition { return weaken(c) }}
+		w.Fails(Failure(w.Process(defaults).TryOpen()), db.ErrInvalid, guarantee)
+		w.Fails(Failure(reaching(sound.Process(db.Options{WALStore: w.URL}), w.Store).TryOpen()), db.ErrInvalid, guarantee)
+		w.Expect(len(w.Objects(Anything)) == 0, "left behind: %v", w.Objects(Anything))
 	})
 }
 
 func TestRemovedManifestIsNotBroughtBack(t *testing.T) {
-	story(t, func(w *world) {
-		sound := w.bucket
+	Story(t, func(w *World) {
+		sound := w.Store
 		// Like MinIO, this store accepts If-Match on an object that does not exist.
-		w.bucket = careless{sound, func(ctx context.Context, name string, c objstore.Condition) objstore.Condition {
-			if errors.Is(failure(sound.Get(ctx, name, "")), objstore.ErrNotExist) {
+		w.Store = careless{sound, func(ctx context.Context, name string, c objstore.Condition) objstore.Condition {
+			if errors.Is(Failure(sound.Get(ctx, name, "")), objstore.ErrNotExist) {
 				c.Match = ""
 			}
 			return c
 		}}
-		d := w.open(defaults)
-		d.put("a", "1")
-		w.remove(manifest)
-		w.blames(d.Flush(w.ctx), manifest)
-		w.blames(d.tryPut("b", "2"), manifest)
-		_ = d.Close(w.ctx)
-		w.expect(len(w.objects(manifest)) == 0, "the manifest is back")
+		d := w.Open(defaults)
+		d.MustPut("a", "1")
+		w.Remove(Manifest)
+		blames(w, d.Flush(w.Ctx), Manifest)
+		blames(w, d.TryPut("b", "2"), Manifest)
+		_ = d.Close(w.Ctx)
+		w.Expect(len(w.Objects(Manifest)) == 0, "the manifest is back")
 	})
 }
 
 func TestRacingWritesThatGetA409AreRetried(t *testing.T) {
-	story(t, func(w *world) {
-		p, want := w.process(tiny), numbered(40, "v", 10)
-		p.link.SetFaults(storetest.Faults{Conflict: 0.3})
-		d := p.open()
+	Story(t, func(w *World) {
+		p, want := w.Process(tiny), Numbered(40, "v", 10)
+		p.Link.SetFaults(storetest.Faults{Conflict: 0.3})
+		d := p.Open()
 		for k, v := range want {
-			d.put(k, v)
-			d.flush()
+			d.MustPut(k, v)
+			d.MustFlush()
 		}
-		d.compact(full)
-		w.expect(d.Stats().Requests.Retries > 20, "only %d retries", d.Stats().Requests.Retries)
-		w.holds(d.reopen(), want)
+		d.MustCompact(full)
+		w.Expect(d.Stats().Requests.Retries > 20, "only %d retries", d.Stats().Requests.Retries)
+		w.Holds(d.Reopen(), want)
 	})
 }
 
@@ -94,18 +95,18 @@ func TestContradictoryOptionsAreRefusedByName(t *testing.T) {
 			cases[field.Name] = o
 		}
 	}
-	story(t, func(w *world) {
+	Story(t, func(w *World) {
 		for words, o := range cases {
-			w.fails(failure(w.process(o).tryOpen()), db.ErrInvalid, strings.Fields(words)...)
+			w.Fails(Failure(w.Process(o).TryOpen()), db.ErrInvalid, strings.Fields(words)...)
 		}
-		w.fails(failure(db.NewBudget(db.Limits{Memory: -1})), db.ErrInvalid)
-		w.expect(len(w.objects(anything)) == 0, "left behind: %v", w.objects(anything))
+		w.Fails(Failure(db.NewBudget(db.Limits{Memory: -1})), db.ErrInvalid)
+		w.Expect(len(w.Objects(Anything)) == 0, "left behind: %v", w.Objects(Anything))
 	})
 }
 
 func TestExtremeOptionsStillWork(t *testing.T) {
-	lengthy(t)
-	variants(t, map[string]db.Options{
+	Lengthy(t)
+	Variants(t, map[string]db.Options{
 		"one byte of memory":        {Memory: 1},
 		"a memtable as large as it": {Memory: 8 << 10, MemtableSize: 8 << 10},
 		"a one-byte memtable":       {MemtableSize: 1},
@@ -114,44 +115,44 @@ func TestExtremeOptionsStillWork(t *testing.T) {
 		"the longest intervals":     {Memory: 8 << 10, FlushInterval: math.MaxInt64, PollInterval: math.MaxInt64, Lease: math.MaxInt64, Retention: math.MaxInt64},
 		"the longest TTL":           {Memory: 8 << 10, DefaultTTL: math.MaxInt64},
 		"the shortest intervals":    {Memory: 8 << 10, FlushInterval: 1, Lease: time.Second, MaxPutsPerSecond: math.Inf(1)},
-	}, func(w *world, o db.Options) {
-		d, want := w.open(o), numbered(80, "v", 1<<10)
-		w.takesAtMost(time.Minute, func() {
+	}, func(w *World, o db.Options) {
+		d, want := w.Open(o), Numbered(80, "v", 1<<10)
+		w.TakesAtMost(time.Minute, func() {
 			for k, v := range want {
-				d.write(rows{k: v}, noWait)
+				d.MustWrite(Rows{k: v}, noWait)
 			}
-			w.holds(d, want)
-			w.holds(d.reopen(), want)
+			w.Holds(d, want)
+			w.Holds(d.Reopen(), want)
 		})
 	})
 }
 
 func TestLargeWALReplaysUnderAFarSmallerLimit(t *testing.T) {
-	story(t, func(w *world) {
+	Story(t, func(w *World) {
 		packable := strings.Repeat("packs well ", 50)
-		d, want := w.open(defaults), numbered(100, packable, 10)
-		d.load(want)
-		for i := range scaled(400) {
-			batch := rows{"late" + key(i): packable + noise(key(i), 10<<10)}
-			d.write(batch, nil)
-			want = want.with(batch)
+		d, want := w.Open(defaults), Numbered(100, packable, 10)
+		d.MustLoad(want)
+		for i := range Scaled(400) {
+			batch := Rows{"late" + Key(i): packable + Noise(Key(i), 10<<10)}
+			d.MustWrite(batch, nil)
+			want = want.With(batch)
 		}
-		d.kill()
-		w.takesAtMost(time.Minute, func() {
-			d = w.open(db.Options{Memory: 32 << 10, NoCompression: true, BlockSize: 512})
-			d.put("after", "1")
+		d.Kill()
+		w.TakesAtMost(time.Minute, func() {
+			d = w.Open(db.Options{Memory: 32 << 10, NoCompression: true, BlockSize: 512})
+			d.MustPut("after", "1")
 		})
 		want["after"] = "1"
-		w.holds(d, want)
-		w.expect(d.Stats().Memory <= 32<<10, "writes hold %d bytes", d.Stats().Memory)
-		d.compact(full)
-		w.holds(w.open(defaults), want)
+		w.Holds(d, want)
+		w.Expect(d.Stats().Memory <= 32<<10, "writes hold %d bytes", d.Stats().Memory)
+		d.MustCompact(full)
+		w.Holds(w.Open(defaults), want)
 	})
 }
 
 func TestLimitsOfKeysAndValues(t *testing.T) {
-	story(t, func(w *world) {
-		d, huge := w.open(db.Options{MergeOperator: db.Int64Add()}), make([]byte, db.MaxValueSize+1)
+	Story(t, func(w *World) {
+		d, huge := w.Open(db.Options{MergeOperator: db.Int64Add()}), make([]byte, db.MaxValueSize+1)
 		for cause, row := range map[string]db.Row{
 			"empty": {}, "key": {Key: huge[:db.MaxKeySize+1]}, "value": {Key: []byte("k"), Value: huge},
 		} {
@@ -159,61 +160,61 @@ func TestLimitsOfKeysAndValues(t *testing.T) {
 			b.Put([]byte("innocent"), nil)
 			b.Put(row.Key, row.Value)
 			for _, err := range []error{
-				d.Put(w.ctx, row.Key, row.Value),
-				d.Merge(w.ctx, row.Key, row.Value),
-				failure(d.Write(w.ctx, &b, nil)),
-				failure(d.PutIfAbsent(w.ctx, row.Key, row.Value)),
-				failure(d.Ingest(w.ctx, func(yield func(db.Row, error) bool) { yield(row, nil) })),
-				d.Update(w.ctx, func(tx *db.Txn) error { return tx.Put(row.Key, row.Value) }),
+				d.Put(w.Ctx, row.Key, row.Value),
+				d.Merge(w.Ctx, row.Key, row.Value),
+				Failure(d.Write(w.Ctx, &b, nil)),
+				Failure(d.PutIfAbsent(w.Ctx, row.Key, row.Value)),
+				Failure(d.Ingest(w.Ctx, func(yield func(db.Row, error) bool) { yield(row, nil) })),
+				d.Update(w.Ctx, func(tx *db.Txn) error { return tx.Put(row.Key, row.Value) }),
 			} {
-				w.fails(err, db.ErrInvalid, cause)
-				w.expect(len(err.Error()) < 500, "the error is %d bytes long", len(err.Error()))
+				w.Fails(err, db.ErrInvalid, cause)
+				w.Expect(len(err.Error()) < 500, "the error is %d bytes long", len(err.Error()))
 			}
 		}
-		w.fails(d.Merge(w.ctx, []byte("n"), []byte("not a number")), db.ErrInvalid, "operand")
-		w.fails(d.PutExpiring(w.ctx, []byte("k"), nil, db.TTL(-time.Second)), db.ErrInvalid, "TTL")
-		w.holds(d, rows{})
+		w.Fails(d.Merge(w.Ctx, []byte("n"), []byte("not a number")), db.ErrInvalid, "operand")
+		w.Fails(d.PutExpiring(w.Ctx, []byte("k"), nil, db.TTL(-time.Second)), db.ErrInvalid, "TTL")
+		w.Holds(d, Rows{})
 
-		longest, largest := bytes.Repeat([]byte{0xff}, db.MaxKeySize), huge[:scaled(db.MaxValueSize)]
-		w.ok(d.Put(w.ctx, longest, largest))
-		d.kill()
-		got, err := w.open(defaults).reopen().Get(w.ctx, longest)
-		w.expect(err == nil && bytes.Equal(got, largest), "got %d bytes and %v", len(got), err)
+		longest, largest := bytes.Repeat([]byte{0xff}, db.MaxKeySize), huge[:Scaled(db.MaxValueSize)]
+		w.OK(d.Put(w.Ctx, longest, largest))
+		d.Kill()
+		got, err := w.Open(defaults).Reopen().Get(w.Ctx, longest)
+		w.Expect(err == nil && bytes.Equal(got, largest), "got %d bytes and %v", len(got), err)
 	})
 }
 
 func TestUseAfterClose(t *testing.T) {
-	story(t, func(w *world) {
-		d, k := w.open(defaults), []byte("k")
-		d.load(rows{"k": "1", "l": "2"})
-		r, snapshot, tx, feed, finish := w.follow(defaults), d.snapshot(), d.begin(nil), w.feed(d, 0), w.begunScan(d)
-		closed, ended := d.snapshot(), d.begin(nil)
+	Story(t, func(w *World) {
+		d, k := w.Open(defaults), []byte("k")
+		d.MustLoad(Rows{"k": "1", "l": "2"})
+		r, snapshot, tx, feed, finish := w.Follow(defaults), d.MustSnapshot(), d.MustBegin(nil), feed(w, d, 0), w.BegunScan(d)
+		closed, ended := d.MustSnapshot(), d.MustBegin(nil)
 		closed.Close()
-		w.ok(errors.Join(tx.Put(k, nil), ended.Rollback(w.ctx)))
+		w.OK(errors.Join(tx.Put(k, nil), ended.Rollback(w.Ctx)))
 		refuses := func(view db.Readable) {
 			w.Helper()
-			w.fails(failure(view.Get(w.ctx, k)), db.ErrClosed)
-			w.fails(failure(view.GetMany(w.ctx, [][]byte{k}, nil)), db.ErrClosed)
-			w.fails(failure(tryScan(w.ctx, view, all, false)), db.ErrClosed)
-			w.fails(failure(view.Estimate(w.ctx, all)), db.ErrClosed)
+			w.Fails(Failure(view.Get(w.Ctx, k)), db.ErrClosed)
+			w.Fails(Failure(view.GetMany(w.Ctx, [][]byte{k}, nil)), db.ErrClosed)
+			w.Fails(Failure(TryScan(w.Ctx, view, all, false)), db.ErrClosed)
+			w.Fails(Failure(view.Estimate(w.Ctx, all)), db.ErrClosed)
 		}
 		refuses(closed)
 		refuses(ended)
-		w.fails(ended.Put(k, nil), db.ErrClosed)
+		w.Fails(ended.Put(k, nil), db.ErrClosed)
 
 		for range 2 {
-			w.ok(errors.Join(d.Close(w.ctx), r.Close(w.ctx)))
+			w.OK(errors.Join(d.Close(w.Ctx), r.Close(w.Ctx)))
 		}
 		for _, view := range []db.Readable{d, r, snapshot, tx} {
 			refuses(view)
 		}
 		for i, err := range []error{
-			d.Err(), d.Put(w.ctx, k, nil), d.Delete(w.ctx, k), d.DeleteRange(w.ctx, db.Everything()), failure(d.Write(w.ctx, nil, nil)),
-			d.Flush(w.ctx), d.Sync(w.ctx), d.Compact(w.ctx, nil), d.Preload(w.ctx, all), failure(d.Snapshot(nil)),
-			failure(d.Begin(w.ctx, nil)), failure(d.PutIfAbsent(w.ctx, k, nil)), failure(d.Feed(w.ctx, 0)),
-			failure(d.Ingest(w.ctx, rows{"a": ""}.sorted())), failure(d.Checkpoint(w.ctx, "late", 0)),
-			r.Err(), r.Sync(w.ctx), failure(r.Promote(w.ctx, nil)), r.WaitDurable(w.ctx, 100),
-			failure(tx.Commit(w.ctx)), failure(feed.Next(w.ctx)), failure(finish()),
+			d.Err(), d.Put(w.Ctx, k, nil), d.Delete(w.Ctx, k), d.DeleteRange(w.Ctx, db.Everything()), Failure(d.Write(w.Ctx, nil, nil)),
+			d.Flush(w.Ctx), d.Sync(w.Ctx), d.Compact(w.Ctx, nil), d.Preload(w.Ctx, all), Failure(d.Snapshot(nil)),
+			Failure(d.Begin(w.Ctx, nil)), Failure(d.PutIfAbsent(w.Ctx, k, nil)), Failure(d.Feed(w.Ctx, 0)),
+			Failure(d.Ingest(w.Ctx, Rows{"a": ""}.Sorted())), Failure(d.Checkpoint(w.Ctx, "late", 0)),
+			r.Err(), r.Sync(w.Ctx), Failure(r.Promote(w.Ctx, nil)), r.WaitDurable(w.Ctx, 100),
+			Failure(tx.Commit(w.Ctx)), Failure(feed.Next(w.Ctx)), Failure(finish()),
 		} {
 			if !errors.Is(err, db.ErrClosed) {
 				w.Errorf("call %d gave %v", i, err)
@@ -221,28 +222,28 @@ func TestUseAfterClose(t *testing.T) {
 		}
 		snapshot.Close()
 		feed.Close()
-		w.expect(d.Stats().Memory == 0, "a closed writer holds memory")
-		w.holds(w.open(defaults), rows{"k": "1", "l": "2"})
+		w.Expect(d.Stats().Memory == 0, "a closed writer holds memory")
+		w.Holds(w.Open(defaults), Rows{"k": "1", "l": "2"})
 	})
 }
 
 func TestOnlyOpenCreatesADatabase(t *testing.T) {
-	story(t, func(w *world) {
-		p := w.process(db.Options{MustExist: true})
+	Story(t, func(w *World) {
+		p := w.Process(db.Options{MustExist: true})
 		for _, err := range []error{
-			failure(p.tryOpen()), failure(p.tryFollow()), p.compactOnce(), failure(p.tryCollect()), failure(p.tryVerify()),
+			Failure(p.TryOpen()), Failure(p.TryFollow()), p.CompactOnce(), Failure(p.TryCollect()), Failure(p.TryVerify()),
 		} {
-			w.fails(err, db.ErrNoDatabase, w.url)
+			w.Fails(err, db.ErrNoDatabase, w.URL)
 		}
-		w.expect(len(w.objects(anything)) == 0, "left behind: %v", w.objects(anything))
+		w.Expect(len(w.Objects(Anything)) == 0, "left behind: %v", w.Objects(Anything))
 	})
 }
 
 func TestBadURLSaysWhatIsWrong(t *testing.T) {
-	story(t, func(w *world) {
+	Story(t, func(w *World) {
 		for url, cause := range map[string]string{"": "empty", "tape://drive/x": `unknown scheme "tape"`, "s3:/bucket": "mistyped"} {
-			w.fails(failure(db.Open(w.ctx, url, nil)), db.ErrInvalid, cause)
-			w.fails(failure(db.OpenReader(w.ctx, url, nil)), db.ErrInvalid, cause)
+			w.Fails(Failure(db.Open(w.Ctx, url, nil)), db.ErrInvalid, cause)
+			w.Fails(Failure(db.OpenReader(w.Ctx, url, nil)), db.ErrInvalid, cause)
 		}
 	})
 }

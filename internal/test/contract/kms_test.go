@@ -9,6 +9,7 @@ import (
 
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/internal/test/testserver"
 	"github.com/slatekv/slatekv/objstore"
 )
@@ -49,37 +50,37 @@ func (s *kmsServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func TestKMSKeyStaysWhenAURLLeavesItOut(t *testing.T) {
 	server := &kmsServer{s3: testserver.NewS3Handler(), headers: map[string]http.Header{}}
-	bucket, w := testserver.ServeS3(t, server), &world{T: t, ctx: t.Context()}
+	bucket, w := testserver.ServeS3(t, server), &World{TB: t, Ctx: t.Context()}
 	at := func(prefix string) string {
 		url, err := objstore.Join(bucket, prefix)
-		w.ok(err)
+		w.OK(err)
 		return url
 	}
 	write := func(url string) {
-		d, err := db.Open(w.ctx, url, &db.Options{Logger: quiet})
-		w.ok(err)
-		w.ok(d.Put(w.ctx, []byte("k"), []byte("v")))
-		w.ok(d.Close(w.ctx))
+		d, err := db.Open(w.Ctx, url, &db.Options{Logger: Quiet})
+		w.OK(err)
+		w.OK(d.Put(w.Ctx, []byte("k"), []byte("v")))
+		w.OK(d.Close(w.Ctx))
 	}
 	write(at("plain"))
 	write(at("plain"))
 	write(at("app") + "&kms_key=secret")
 	write(at("app"))
-	w.ok(failure(compactor.RunOnce(w.ctx, at("app"), &compactor.Options{Full: true, Logger: quiet})))
-	w.ok(db.Clone(w.ctx, at("clone"), db.Source{URL: at("app")}, nil))
+	w.OK(Failure(compactor.RunOnce(w.Ctx, at("app"), &compactor.Options{Full: true, Logger: Quiet})))
+	w.OK(db.Clone(w.Ctx, at("clone"), db.Source{URL: at("app")}, nil))
 	write(at("clone"))
-	w.ok(failure(db.Backup(w.ctx, at("backup"), db.Source{URL: at("app")}, nil)))
+	w.OK(Failure(db.Backup(w.Ctx, at("backup"), db.Source{URL: at("app")}, nil)))
 	// A source never takes the key of its copy.
-	w.ok(failure(db.Backup(w.ctx, at("vault")+"&kms_key=secret", db.Source{URL: at("plain")}, nil)))
+	w.OK(Failure(db.Backup(w.Ctx, at("vault")+"&kms_key=secret", db.Source{URL: at("plain")}, nil)))
 
 	server.mu.Lock()
 	defer server.mu.Unlock()
 	for path, header := range server.headers {
 		key, bucketKey := header.Get(kmsKeyHeader), header.Get("X-Amz-Server-Side-Encryption-Bucket-Key-Enabled")
 		if strings.Contains(path, "/plain/") {
-			w.expect(key == "", "%s is tied to the key %q", path, key)
+			w.Expect(key == "", "%s is tied to the key %q", path, key)
 		} else if !strings.Contains(path, "/probe-") {
-			w.expect(key == "secret" && bucketKey == "true", "%s has the key %q, and Bucket Key %q", path, key, bucketKey)
+			w.Expect(key == "secret" && bucketKey == "true", "%s has the key %q, and Bucket Key %q", path, key, bucketKey)
 		}
 	}
 }

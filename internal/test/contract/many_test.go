@@ -9,6 +9,7 @@ import (
 
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
@@ -16,11 +17,11 @@ import (
 var databases = flag.Int("databases", 100, "how many databases TestManySmallDatabasesShareOneBudget opens")
 
 // sharing returns the options of databases that share one budget and one cache.
-func (w *world) sharing(limits db.Limits) db.Options {
+func sharing(w *World, limits db.Limits) db.Options {
 	w.Helper()
 	budget, err := db.NewBudget(limits)
-	w.ok(err)
-	return db.Options{Budget: budget, Cache: w.newCache(cache.Options{RAM: 16 << 20})}
+	w.OK(err)
+	return db.Options{Budget: budget, Cache: newCache(w, cache.Options{RAM: 16 << 20})}
 }
 
 // direct is a remote store that keeps no trace, which would count as memory.
@@ -30,57 +31,57 @@ func (s direct) Traits() objstore.Traits { return objstore.Traits{URL: s.Store.T
 
 func TestManySmallDatabasesShareOneBudget(t *testing.T) {
 	const memory = 32 << 20
-	story(t, func(w *world) {
-		o, opened := w.sharing(db.Limits{Memory: memory}), make([]*db.DB, scaled(*databases))
+	Story(t, func(w *World) {
+		o, opened := sharing(w, db.Limits{Memory: memory}), make([]*db.DB, Scaled(*databases))
 		before, goroutines := memoryInUse(), runtime.NumGoroutine()
 		for i := range opened {
-			d, err := db.OpenStore(w.ctx, direct{objstore.NewMemory()}, &o)
-			w.ok(err)
-			w.Cleanup(func() { w.ok(d.Close(context.Background())) })
+			d, err := db.OpenStore(w.Ctx, direct{objstore.NewMemory()}, &o)
+			w.OK(err)
+			w.Cleanup(func() { w.OK(d.Close(context.Background())) })
 			opened[i] = d
 		}
 		for round := range 10 {
-			w.ok(together(len(opened), func(i int) error {
-				return failure(opened[i].Write(w.ctx, rows{key(round): noise(key(i), 1000)}.batch(), nil))
+			w.OK(Together(len(opened), func(i int) error {
+				return Failure(opened[i].Write(w.Ctx, Rows{Key(round): Noise(Key(i), 1000)}.Batch(), nil))
 			}))
 			var held int64
 			for _, d := range opened {
 				held += d.Stats().Memory
 			}
-			w.expect(held <= memory, "writes hold %d bytes", held)
+			w.Expect(held <= memory, "writes hold %d bytes", held)
 		}
 		busy := memoryInUse() - before
 
-		pass(time.Minute)
+		Pass(time.Minute)
 		n := len(opened)
 		idle, goroutines := memoryInUse()-before, runtime.NumGoroutine()-goroutines
 		for i, d := range opened {
-			w.expect(w.get(d, key(9)) == noise(key(i), 1000), "database %d holds another's row", i)
+			w.Expect(w.Get(d, Key(9)) == Noise(Key(i), 1000), "database %d holds another's row", i)
 			if i > 0 {
-				w.ok(d.Close(w.ctx))
+				w.OK(d.Close(w.Ctx))
 			}
 		}
 		usage := opened[0].Stats().Requests
-		pass(time.Hour)
+		Pass(time.Hour)
 		bill := monthly(opened[0].Stats().Requests.Sub(usage), time.Hour)
 		w.Logf("%d databases take %.1f MiB when busy; an idle one takes %d KiB with its store, %d goroutines and $%.2f a month",
 			n, float64(busy)/(1<<20), int(idle)/n>>10, goroutines/n, bill)
-		w.expect(testing.Short() || int(idle)/n <= 128<<10 && busy <= memory+int64(n)*128<<10, "they take too much memory")
-		w.expect(goroutines/n <= 10 && bill <= 0.40, "an idle database costs too much")
+		w.Expect(testing.Short() || int(idle)/n <= 128<<10 && busy <= memory+int64(n)*128<<10, "they take too much memory")
+		w.Expect(goroutines/n <= 10 && bill <= 0.40, "an idle database costs too much")
 	})
 }
 
 func TestOneDatabaseCannotStarveTheOthers(t *testing.T) {
-	lengthy(t)
-	flood := func(d *writer) (stop func()) {
-		ctx, cancel := context.WithCancel(d.w.ctx)
-		wait := start(func() error {
-			return together(32, func(c int) error {
+	Lengthy(t)
+	flood := func(d *Writer) (stop func()) {
+		ctx, cancel := context.WithCancel(d.World.Ctx)
+		wait := Start(func() error {
+			return Together(32, func(c int) error {
 				for i := 0; ctx.Err() == nil; i++ {
 					if c < 4 {
-						_, _ = d.Write(ctx, rows{key(i*7919%500*4 + c): noise("flood", 4<<10)}.batch(), noWait)
+						_, _ = d.Write(ctx, Rows{Key(i*7919%500*4 + c): Noise("flood", 4<<10)}.Batch(), noWait)
 					} else {
-						_, _ = d.Get(ctx, []byte(key(i*c%2000)))
+						_, _ = d.Get(ctx, []byte(Key(i*c%2000)))
 					}
 					time.Sleep(20 * time.Millisecond)
 				}
@@ -89,33 +90,33 @@ func TestOneDatabaseCannotStarveTheOthers(t *testing.T) {
 		})
 		return func() { cancel(); _ = wait() }
 	}
-	variants(t, map[string]func(d *writer){
-		"by flooding":            func(*writer) {},
-		"when its uploads stall": func(d *writer) { d.hold(puts(tables)) },
-		"when its store hangs":   func(d *writer) { d.link.SetFaults(storetest.Faults{Hang: 1}) },
-		"when its compaction hangs": func(d *writer) {
-			d.hold(gets(tables))
-			start(func() error { return d.Compact(d.w.ctx, full) })
+	Variants(t, map[string]func(d *Writer){
+		"by flooding":            func(*Writer) {},
+		"when its uploads stall": func(d *Writer) { d.Link.Hold(Puts(Tables)) },
+		"when its store hangs":   func(d *Writer) { d.Link.SetFaults(storetest.Faults{Hang: 1}) },
+		"when its compaction hangs": func(d *Writer) {
+			d.Link.Hold(Gets(Tables))
+			Start(func() error { return d.Compact(d.World.Ctx, full) })
 		},
-	}, func(w *world, trouble func(d *writer)) {
-		o := w.sharing(db.Limits{Memory: 1 << 20, Requests: 16})
-		bully, victim := w.elsewhere().process(o).slowed(roundTrip).open(), w.process(o).slowed(roundTrip).open()
-		bully.load(numbered(2000, "v", 200))
+	}, func(w *World, trouble func(d *Writer)) {
+		o := sharing(w, db.Limits{Memory: 1 << 20, Requests: 16})
+		bully, victim := w.Elsewhere().Process(o).Slowed(RoundTrip).Open(), w.Process(o).Slowed(RoundTrip).Open()
+		bully.MustLoad(Numbered(2000, "v", 200))
 		defer flood(bully)()
-		pass(time.Second)
+		Pass(time.Second)
 		trouble(bully)
-		pass(time.Second)
+		Pass(time.Second)
 
-		want := rows{}
+		want := Rows{}
 		for i := range 60 {
-			want[key(i%7)] = noise(key(i), 8<<10)
-			w.takesAtMost(4*roundTrip, func() { victim.put(key(i%7), want[key(i%7)]) })
-			w.takesAtMost(time.Second, victim.flush)
+			want[Key(i%7)] = Noise(Key(i), 8<<10)
+			w.TakesAtMost(4*RoundTrip, func() { victim.MustPut(Key(i%7), want[Key(i%7)]) })
+			w.TakesAtMost(time.Second, victim.MustFlush)
 		}
-		w.takesAtMost(time.Second, func() { w.holds(victim, want) })
-		for patience := w.within(30 * time.Second); victim.Stats().Compactions == 0; pass(time.Second) {
-			w.expect(patience.Err() == nil, "the victim never gets to compact")
+		w.TakesAtMost(time.Second, func() { w.Holds(victim, want) })
+		for patience := w.Within(30 * time.Second); victim.Stats().Compactions == 0; Pass(time.Second) {
+			w.Expect(patience.Err() == nil, "the victim never gets to compact")
 		}
-		w.expect(victim.Stats().Stalls == 0, "%d of the victim's writes were held back", victim.Stats().Stalls)
+		w.Expect(victim.Stats().Stalls == 0, "%d of the victim's writes were held back", victim.Stats().Stalls)
 	})
 }

@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
 // reaching routes the URL of another bucket through the given link.
-func (p *process) reaching(link objstore.Store) *process {
+func reaching(p *Process, link objstore.Store) *Process {
 	own := p.Stores
 	p.Stores = func(ctx context.Context, url string) (objstore.Store, error) {
 		if url == link.Traits().URL {
@@ -23,54 +24,54 @@ func (p *process) reaching(link objstore.Store) *process {
 }
 
 func TestWALInASeparateStore(t *testing.T) {
-	story(t, func(w *world) {
-		express := w.elsewhere()
-		near := func(o db.Options) *process {
-			return w.process(o).slowed(roundTrip).reaching(express.process(defaults).slowed(roundTrip / 5).link)
+	Story(t, func(w *World) {
+		express := w.Elsewhere()
+		near := func(o db.Options) *Process {
+			return reaching(w.Process(o).Slowed(RoundTrip), express.Process(defaults).Slowed(RoundTrip/5).Link)
 		}
-		old := near(db.Options{WALStore: express.url}).open()
-		w.takesAtMost(roundTrip/5, func() { old.put("a", "1") })
-		w.expect(len(w.objects(slots)) == 0 && len(express.objects(slots)) == 1, "the WAL is in the wrong store")
+		old := near(db.Options{WALStore: express.URL}).Open()
+		w.TakesAtMost(RoundTrip/5, func() { old.MustPut("a", "1") })
+		w.Expect(len(w.Objects(Slots)) == 0 && len(express.Objects(Slots)) == 1, "the WAL is in the wrong store")
 
 		// Everybody else learns the place from the manifest.
-		w.holds(near(defaults).follow(), rows{"a": "1"})
-		d := near(defaults).open()
-		w.fails(old.tryPut("b", "2"), db.ErrFenced)
-		d.put("c", "3")
-		d.kill()
+		w.Holds(near(defaults).Follow(), Rows{"a": "1"})
+		d := near(defaults).Open()
+		w.Fails(old.TryPut("b", "2"), db.ErrFenced)
+		d.MustPut("c", "3")
+		d.Kill()
 
 		// An emptied store does not pass for an empty WAL.
-		logged := express.contents()
-		express.remove(express.objects(anything)...)
-		w.fails(failure(near(defaults).tryOpen()), db.ErrCorrupt, express.url)
-		w.fails(failure(near(defaults).tryFollow()), db.ErrCorrupt, express.url)
+		logged := express.Contents()
+		express.Remove(express.Objects(Anything)...)
+		w.Fails(Failure(near(defaults).TryOpen()), db.ErrCorrupt, express.URL)
+		w.Fails(Failure(near(defaults).TryFollow()), db.ErrCorrupt, express.URL)
 		for name, data := range logged {
-			express.overwrite(name, []byte(data))
+			express.Overwrite(name, []byte(data))
 		}
-		w.holds(near(defaults).open(), rows{"a": "1", "c": "3"})
-		pass(2 * pinsMove)
-		w.expect(len(express.objects(slots)) == 2, "want only the two ending seals, got %v", express.objects(slots))
+		w.Holds(near(defaults).Open(), Rows{"a": "1", "c": "3"})
+		Pass(2 * pinsMove)
+		w.Expect(len(express.Objects(Slots)) == 2, "want only the two ending seals, got %v", express.Objects(Slots))
 	})
 }
 
 func TestWALOff(t *testing.T) {
-	story(t, func(w *world) {
-		first := w.open(defaults)
-		first.put("logged", "1")
-		first.kill()
+	Story(t, func(w *World) {
+		first := w.Open(defaults)
+		first.MustPut("logged", "1")
+		first.Kill()
 
-		d := w.open(db.Options{NoWAL: true})
-		logged := d.count(asks(slots, storetest.Put))
-		d.put("waited", "1")
-		unhurried := d.write(rows{"unhurried": "1"}, noWait)
-		pass(11 * time.Second)
-		w.expect(d.Stats().Durable == unhurried, "a write that nobody waits for never became durable")
-		lost := d.write(rows{"lost": "1"}, noWait)
-		w.expect(logged() == 0, "%d slots were written", logged())
-		d.kill()
+		d := w.Open(db.Options{NoWAL: true})
+		logged := d.Link.Count(Asks(Slots, storetest.Put))
+		d.MustPut("waited", "1")
+		unhurried := d.MustWrite(Rows{"unhurried": "1"}, noWait)
+		Pass(11 * time.Second)
+		w.Expect(d.Stats().Durable == unhurried, "a write that nobody waits for never became durable")
+		lost := d.MustWrite(Rows{"lost": "1"}, noWait)
+		w.Expect(logged() == 0, "%d slots were written", logged())
+		d.Kill()
 
-		d = w.open(defaults)
-		w.holds(d, rows{"logged": "1", "waited": "1", "unhurried": "1"})
-		w.fails(d.WaitDurable(w.ctx, lost), db.ErrLost)
+		d = w.Open(defaults)
+		w.Holds(d, Rows{"logged": "1", "waited": "1", "unhurried": "1"})
+		w.Fails(d.WaitDurable(w.Ctx, lost), db.ErrLost)
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
@@ -17,26 +18,26 @@ import (
 const readerPoll = 2 * time.Second
 
 // readOnly gives the process credentials that cannot write.
-func (p *process) readOnly() *process {
-	p.refuse(changes(anything), objstore.ErrDenied)
+func readOnly(p *Process) *Process {
+	p.Link.Refuse(Changes(Anything), objstore.ErrDenied)
 	return p
 }
 
 func TestFollowingReaderNeverGoesBackInTime(t *testing.T) {
 	const poll = 200 * time.Millisecond
-	variants(t, map[string]bool{"with a pin": true, "without a pin": false}, func(w *world, pinned bool) {
+	Variants(t, map[string]bool{"with a pin": true, "without a pin": false}, func(w *World, pinned bool) {
 		o := db.Options{Lease: time.Second, CacheRAM: 1, PollInterval: poll}
-		d := w.open(o)
-		d.write(rows{"a": "0", "b": "0"}, nil)
-		p := w.process(o)
-		p.at(gets(slots), func() { time.Sleep(rand.N(50 * time.Millisecond)) })
+		d := w.Open(o)
+		d.MustWrite(Rows{"a": "0", "b": "0"}, nil)
+		p := w.Process(o)
+		p.Link.At(Gets(Slots), func() { time.Sleep(rand.N(50 * time.Millisecond)) })
 		if !pinned {
-			p.readOnly()
+			readOnly(p)
 		}
-		r := p.follow()
-		watched := start(func() error {
+		r := p.Follow()
+		watched := Start(func() error {
 			for highest := 0; highest < 500; time.Sleep(7 * time.Millisecond) {
-				got, err := tryScan(w.ctx, r, all, false)
+				got, err := TryScan(w.Ctx, r, all, false)
 				n, _ := strconv.Atoi(got["a"])
 				if errors.Is(err, db.ErrExpired) && !pinned {
 					continue
@@ -48,113 +49,113 @@ func TestFollowingReaderNeverGoesBackInTime(t *testing.T) {
 			return nil
 		})
 		for i := 1; i < 500; i++ {
-			d.write(rows{"a": strconv.Itoa(i), "b": strconv.Itoa(i)}, nil)
+			d.MustWrite(Rows{"a": strconv.Itoa(i), "b": strconv.Itoa(i)}, nil)
 			if i%100 == 0 {
-				d.kill()
-				d = w.open(o)
+				d.Kill()
+				d = w.Open(o)
 			}
 			if i%20 == 0 {
-				d.flush()
-				w.collect()
+				d.MustFlush()
+				w.Collect()
 			}
 		}
-		d.write(rows{"a": "500", "b": "500"}, nil)
-		w.takesAtMost(2*poll, func() { w.ok(watched()) })
-		w.expect(r.Stats().Failures == 0, "the reader reported: %s", r.Stats().LastFailure)
+		d.MustWrite(Rows{"a": "500", "b": "500"}, nil)
+		w.TakesAtMost(2*poll, func() { w.OK(watched()) })
+		w.Expect(r.Stats().Failures == 0, "the reader reported: %s", r.Stats().LastFailure)
 	})
 }
 
 func TestReaderWithoutItsPinExpiresAndRecovers(t *testing.T) {
-	variants(t, map[string]func(p *process){
-		"cut off past its lease": func(p *process) { p.link.SetFaults(storetest.Faults{Outage: true}) },
-		"frozen past its lease":  func(p *process) { p.link.Freeze() },
+	Variants(t, map[string]func(p *Process){
+		"cut off past its lease": func(p *Process) { p.Link.SetFaults(storetest.Faults{Outage: true}) },
+		"frozen past its lease":  func(p *Process) { p.Link.Freeze() },
 		"read-only":              nil,
-	}, func(w *world, cut func(p *process)) {
-		d, old, fresh := w.open(tiny), numbered(1000, "old", 200), numbered(1000, "new", 200)
-		d.load(old)
-		p := w.process(uncached)
+	}, func(w *World, cut func(p *Process)) {
+		d, old, fresh := w.Open(tiny), Numbered(1000, "old", 200), Numbered(1000, "new", 200)
+		d.MustLoad(old)
+		p := w.Process(uncached)
 		if cut == nil {
-			p.readOnly()
+			readOnly(p)
 		}
-		r := p.follow()
-		w.expect(r.Pinned() == (cut != nil), "Pinned is %v", r.Pinned())
-		finish := w.begunScan(r)
+		r := p.Follow()
+		w.Expect(r.Pinned() == (cut != nil), "Pinned is %v", r.Pinned())
+		finish := w.BegunScan(r)
 		snapshot, err := r.Snapshot(nil)
-		w.ok(err)
+		w.OK(err)
 		if cut != nil {
 			cut(p)
 		}
 
-		d.load(fresh)
-		d.compact(full)
-		pass(pinsMove)
-		w.expect(w.collect().Tables > 0, "GC deleted nothing")
-		p.link.SetFaults(storetest.Faults{})
-		p.link.Thaw()
+		d.MustLoad(fresh)
+		d.MustCompact(full)
+		Pass(pinsMove)
+		w.Expect(w.Collect().Tables > 0, "GC deleted nothing")
+		p.Link.SetFaults(storetest.Faults{})
+		p.Link.Thaw()
 
 		got, err := finish()
-		w.fails(err, db.ErrExpired)
-		w.same(old.with(got), old)
-		w.fails(failure(snapshot.Get(w.ctx, []byte(key(900)))), db.ErrExpired)
-		w.expect(w.get(r, key(900)) == fresh[key(900)], "a new read is stale")
-		w.holds(r, fresh)
+		w.Fails(err, db.ErrExpired)
+		w.Same(old.With(got), old)
+		w.Fails(Failure(snapshot.Get(w.Ctx, []byte(Key(900)))), db.ErrExpired)
+		w.Expect(w.Get(r, Key(900)) == fresh[Key(900)], "a new read is stale")
+		w.Holds(r, fresh)
 		if cut == nil {
-			w.fails(failure(r.Promote(w.ctx, nil)), db.ErrInvalid)
-			w.ok(d.Sync(w.ctx))
+			w.Fails(Failure(r.Promote(w.Ctx, nil)), db.ErrInvalid)
+			w.OK(d.Sync(w.Ctx))
 			return
 		}
 
 		// It has pinned afresh, so its next scan is safe.
-		pass(pinsMove)
-		finish = w.begunScan(r)
-		d.compact(full)
-		pass(pinsMove)
-		w.collect()
+		Pass(pinsMove)
+		finish = w.BegunScan(r)
+		d.MustCompact(full)
+		Pass(pinsMove)
+		w.Collect()
 		got, err = finish()
-		w.ok(err)
-		w.same(got, fresh)
+		w.OK(err)
+		w.Same(got, fresh)
 	})
 }
 
 func TestReaderSeesAWriteWithinAPollAndTwoGets(t *testing.T) {
-	story(t, func(w *world) {
-		d, r := w.process(defaults).slowed(roundTrip).open(), w.process(defaults).slowed(roundTrip).follow()
+	Story(t, func(w *World) {
+		d, r := w.Process(defaults).Slowed(RoundTrip).Open(), w.Process(defaults).Slowed(RoundTrip).Follow()
 		for i := range 50 {
-			pass(time.Duration(i) * 307 * time.Millisecond) // lands at every phase of the poll
-			seq := d.write(rows{"k": key(i)}, nil)
-			w.takesAtMost(readerPoll+2*roundTrip, func() {
+			Pass(time.Duration(i) * 307 * time.Millisecond) // lands at every phase of the poll
+			seq := d.MustWrite(Rows{"k": Key(i)}, nil)
+			w.TakesAtMost(readerPoll+2*RoundTrip, func() {
 				for r.Stats().Durable < seq {
-					pass(roundTrip / 5)
+					Pass(RoundTrip / 5)
 				}
 			})
-			w.expect(w.get(r, "k") == key(i), "write %d is not shown", i)
+			w.Expect(w.Get(r, "k") == Key(i), "write %d is not shown", i)
 		}
-		seq := d.write(rows{"k": "awaited"}, nil)
-		w.takesAtMost(6*roundTrip, func() { w.ok(r.WaitDurable(w.ctx, seq)) })
-		w.holds(r, rows{"k": "awaited"})
+		seq := d.MustWrite(Rows{"k": "awaited"}, nil)
+		w.TakesAtMost(6*RoundTrip, func() { w.OK(r.WaitDurable(w.Ctx, seq)) })
+		w.Holds(r, Rows{"k": "awaited"})
 	})
 }
 
 func TestReadersCostTheWriterNothing(t *testing.T) {
-	lengthy(t)
+	Lengthy(t)
 	// GC reads every pin, so that is counted apart; it can run in another process.
 	cost := func(readers int) (requests, pinReads int) {
-		story(t, func(w *world) {
-			d := w.open(defaults)
+		Story(t, func(w *World) {
+			d := w.Open(defaults)
 			var edits []func() int
 			for range readers {
-				p := w.process(defaults)
-				edits = append(edits, p.count(func(e storetest.Event) bool { return changes(anything)(e) && !changes(pins)(e) }))
-				p.follow()
+				p := w.Process(defaults)
+				edits = append(edits, p.Link.Count(func(e storetest.Event) bool { return Changes(Anything)(e) && !Changes(Pins)(e) }))
+				p.Follow()
 			}
-			readPins := d.count(gets(pins))
+			readPins := d.Link.Count(Gets(Pins))
 			for i := range 600 {
-				d.put(key(i), "1")
-				pass(time.Second)
+				d.MustPut(Key(i), "1")
+				Pass(time.Second)
 			}
-			requests, pinReads = d.link.Requests()-readPins(), readPins()
+			requests, pinReads = d.Link.Requests()-readPins(), readPins()
 			for _, edit := range edits {
-				w.expect(edit() == 0, "a reader wrote something other than its pin")
+				w.Expect(edit() == 0, "a reader wrote something other than its pin")
 			}
 		})
 		return requests, pinReads
@@ -168,135 +169,135 @@ func TestReadersCostTheWriterNothing(t *testing.T) {
 }
 
 func TestPromotionKeepsTheCacheAndBarelyPausesWrites(t *testing.T) {
-	variants(t, map[string]func(old *writer){
-		"after Release": func(old *writer) {
-			uploads := old.count(puts(tables))
-			old.w.takesAtMost(8*roundTrip, func() { old.w.ok(old.Release(old.w.ctx)) })
-			old.w.expect(uploads() == 0, "Release flushed")
+	Variants(t, map[string]func(old *Writer){
+		"after Release": func(old *Writer) {
+			uploads := old.Link.Count(Puts(Tables))
+			old.World.TakesAtMost(8*RoundTrip, func() { old.World.OK(old.Release(old.World.Ctx)) })
+			old.World.Expect(uploads() == 0, "Release flushed")
 		},
-		"from a live writer": func(*writer) {},
-	}, func(w *world, handOver func(old *writer)) {
-		old, want := w.process(defaults).slowed(roundTrip).open(), numbered(2000, "v", 200)
-		old.load(want)
-		r := w.process(defaults).slowed(roundTrip).follow()
+		"from a live writer": func(*Writer) {},
+	}, func(w *World, handOver func(old *Writer)) {
+		old, want := w.Process(defaults).Slowed(RoundTrip).Open(), Numbered(2000, "v", 200)
+		old.MustLoad(want)
+		r := w.Process(defaults).Slowed(RoundTrip).Follow()
 		misses := func(view db.Readable) int {
-			fetched := r.count(gets(tables))
+			fetched := r.Link.Count(Gets(Tables))
 			for i := 0; i < len(want); i += 20 {
-				w.get(view, key(i))
+				w.Get(view, Key(i))
 			}
 			return fetched()
 		}
 		cold := misses(r)
 		misses(r)
-		acknowledged := old.keepWriting(8, "load")
-		pass(3 * time.Second)
+		acknowledged := keepWriting(old, 8, "load")
+		Pass(3 * time.Second)
 
-		var successor *writer
+		var successor *Writer
 		began := time.Now()
-		w.takesAtMost(time.Second, func() {
+		w.TakesAtMost(time.Second, func() {
 			handOver(old)
-			d, err := r.Promote(w.ctx, nil)
-			w.ok(err)
-			r.atExit(d.Close)
-			successor = &writer{d, r.process}
-			successor.put("first", "1")
+			d, err := r.Promote(w.Ctx, nil)
+			w.OK(err)
+			r.AtExit(d.Close)
+			successor = &Writer{d, r.Process}
+			successor.MustPut("first", "1")
 		})
 		w.Logf("writes paused for at most %v", time.Since(began))
 		warm := misses(successor)
-		w.expect(cold >= 10 && warm <= cold/10, "%d reads missed when cold, and %d after the promotion", cold, warm)
-		w.includes(successor, acknowledged())
-		w.expect(w.get(r, "first") == "1", "the reader's reads do not go on")
+		w.Expect(cold >= 10 && warm <= cold/10, "%d reads missed when cold, and %d after the promotion", cold, warm)
+		includes(w, successor, acknowledged())
+		w.Expect(w.Get(r, "first") == "1", "the reader's reads do not go on")
 	})
 }
 
 func TestPromotionThatFailsLeavesAReader(t *testing.T) {
-	variants(t, map[string]func(r *reader) error{
-		"it is refused": func(r *reader) error { return failure(r.Promote(r.w.ctx, nil)) },
-		"it is cancelled": func(r *reader) error {
-			ctx, cancel := context.WithCancel(r.w.ctx)
-			r.at(gets(pins), cancel)
-			return failure(r.Promote(ctx, nil))
+	Variants(t, map[string]func(r *Reader) error{
+		"it is refused": func(r *Reader) error { return Failure(r.Promote(r.World.Ctx, nil)) },
+		"it is cancelled": func(r *Reader) error {
+			ctx, cancel := context.WithCancel(r.World.Ctx)
+			r.Link.At(Gets(Pins), cancel)
+			return Failure(r.Promote(ctx, nil))
 		},
-	}, func(w *world, promote func(r *reader) error) {
-		d, r := w.open(defaults), w.follow(db.Options{RefuseLiveWriter: true})
-		w.expect(promote(r) != nil, "the promotion succeeded")
-		w.ok(r.WaitDurable(w.ctx, d.write(rows{"a": "1"}, nil)))
-		w.holds(r, rows{"a": "1"})
+	}, func(w *World, promote func(r *Reader) error) {
+		d, r := w.Open(defaults), w.Follow(db.Options{RefuseLiveWriter: true})
+		w.Expect(promote(r) != nil, "the promotion succeeded")
+		w.OK(r.WaitDurable(w.Ctx, d.MustWrite(Rows{"a": "1"}, nil)))
+		w.Holds(r, Rows{"a": "1"})
 	})
 }
 
 func TestPromotionWhoseSwapLandedUnseenCanBeFollowed(t *testing.T) {
 	polite := db.Options{RefuseLiveWriter: true}
-	retry := func(o *db.PromoteOptions) func(r *reader) *writer {
-		return func(r *reader) *writer {
-			d, err := r.Promote(r.w.ctx, o)
-			r.w.ok(err)
-			r.atExit(d.Close)
-			return &writer{d, r.process}
+	retry := func(o *db.PromoteOptions) func(r *Reader) *Writer {
+		return func(r *Reader) *Writer {
+			d, err := r.Promote(r.World.Ctx, o)
+			r.World.OK(err)
+			r.AtExit(d.Close)
+			return &Writer{d, r.Process}
 		}
 	}
-	variants(t, map[string]func(r *reader) *writer{
+	Variants(t, map[string]func(r *Reader) *Writer{
 		"by a second try":               retry(nil),
 		"by one that spares the living": retry(&db.PromoteOptions{RefuseLiveWriter: true}),
-		"by another process":            func(r *reader) *writer { pass(time.Minute); return r.w.open(polite) },
-	}, func(w *world, next func(r *reader) *writer) {
-		w.open(defaults).put("a", "1")
-		r := w.follow(defaults)
-		reply := r.hold(puts(manifest).replies())
-		w.fails(failure(r.Promote(w.within(time.Second), nil)), errDeadline)
-		reply.release()
-		w.ok(r.Sync(w.ctx))
+		"by another process":            func(r *Reader) *Writer { Pass(time.Minute); return r.World.Open(polite) },
+	}, func(w *World, next func(r *Reader) *Writer) {
+		w.Open(defaults).MustPut("a", "1")
+		r := w.Follow(defaults)
+		reply := r.Link.Hold(Puts(Manifest).Replies())
+		w.Fails(Failure(r.Promote(w.Within(time.Second), nil)), errDeadline)
+		reply.Release()
+		w.OK(r.Sync(w.Ctx))
 
 		d := next(r)
-		w.fails(failure(w.process(polite).tryOpen()), db.ErrConflict, "live writer")
-		d.put("b", "2")
-		d.kill()
-		w.holds(w.open(defaults), rows{"a": "1", "b": "2"})
+		w.Fails(Failure(w.Process(polite).TryOpen()), db.ErrConflict, "live writer")
+		d.MustPut("b", "2")
+		d.Kill()
+		w.Holds(w.Open(defaults), Rows{"a": "1", "b": "2"})
 	})
 }
 
 func TestReaderThatCannotKeepUpStillOpensAndSyncs(t *testing.T) {
-	variants(t, map[string]func(p *process){
-		"the writer flushes within its round trip": func(p *process) { p.slowed(10 * roundTrip) },
-		"the writer fills slots faster than it reads them": func(p *process) {
+	Variants(t, map[string]func(p *Process){
+		"the writer flushes within its round trip": func(p *Process) { p.Slowed(10 * RoundTrip) },
+		"the writer fills slots faster than it reads them": func(p *Process) {
 			wire := make(chan struct{}, 1)
-			p.at(gets(slots), func() {
+			p.Link.At(Gets(Slots), func() {
 				wire <- struct{}{}
-				time.Sleep(roundTrip)
+				time.Sleep(RoundTrip)
 				<-wire
 			})
 		},
-	}, func(w *world, hamper func(p *process)) {
-		d := w.process(db.Options{MemtableSize: 16 << 10, MaxPutsPerSecond: 200}).slowed(5 * time.Millisecond).open()
-		acknowledged := d.keepWriting(4, "load")
-		pass(time.Second)
-		p := w.process(db.Options{Memory: 16 << 10})
+	}, func(w *World, hamper func(p *Process)) {
+		d := w.Process(db.Options{MemtableSize: 16 << 10, MaxPutsPerSecond: 200}).Slowed(5 * time.Millisecond).Open()
+		acknowledged := keepWriting(d, 4, "load")
+		Pass(time.Second)
+		p := w.Process(db.Options{Memory: 16 << 10})
 		hamper(p)
 
-		d.put("k", "before the open")
-		r, err := db.OpenReader(w.within(15*time.Second), w.url, &p.Options)
-		w.ok(err)
-		p.atExit(r.Close)
-		w.expect(w.get(r, "k") == "before the open", "the reader opened too early")
-		d.put("k", "before the sync")
-		w.ok(r.Sync(w.within(15 * time.Second)))
-		w.expect(w.get(r, "k") == "before the sync", "Sync returned too early")
-		d.kill()
+		d.MustPut("k", "before the open")
+		r, err := db.OpenReader(w.Within(15*time.Second), w.URL, &p.Options)
+		w.OK(err)
+		p.AtExit(r.Close)
+		w.Expect(w.Get(r, "k") == "before the open", "the reader opened too early")
+		d.MustPut("k", "before the sync")
+		w.OK(r.Sync(w.Within(15 * time.Second)))
+		w.Expect(w.Get(r, "k") == "before the sync", "Sync returned too early")
+		d.Kill()
 		acknowledged()
 	})
 }
 
 func TestReadThatJoinsADoomedFetchGetsItsOwnTry(t *testing.T) {
-	story(t, func(w *world) {
-		w.open(tiny).load(rows{"k": "v"})
-		r := w.follow(defaults)
-		r.link.SetFaults(storetest.Faults{Outage: true})
-		get := func() error { return failure(r.Get(w.ctx, []byte("k"))) }
-		early := start(get)
-		pass(5 * time.Second)
-		late := start(get)
-		w.fails(early(), db.ErrUnavailable)
-		r.link.SetFaults(storetest.Faults{})
-		w.ok(late())
+	Story(t, func(w *World) {
+		w.Open(tiny).MustLoad(Rows{"k": "v"})
+		r := w.Follow(defaults)
+		r.Link.SetFaults(storetest.Faults{Outage: true})
+		get := func() error { return Failure(r.Get(w.Ctx, []byte("k"))) }
+		early := Start(get)
+		Pass(5 * time.Second)
+		late := Start(get)
+		w.Fails(early(), db.ErrUnavailable)
+		r.Link.SetFaults(storetest.Faults{})
+		w.OK(late())
 	})
 }

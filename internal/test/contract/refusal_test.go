@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
@@ -15,46 +16,46 @@ import (
 var errBroken = errors.New("input/output error")
 
 func TestHandlesOutlastAStoreThatRefusesEverything(t *testing.T) {
-	variants(t, map[string]error{"denied": objstore.ErrDenied, "invalid": objstore.ErrInvalid}, func(w *world, refusal error) {
-		d := w.process(db.Options{CacheRAM: 1}).slowed(roundTrip).open()
-		d.load(rows{"cold": "1"})
-		r := w.process(defaults).slowed(roundTrip).follow()
+	Variants(t, map[string]error{"denied": objstore.ErrDenied, "invalid": objstore.ErrInvalid}, func(w *World, refusal error) {
+		d := w.Process(db.Options{CacheRAM: 1}).Slowed(RoundTrip).Open()
+		d.MustLoad(Rows{"cold": "1"})
+		r := w.Process(defaults).Slowed(RoundTrip).Follow()
 		until := time.Now().Add(5 * time.Minute)
-		for _, p := range []*process{d.process, r.process} {
-			p.refuse(func(storetest.Event) bool { return time.Now().Before(until) }, refusal)
+		for _, p := range []*Process{d.Process, r.Process} {
+			p.Link.Refuse(func(storetest.Event) bool { return time.Now().Before(until) }, refusal)
 		}
-		put := start(func() error { return d.tryPut("a", "2") })
-		err := failure(d.Get(w.ctx, []byte("cold")))
-		w.fails(err, db.ErrUnavailable, refusal.Error())
-		w.expect(!errors.Is(err, db.ErrInvalid), "the caller is blamed: %v", err)
-		w.ok(put())
-		pass(time.Minute)
-		w.ok(errors.Join(d.Err(), r.Err()))
-		w.holds(r, rows{"cold": "1", "a": "2"})
+		put := Start(func() error { return d.TryPut("a", "2") })
+		err := Failure(d.Get(w.Ctx, []byte("cold")))
+		w.Fails(err, db.ErrUnavailable, refusal.Error())
+		w.Expect(!errors.Is(err, db.ErrInvalid), "the caller is blamed: %v", err)
+		w.OK(put())
+		Pass(time.Minute)
+		w.OK(errors.Join(d.Err(), r.Err()))
+		w.Holds(r, Rows{"cold": "1", "a": "2"})
 	})
 }
 
 func TestFirstRequestOfEachKindMayBeRefused(t *testing.T) {
-	story(t, func(w *world) {
-		p := w.process(defaults)
+	Story(t, func(w *World) {
+		p := w.Process(defaults)
 		for _, op := range []storetest.Op{storetest.Get, storetest.ReadAt, storetest.Put, storetest.Delete, storetest.List} {
-			p.refuse(asks(anything, op).nth(1), objstore.ErrDenied)
+			p.Link.Refuse(Asks(Anything, op).Nth(1), objstore.ErrDenied)
 		}
-		d, want := p.open(), numbered(100, "v", 100)
-		d.load(want)
-		d.compact(full)
-		pass(2 * time.Hour)
-		w.holds(d, want)
-		w.ok(d.Err())
-		d.close()
+		d, want := p.Open(), Numbered(100, "v", 100)
+		d.MustLoad(want)
+		d.MustCompact(full)
+		Pass(2 * time.Hour)
+		w.Holds(d, want)
+		w.OK(d.Err())
+		d.MustClose()
 	})
 }
 
 func TestFeedOpensOnAReaderThatLearnsLateThatItCannotWrite(t *testing.T) {
-	story(t, func(w *world) {
-		w.open(db.Options{Retention: time.Hour}).put("a", "1")
-		p, later := w.process(defaults), time.Now().Add(time.Minute)
-		p.on(func(_ context.Context, e storetest.Event) error {
+	Story(t, func(w *World) {
+		w.Open(db.Options{Retention: time.Hour}).MustPut("a", "1")
+		p, later := w.Process(defaults), time.Now().Add(time.Minute)
+		p.Link.On(func(_ context.Context, e storetest.Event) error {
 			switch {
 			case e.Op != storetest.Put:
 				return nil
@@ -63,29 +64,29 @@ func TestFeedOpensOnAReaderThatLearnsLateThatItCannotWrite(t *testing.T) {
 			}
 			return objstore.ErrDenied
 		})
-		r := p.follow()
-		pass(time.Minute)
-		feed, err := r.Feed(w.ctx, 0)
-		w.ok(err)
+		r := p.Follow()
+		Pass(time.Minute)
+		feed, err := r.Feed(w.Ctx, 0)
+		w.OK(err)
 		defer feed.Close()
-		w.ok(failure(feed.Next(w.ctx)))
+		w.OK(Failure(feed.Next(w.Ctx)))
 	})
 }
 
 func TestWriterThatMayNoLongerDeleteOrListGoesOn(t *testing.T) {
-	story(t, func(w *world) {
-		w.open(defaults).close()
-		d := w.open(defaults)
-		d.on(func(_ context.Context, e storetest.Event) error {
+	Story(t, func(w *World) {
+		w.Open(defaults).MustClose()
+		d := w.Open(defaults)
+		d.Link.On(func(_ context.Context, e storetest.Event) error {
 			if e.Op == storetest.Delete || e.Op == storetest.List {
 				return objstore.ErrDenied
 			}
 			return nil
 		})
-		d.load(numbered(100, "v", 100))
-		d.compact(full)
-		pass(2 * time.Hour)
-		w.ok(d.Err())
-		d.put("a", "1")
+		d.MustLoad(Numbered(100, "v", 100))
+		d.MustCompact(full)
+		Pass(2 * time.Hour)
+		w.OK(d.Err())
+		d.MustPut("a", "1")
 	})
 }
