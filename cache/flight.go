@@ -4,75 +4,66 @@ import (
 	"context"
 	"slices"
 
+	"github.com/slatekv/slatekv/internal/base/flight"
 	"github.com/slatekv/slatekv/internal/base/offheap"
 	"github.com/slatekv/slatekv/internal/caching/diskcache"
 )
 
-// A flight is one request to the store. The reader that started it makes the
-// request, and copies the reply to the passengers, whose bytes lie within it. If
-// that reader gives up, the passengers start again.
-//
-// Its fields are under the Object's lock, and fixed once it has landed.
-type flight struct {
-	span       diskcache.Span
-	passengers []*passenger
-	landed     chan struct{} // made for the first passenger
-	err        error
-	abandoned  bool
+// A request is one read from the store, shared by the readers whose bytes lie within it.
+// The reader that made it copies the reply to each of the others.
+type request struct {
+	*flight.Attempt
+	span    diskcache.Span
+	sharers []*sharer // under the Object's lock
 }
 
-// A passenger's dst is nil once it has left.
-type passenger struct {
+// A sharer is where one waiting reader wants its bytes. dst is nil once it has given up.
+type sharer struct {
 	dst []byte
 	off int64
 }
 
-// A pilot says whose request decided a fetch.
-type pilot uint8
-
-const (
-	nobody pilot = iota // the read should start again
-	itself
-	another
-)
-
-// fetch fills dst from the store.
-func (o *Object) fetch(ctx context.Context, dst []byte, off int64, mode Mode) (by pilot, err error) {
+// fetch fills dst from the store, or reports that the read should start again.
+func (o *Object) fetch(ctx context.Context, w *flight.Waiter, dst []byte, off int64, mode Mode) (again bool, err error) {
 	want := spanOf(off, len(dst))
 	o.mu.Lock()
-	for _, f := range o.flights {
-		if f.span.Start <= want.Start && want.End <= f.span.End {
-			return o.rideAndUnlock(ctx, f, &passenger{dst, off})
+	for _, r := range o.requests {
+		if r.span.Start <= want.Start && want.End <= r.span.End {
+			s := &sharer{dst, off}
+			r.sharers = append(r.sharers, s)
+			o.mu.Unlock()
+			defer o.withdraw(s)
+			return w.Wait(ctx, r.Attempt)
 		}
 	}
-	f, filling := &flight{span: want}, false
+	r, filling := &request{Attempt: flight.Start(), span: want}, false
 	if o.onDisk(off, len(dst)) {
-		if o.file.Has(want) { // a flight has landed since the caller looked
+		if o.file.Has(want) { // a request has finished since the caller looked
 			o.mu.Unlock()
-			return nobody, nil
+			return true, nil
 		}
 		if mode != NoFill {
 			if wide, ok := o.file.Plan(want, mode == Metadata); ok && o.cache.fetchMemory.TryAcquire(wide.Len()) {
 				defer o.cache.fetchMemory.Release(wide.Len())
-				f.span, filling = wide, true
+				r.span, filling = wide, true
 			}
 		}
 	}
-	o.flights = append(o.flights, f)
+	o.requests = append(o.requests, r)
 	o.mu.Unlock()
 
 	if filling {
-		err = o.fill(ctx, f.span, func(data []byte) {
-			copy(dst, data[off-f.span.Start:])
-			o.land(f, data, nil, false)
+		err = o.fill(ctx, r.span, func(data []byte) {
+			copy(dst, data[off-r.span.Start:])
+			o.finish(ctx, r, data, nil)
 		})
 	} else if err = o.store.ReadAt(ctx, o.name, dst, off); err == nil {
-		o.land(f, dst, nil, false)
+		o.finish(ctx, r, dst, nil)
 	}
 	if err != nil {
-		o.land(f, nil, err, ctx.Err() != nil)
+		o.finish(ctx, r, nil, err)
 	}
-	return itself, err
+	return false, err
 }
 
 // fill copies a span from the store to the disk tier, and then lends it to use.
@@ -87,38 +78,23 @@ func (o *Object) fill(ctx context.Context, s diskcache.Span, use func(data []byt
 	return nil
 }
 
-func (o *Object) land(f *flight, data []byte, err error, abandoned bool) {
+// finish ends r, and gives its outcome to the readers that share it.
+func (o *Object) finish(ctx context.Context, r *request, data []byte, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	i := slices.Index(o.flights, f)
-	o.flights = slices.Delete(o.flights, i, i+1)
-	f.err, f.abandoned = err, abandoned
+	i := slices.Index(o.requests, r)
+	o.requests = slices.Delete(o.requests, i, i+1)
 	if err == nil {
-		for _, p := range f.passengers {
-			copy(p.dst, data[p.off-f.span.Start:])
+		for _, s := range r.sharers {
+			copy(s.dst, data[s.off-r.span.Start:])
 		}
 	}
-	if f.landed != nil {
-		close(f.landed)
-	}
+	r.Finish(ctx, err)
 }
 
-func (o *Object) rideAndUnlock(ctx context.Context, f *flight, p *passenger) (pilot, error) {
-	if f.landed == nil {
-		f.landed = make(chan struct{})
-	}
-	f.passengers = append(f.passengers, p)
-	o.mu.Unlock()
-	select {
-	case <-f.landed:
-		if f.abandoned {
-			return nobody, nil
-		}
-		return another, f.err
-	case <-ctx.Done():
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		p.dst = nil
-		return another, ctx.Err()
-	}
+// withdraw makes sure that nothing more is copied to s.
+func (o *Object) withdraw(s *sharer) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	s.dst = nil
 }

@@ -3,13 +3,13 @@ package cache
 import (
 	"container/list"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/slatekv/slatekv/internal/base/flight"
 	"github.com/slatekv/slatekv/internal/caching/diskcache"
 	"github.com/slatekv/slatekv/objstore"
 )
@@ -49,8 +49,8 @@ type Object struct {
 	pieces  map[*list.Element]struct{}
 	charged int64
 
-	mu      sync.Mutex
-	flights []*flight
+	mu       sync.Mutex
+	requests []*request // that are in flight
 }
 
 // Object opens a table of the given size, without I/O. The key must be unique to
@@ -103,7 +103,8 @@ func (o *Object) Read(ctx context.Context, dst []byte, off int64, mode Mode) err
 	if mode == Metadata && o.onDisk(off, len(dst)) {
 		o.file.MarkMetadata(spanOf(off, len(dst)))
 	}
-	for retried := false; ; {
+	waiter := flight.Waiter{Retries: 1}
+	for {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -112,11 +113,7 @@ func (o *Object) Read(ctx context.Context, dst []byte, off int64, mode Mode) err
 			return nil
 		}
 		dst, off = dst[n:], off+int64(n)
-		switch by, err := o.fetch(ctx, dst, off, mode); {
-		case by == nobody:
-		case by == another && !retried && errors.Is(err, objstore.ErrUnavailable):
-			retried = true // its patience may have been spent before this read began
-		default:
+		if again, err := o.fetch(ctx, &waiter, dst, off, mode); !again {
 			if o.file != nil {
 				o.cache.diskMisses.Add(1)
 			}

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/slatekv/slatekv/internal/base/flight"
 	"github.com/slatekv/slatekv/internal/base/kv"
-	"golang.org/x/sync/semaphore"
 )
 
 // Freshness bounds how stale a handle's reads can be. A handle that has not heard from
@@ -23,12 +23,11 @@ type Freshness struct {
 	confirmed atomic.Int64 // when the last confirmation began, as a duration since origin
 	jumps     atomic.Int64 // of the clock, by then
 	check     atomic.Pointer[func(context.Context) error]
-	turn      *semaphore.Weighted // held by the call that is checking
-	failure   atomic.Pointer[error]
+	checking  flight.Group
 }
 
 func newFreshness(clock *kv.Clock) *Freshness {
-	return &Freshness{Bound: math.MaxInt64, clock: clock, origin: time.Now(), turn: semaphore.NewWeighted(1)}
+	return &Freshness{Bound: math.MaxInt64, clock: clock, origin: time.Now()}
 }
 
 // CheckBy sets the function that asks the store, and calls Confirm if all is well.
@@ -61,21 +60,13 @@ func (f *Freshness) Await(ctx context.Context) error {
 	if f.holds(arrived, arrived) {
 		return nil
 	}
-	earlier := f.failure.Load()
-	if err := f.turn.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer f.turn.Release(1)
-	if f.holds(arrived, time.Now()) {
-		return nil
-	}
-	if latest := f.failure.Load(); latest != earlier {
-		return *latest
-	}
+	return f.checking.Do(ctx, flight.Waiter{}, func() bool { return f.holds(arrived, time.Now()) }, f.ask)
+}
+
+func (f *Freshness) ask(ctx context.Context) error {
 	err := (*f.check.Load())(ctx)
 	if errors.Is(err, kv.ErrUnavailable) && ctx.Err() == nil {
 		err = fmt.Errorf("the handle was last known to be current %v ago (see Options.MaxStaleness): %w", f.Age().Round(time.Second), err)
-		f.failure.Store(&err)
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/slatekv/slatekv/cache"
+	"github.com/slatekv/slatekv/internal/base/flight"
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/sst"
 )
@@ -24,56 +25,24 @@ type meta struct {
 	hasPrefixes bool                   // the filters know this database's prefixes
 }
 
-// A load is one caller's attempt to fetch the metadata, which others wait for.
-type load struct {
-	done chan struct{}
-	err  error // nil after success, and if the caller gave up so that another should try
-}
-
+// load returns the metadata. Callers that find it missing share one fetch.
 func (r *Reader) load(ctx context.Context) (*meta, error) {
-	for retried := false; ; {
-		if m := r.meta.Load(); m != nil {
-			return m, nil
-		}
-		r.mu.Lock()
-		l := r.loading
-		if l == nil {
-			r.loading = &load{done: make(chan struct{})}
-			r.mu.Unlock()
-			if err := r.lead(ctx); err != nil {
-				return nil, err
-			}
-			continue
-		}
-		r.mu.Unlock()
-		select {
-		case <-ctx.Done():
-			return nil, r.explain(ctx.Err())
-		case <-l.done:
-		}
-		// The leader's patience may have been spent before this caller arrived.
-		if !retried && errors.Is(l.err, kv.ErrUnavailable) {
-			retried = true
-		} else if l.err != nil {
-			return nil, l.err
-		}
+	if m := r.meta.Load(); m != nil {
+		return m, nil
 	}
+	err := r.loading.Do(ctx, flight.Waiter{Retries: 1}, func() bool { return r.meta.Load() != nil }, r.fetchMeta)
+	if err != nil && ctx.Err() != nil {
+		return nil, r.explain(ctx.Err())
+	}
+	return r.meta.Load(), err
 }
 
-// lead carries out r.loading.
-func (r *Reader) lead(ctx context.Context) error {
+func (r *Reader) fetchMeta(ctx context.Context) error {
 	span, err := r.metaSpan()
-	if err == nil && r.meta.Load() == nil {
-		err = r.readChecked(ctx, span, cache.Metadata, func(tail []byte) error { return r.install(tail, span.Offset) })
+	if err != nil {
+		return err
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if ctx.Err() == nil {
-		r.loading.err = err
-	}
-	close(r.loading.done)
-	r.loading = nil
-	return err
+	return r.readChecked(ctx, span, cache.Metadata, func(tail []byte) error { return r.install(tail, span.Offset) })
 }
 
 // metaSpan returns the bytes that loading reads.

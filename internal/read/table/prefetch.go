@@ -34,7 +34,7 @@ type request struct {
 	err  error
 }
 
-func (r *request) landed() bool {
+func (r *request) finished() bool {
 	select {
 	case <-r.done:
 		return true
@@ -45,14 +45,14 @@ func (r *request) landed() bool {
 
 // A prefetcher brings a stream's bytes from the store: first enough for a short scan,
 // and then a window of parallel requests that widens each time the scan has to wait
-// for one. So a table that a merge drains slowly holds little memory.
+// for one. So a table that a scan of many runs drains slowly holds little memory.
 //
 // Blocks are copied out of the requests. Nothing else points into them, so the pool
 // can take them back from a prefetcher that has been paused for long.
 type prefetcher struct {
 	s      *stream
 	lease  *quota.Lease
-	flight context.Context
+	ctx    context.Context // of the requests
 	cancel context.CancelFunc
 	window int
 
@@ -62,7 +62,7 @@ type prefetcher struct {
 
 func newPrefetcher(s *stream) *prefetcher {
 	p := &prefetcher{s: s, window: windows[s.opts.Pace].first}
-	p.flight, p.cancel = context.WithCancel(s.ctx)
+	p.ctx, p.cancel = context.WithCancel(s.ctx)
 	p.lease = s.pool().Lease(p.revoke)
 	return p
 }
@@ -85,7 +85,7 @@ func (p *prefetcher) expects(span sst.Span) bool {
 
 // has reports whether next would return span at once.
 func (p *prefetcher) has(span sst.Span) bool {
-	return p.requests[0].Covers(span) && p.requests[0].landed()
+	return p.requests[0].Covers(span) && p.requests[0].finished()
 }
 
 // beyond returns the part of span that lies past edge, in the direction of travel.
@@ -159,7 +159,7 @@ func (p *prefetcher) reserve(span sst.Span, size, least int) *request {
 func (p *prefetcher) fill() {
 	size := min(max(p.window/4, minChunk), maxChunk)
 	count := p.window / size
-	if len(p.requests) > 0 && p.requests[0].landed() {
+	if len(p.requests) > 0 && p.requests[0].finished() {
 		count++ // the scan is within the first
 	}
 	for len(p.requests) < count {
@@ -176,7 +176,7 @@ func (p *prefetcher) fill() {
 		p.requested = sst.Span{Offset: min(p.requested.Offset, req.Offset), End: max(p.requested.End, req.End)}
 		go func(from *cache.Object, mode cache.Mode) {
 			defer close(req.done)
-			req.err = from.Read(p.flight, req.buf, req.Offset, mode)
+			req.err = from.Read(p.ctx, req.buf, req.Offset, mode)
 		}(p.s.r.object, p.mode())
 	}
 }
@@ -212,7 +212,7 @@ func (p *prefetcher) next(ctx context.Context, span sst.Span) error {
 
 // await returns the outcome of req, and widens the window if that takes a wait.
 func (p *prefetcher) await(ctx context.Context, req *request) error {
-	if req.landed() {
+	if req.finished() {
 		return req.err
 	}
 	w := windows[p.s.opts.Pace]
@@ -242,7 +242,7 @@ func (p *prefetcher) discard() {
 
 // revoke is the pool's call, during a pause, for its memory.
 func (p *prefetcher) revoke() {
-	if !slices.ContainsFunc(p.requests, func(r *request) bool { return !r.landed() }) {
+	if !slices.ContainsFunc(p.requests, func(r *request) bool { return !r.finished() }) {
 		p.discard()
 	}
 }

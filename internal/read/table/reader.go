@@ -9,13 +9,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/internal/base/crypt"
+	"github.com/slatekv/slatekv/internal/base/flight"
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/base/offheap"
 	"github.com/slatekv/slatekv/internal/base/quota"
@@ -44,8 +44,7 @@ type Reader struct {
 	name string
 	info sst.Info
 
-	mu      sync.Mutex
-	loading *load
+	loading flight.Group
 }
 
 // Open returns a reader of the table that info describes. It does no I/O.
