@@ -176,7 +176,7 @@ func (b *Block) Search(key []byte) (i int, found bool, err error) {
 
 // Entry returns row i, which is valid until the next call on b and whose bytes
 // must not be changed.
-func (b *Block) Entry(i int) (*kv.Entry, error) {
+func (b *Block) Entry(i int) (*Entry, error) {
 	shared, suffix, rest := b.row(i)
 	if len(rest) == 0 || rest[0] > kindMask|flagExpires {
 		return nil, malformed("row in the block", b.offset)
@@ -203,7 +203,7 @@ func (b *Block) Entry(i int) (*kv.Entry, error) {
 }
 
 // Get returns the row that has key, or nil.
-func (b *Block) Get(key []byte) (*kv.Entry, error) {
+func (b *Block) Get(key []byte) (*Entry, error) {
 	i, found, err := b.Search(key)
 	if !found {
 		return nil, err

@@ -8,8 +8,8 @@ import (
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
-// Version is the format that this package writes, and the newest that it reads.
-const Version = 1
+// formatVersion is the format that this package writes, and the newest that it reads.
+const formatVersion = 1
 
 const (
 	magic = "slatesst"
@@ -22,7 +22,7 @@ const (
 func appendFooter(b []byte, in *Info) []byte {
 	start := len(b)
 	b = append(le.AppendUint64(append(b, in.Tag[:]...), uint64(in.RootOffset)), in.KeyID...)
-	b = append(le.AppendUint16(le.AppendUint16(b, uint16(len(b)-start+trailerLen)), Version), magic...)
+	b = append(le.AppendUint16(le.AppendUint16(b, uint16(len(b)-start+trailerLen)), formatVersion), magic...)
 	return le.AppendUint32(b, crc32.Checksum(b[start:], castagnoli))
 }
 
@@ -41,9 +41,9 @@ func decodeFooter(tail []byte, size int64) (Info, int64, error) {
 	if le.Uint32(footer[n-checksumLen:]) != crc32.Checksum(footer[:n-checksumLen], castagnoli) {
 		return Info{}, 0, damage("wrong checksum on the footer")
 	}
-	if version > Version {
+	if version > formatVersion {
 		return Info{}, 0, fmt.Errorf("%w: the table has format version %d and this program reads up to %d; upgrade slatekv",
-			kv.ErrInvalid, version, Version)
+			kv.ErrInvalid, version, formatVersion)
 	}
 	if version == 0 || n < minFooterLen || size > MaxSize {
 		return Info{}, 0, malformed("footer", offset)

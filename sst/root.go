@@ -12,8 +12,8 @@ import (
 type Root struct {
 	Index
 	Info     Info
-	Deleted  kv.RangeSet // hides rows of older tables only
-	Prefixes string      // names the extractor whose prefixes the filters hold, if any
+	Deleted  RangeSet // hides rows of older tables only
+	Prefixes string   // names the extractor whose prefixes the filters hold, if any
 
 	framer framer
 	frames []uint32 // where each partition is stored, and where the last one ends
@@ -21,7 +21,7 @@ type Root struct {
 
 // ReadRoot decodes tail, the bytes of a table from want.RootOffset on. Bytes of
 // any table but the one described count as damage.
-func ReadRoot(tail []byte, want *Info, k *crypt.Keyring) (*Root, error) {
+func ReadRoot(tail []byte, want *Info, k *Keyring) (*Root, error) {
 	in, footer, err := decodeFooter(tail, want.Size)
 	if err != nil {
 		return nil, err

@@ -7,15 +7,14 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/slatekv/slatekv/internal/base/crypt"
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // Remains are what can still be read of a damaged table.
 type Remains struct {
-	Deleted     kv.RangeSet // the table's range deletes
-	DeletesLost bool        // it had some, and they cannot be read
-	Gaps        []Gap       // in order
+	Deleted     RangeSet // the table's range deletes
+	DeletesLost bool     // it had some, and they cannot be read
+	Gaps        []Gap    // in order
 
 	root   *Root
 	data   []byte
@@ -26,7 +25,7 @@ type Remains struct {
 
 // A Gap is a range of keys whose rows cannot be read.
 type Gap struct {
-	Keys      kv.Range
+	Keys      Range
 	partition *Partition // nil if its filter is lost too
 }
 
@@ -43,7 +42,7 @@ func (g Gap) MayHold(key []byte) bool {
 // Salvage finds the sound blocks in data, which should be the table that want
 // describes but may be changed, cut short or empty. Damage is no error, but a
 // missing or wrong key is. data must stay unchanged while the result is in use.
-func Salvage(data []byte, want *Info, k *crypt.Keyring) (*Remains, error) {
+func Salvage(data []byte, want *Info, k *Keyring) (*Remains, error) {
 	r := &Remains{data: data, next: want.Bounds.Start}
 	root, err := ReadRoot(r.cut(Span{want.RootOffset, want.Size}), want, k)
 	if errors.Is(err, kv.ErrCorrupt) || int64(len(data)) < want.Size {
@@ -155,7 +154,7 @@ func (r *Remains) addBlock(span Span) error {
 }
 
 // All yields the entries that can be read, in order, each valid until the next.
-func (r *Remains) All() iter.Seq[*kv.Entry] {
+func (r *Remains) All() iter.Seq[*Entry] {
 	return func(yield func(*kv.Entry) bool) {
 		var block Block
 		for _, span := range r.blocks {

@@ -1,21 +1,34 @@
 // Package sst is the table format: an immutable, sorted set of entries with an
 // index, filters and range deletes. It works on bytes, and knows no store.
 //
-// A [Writer] makes a table, and [Parse] reads one that is wholly in memory. To
-// read one piecemeal, go from the [Root] to a [Partition] to a [Block]; each
-// gives the [Span] of the next. The bytes are laid out in docs/format-table.md.
+// A [Writer] makes a table, and [Parse] reads one that is wholly in memory, as the
+// example shows. [Salvage] finds what is left of a damaged one.
 //
-// Damage is reported as an error that matches kv.ErrCorrupt. A wrong encryption
-// key and a newer format match kv.ErrInvalid.
+// The engine reads a table piecemeal. The [Root] divides the keys among partitions, a
+// [Partition] holds the filter and index of some blocks, and a [Block] holds the rows.
+// Each gives the [Span] of the next, and the caller fetches those bytes. They are laid
+// out in docs/format-table.md.
 //
-// The package is for the engine. Its names may change in any release; the format may not.
+// # Invariants
+//
+// A table has at most one entry for each key, and its range deletes hide only the rows
+// of older tables. Every piece has a checksum that depends on the table's [Tag] and the
+// piece's offset, so bytes from another place are damage too. No input makes a reader
+// panic: damage is an error that matches [ErrCorrupt].
+//
+// # Ownership
+//
+// A Root and a Partition copy what they need, and any goroutine may use them. A [File]
+// and a Block point into the caller's bytes. A Writer and a Block serve one goroutine
+// at a time. The caller gives a finished table's bytes to [Free].
+//
+// The names in this package may change in any release; the format may not.
 package sst
 
 import (
 	"bytes"
 	"math"
 
-	"github.com/slatekv/slatekv/internal/base/crypt"
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
@@ -30,20 +43,20 @@ type Tag [16]byte
 type Info struct {
 	Tag        Tag
 	Size       int64
-	MetaOffset int64    // filters, indexes, range deletes and footer lie in [MetaOffset, Size)
-	RootOffset int64    // the top level lies in [RootOffset, Size)
-	Bounds     kv.Range // covers every key and range delete
+	MetaOffset int64 // filters, indexes, range deletes and footer lie in [MetaOffset, Size)
+	RootOffset int64 // the top level lies in [RootOffset, Size)
+	Bounds     Range // covers every key and range delete
 
 	Rows         int64 // entries of every kind
 	Tombstones   int64
 	Operands     int64 // Operand and Chain entries
 	RangeDeletes int64
-	MaxSeq       kv.Seq
+	MaxSeq       Seq
 
-	Expiring             int64   // rows that have an expiry
-	MinExpiry, MaxExpiry kv.Time // over those rows
+	Expiring             int64 // rows that have an expiry
+	MinExpiry, MaxExpiry Time  // over those rows
 
-	KeyID crypt.KeyID
+	KeyID KeyID
 }
 
 // Equal reports whether two descriptions agree in every field.

@@ -61,13 +61,17 @@ func TestInfoSummarisesTheTable(t *testing.T) {
 		{Key: []byte("e"), Kind: kv.Operand, Expires: 70},
 		{Key: []byte("f"), Kind: kv.Chain},
 	}, keys("a", "b"))
-	got, err := sst.Describe(data, nil)
+	table, err := sst.Parse(data, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := table.Info
 	want := sst.Info{
 		Tag: got.Tag, Size: int64(len(data)), MetaOffset: got.MetaOffset, RootOffset: got.RootOffset, Bounds: keys("a", "f\x00"),
 		Rows: 4, Tombstones: 1, Operands: 2, RangeDeletes: 1, MaxSeq: 9, Expiring: 2, MinExpiry: 70, MaxExpiry: 90,
 	}
-	if err != nil || fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("got %+v, %v; want %+v", got, err, want)
+	if fmt.Sprint(got) != fmt.Sprint(want) {
+		t.Fatalf("got %+v, want %+v", got, want)
 	}
 }
 
@@ -189,8 +193,8 @@ func TestEncryptionLeavesNothingInClear(t *testing.T) {
 	if bytes.Contains(data, []byte("secret")) {
 		t.Error("the table shows a key or value")
 	}
-	_, wrong := sst.Describe(data, tabletest.Keyring(2))
-	_, missing := sst.Describe(data, nil)
+	_, wrong := sst.Parse(data, tabletest.Keyring(2))
+	_, missing := sst.Parse(data, nil)
 	for _, err := range []error{wrong, missing} {
 		if !errors.Is(err, kv.ErrInvalid) || errors.Is(err, kv.ErrCorrupt) {
 			t.Errorf("without the key: %v", err)
@@ -203,7 +207,7 @@ func TestNewerVersionIsRefusedByName(t *testing.T) {
 	newer := bytes.Clone(data)
 	newer[len(newer)-14] = 7
 	sst.Forge(parse(t, data), newer)
-	if _, err := sst.Describe(newer, nil); !errors.Is(err, kv.ErrInvalid) || !strings.Contains(err.Error(), "version 7") {
+	if _, err := sst.Parse(newer, nil); !errors.Is(err, kv.ErrInvalid) || !strings.Contains(err.Error(), "version 7") {
 		t.Fatal(err)
 	}
 }

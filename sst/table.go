@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/slatekv/slatekv/internal/base/crypt"
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
@@ -17,8 +16,8 @@ type File struct {
 }
 
 // Parse reads the root of a whole table. data must stay unchanged while the
-// Table is in use.
-func Parse(data []byte, k *crypt.Keyring) (*File, error) {
+// File is in use.
+func Parse(data []byte, k *Keyring) (*File, error) {
 	in, footer, err := decodeFooter(data, int64(len(data)))
 	if err != nil {
 		return nil, err
@@ -30,24 +29,15 @@ func Parse(data []byte, k *crypt.Keyring) (*File, error) {
 	return &File{root, data}, nil
 }
 
-// Describe returns what Finish returned with data.
-func Describe(data []byte, k *crypt.Keyring) (Info, error) {
-	t, err := Parse(data, k)
-	if err != nil {
-		return Info{}, err
-	}
-	return t.Info, nil
-}
-
 // Filters reports whether the table's filters hold the prefixes that x extracts.
-func (r *Root) Filters(x kv.PrefixExtractor) bool {
+func (r *Root) Filters(x PrefixExtractor) bool {
 	return x != nil && r.Prefixes != "" && r.Prefixes == x.Name()
 }
 
 var errStopped = errors.New("stopped")
 
 // All yields the entries in order, each valid until the next. An error ends it.
-func (t *File) All() iter.Seq2[*kv.Entry, error] {
+func (t *File) All() iter.Seq2[*Entry, error] {
 	return func(yield func(*kv.Entry, error) bool) {
 		err := t.walk(func(_ place, e *kv.Entry) error {
 			if !yield(e, nil) {
@@ -106,7 +96,7 @@ func (t *File) walkBlock(at place, visit func(place, *kv.Entry) error) error {
 // Verify checks every checksum, the order of the keys, that the index and filters
 // lead to each, and the figures in Info. It checks the prefix filters if they
 // were made by prefixes, which may be nil.
-func (t *File) Verify(prefixes kv.PrefixExtractor) error {
+func (t *File) Verify(prefixes PrefixExtractor) error {
 	if !t.Filters(prefixes) {
 		prefixes = nil
 	}

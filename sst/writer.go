@@ -31,10 +31,10 @@ type WriterOptions struct {
 	BlockSize int  // bytes of rows in a block, before compression; a larger row gets its own
 	Compress  bool // pack with zstd the blocks that gain from it
 	Quick     bool // pack in half the time, and less tightly
-	Prefixes  kv.PrefixExtractor
-	Keyring   *crypt.Keyring
-	KeyID     crypt.KeyID // the key to encrypt with; empty means none
-	SizeHint  int         // the expected size of the table
+	Prefixes  PrefixExtractor
+	Keyring   *Keyring
+	KeyID     KeyID // the key to encrypt with; empty means none
+	SizeHint  int   // the expected size of the table
 }
 
 // A Writer builds one table in memory. It must end with Finish or Abort.
@@ -90,7 +90,7 @@ func NewWriter(o WriterOptions) (*Writer, error) {
 
 // Add copies e into the table. Keys must ascend strictly. After an error the
 // table is as it was.
-func (w *Writer) Add(e *kv.Entry) error {
+func (w *Writer) Add(e *Entry) error {
 	if err := w.check(e); err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (w *Writer) addPrefix(key []byte) {
 }
 
 // PrefixOf returns the prefix of key that filters hold, which may be empty.
-func PrefixOf(x kv.PrefixExtractor, key []byte) []byte {
+func PrefixOf(x PrefixExtractor, key []byte) []byte {
 	if n := x.Prefix(key); n > 0 && n <= len(key) {
 		return key[:n]
 	}
@@ -188,7 +188,7 @@ func (w *Writer) finishPartition() {
 
 // DeleteRange copies a range delete into the table. It hides rows of older
 // tables, never of this one. Ranges that touch are joined.
-func (w *Writer) DeleteRange(r kv.Range) {
+func (w *Writer) DeleteRange(r Range) {
 	w.deleted = append(w.deleted, r.Clone())
 	w.deletedSize += len(r.Start) + len(r.End) + 2
 }
@@ -198,7 +198,7 @@ func (w *Writer) Size() int {
 	return len(w.table) + len(w.meta) + len(w.hashes)*bitsPerKey/8 + w.deletedSize
 }
 
-// Finish returns the table, which the caller releases with offheap.Free. It must
+// Finish returns the table, which the caller releases with [Free]. It must
 // have a row or a range delete.
 func (w *Writer) Finish() ([]byte, Info, error) {
 	if w.finished {
