@@ -4,7 +4,26 @@
 //
 // A program needs this package only to share one budget between databases: it
 // calls [New], hands the [Cache] to each database, and closes it after them.
-// [Object], [Resident] and [Rows] are for the engine, and may change in any release.
+//
+// # Tiers
+//
+// The rest of the package is for the engine, and may change in any release. [Rows] holds
+// the rows of one database handle. An [Object] is one table: it reads bytes through the
+// disk tier, and keeps decoded blocks. A [Resident] holds a piece of a table's filter
+// and index. Metadata may take half of the RAM, and rows and blocks divide the rest by
+// their recent hits. The row and disk tiers are built in internal/caching.
+//
+// # Invariants
+//
+// The cache never holds the only copy of anything, so a fault in it costs only time.
+// Tables never change, so their bytes and blocks cannot go stale. Rows can, and so each
+// carries the generation of the tables that it came from. Bytes from the disk tier are
+// unchecked, and the reader verifies them.
+//
+// # Ownership
+//
+// Whoever calls New closes the Cache. A database closes its own Rows, and the reader of
+// a table closes its Object.
 package cache
 
 import (
@@ -160,6 +179,23 @@ func (c *Cache) Reads() *quota.Reads {
 		return quota.ForReads(DefaultRAM)
 	}
 	return c.reads
+}
+
+// Rows is the hot rows of one database handle. It is for the engine.
+type Rows = rowcache.Space
+
+// A Row is a key's value in a database's tables: Value, Seq, Written and Expires.
+type Row = rowcache.Row
+
+// A Gen counts the changes to a database's tables, from zero.
+type Gen = rowcache.Gen
+
+// Rows returns a fresh namespace, in generation zero.
+func (c *Cache) Rows() *Rows {
+	if c == nil {
+		return nil
+	}
+	return c.rows.Space()
 }
 
 // Stats returns the totals over all databases that use the cache.

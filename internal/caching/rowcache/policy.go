@@ -123,7 +123,10 @@ func (s *shard) admit(in *incoming, n count) {
 		if s.makeRoom(in.size, bar) {
 			s.insert(in, n)
 		}
-	} else if s.refusals++; s.refusals%patrolEvery == 0 {
+		return
+	}
+	s.refusals++
+	if s.refusals%patrolEvery == 0 {
 		s.patrol()
 	}
 }

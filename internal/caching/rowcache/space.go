@@ -24,7 +24,12 @@ const (
 	maxGuesses     = 1 << 20
 )
 
-// A Space holds the rows of one database. Package cache documents its methods.
+// A Space holds the rows of one database. On a nil *Space every lookup misses.
+//
+// Get, Touch and Add may be called by any goroutine. To change its tables the
+// engine calls Advance, then Replace, Remove and Invalidate from one goroutine,
+// and only then gives the new generation to readers. No method keeps a reference
+// to its arguments.
 //
 // A row carries the generation from which it is known to be right. It stays right
 // because every later generation replaces, removes or invalidates what it changes
@@ -59,6 +64,9 @@ func (sp *Space) locate(h kv.Hash) (*shard, tag) {
 
 // Get returns the row that key has in generation g, with its value appended to dst.
 func (sp *Space) Get(key []byte, h kv.Hash, g Gen, dst []byte) (Row, bool) {
+	if sp == nil {
+		return Row{}, false
+	}
 	s, t := sp.locate(h)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -81,6 +89,9 @@ func (sp *Space) Get(key []byte, h kv.Hash, g Gen, dst []byte) (Row, bool) {
 
 // Touch counts a read that was served elsewhere. It never waits.
 func (sp *Space) Touch(h kv.Hash) {
+	if sp == nil {
+		return
+	}
 	sp.noteRead()
 	if s, t := sp.locate(h); s.mu.TryLock() {
 		s.count(t, hitTicks)
@@ -99,8 +110,12 @@ func (sp *Space) readLately() bool {
 	return at != 0 && sp.gen.Load()+1-at <= recentGens
 }
 
-// Add offers a row that was read from the tables of generation g.
+// Add offers a row that was read from the tables of generation g. It is dropped
+// unless g is still the current generation.
 func (sp *Space) Add(key []byte, h kv.Hash, g Gen, r Row) {
+	if sp == nil {
+		return
+	}
 	s, t := sp.locate(h)
 	s.mu.Lock()
 	if Gen(sp.gen.Load()) == g {
@@ -112,8 +127,13 @@ func (sp *Space) Add(key []byte, h kv.Hash, g Gen, r Row) {
 	sp.unlockAfterOffer(s, len(key)+len(r.Value))
 }
 
-// Replace records that key has row r from the current generation on.
+// Replace records that key has row r from the current generation on. A key that is not
+// cached is admitted only if it was read lately, or if there is free room and reads
+// have been missing, so a bulk load fills nothing.
 func (sp *Space) Replace(key []byte, h kv.Hash, r Row) {
+	if sp == nil {
+		return
+	}
 	s, t := sp.locate(h)
 	offered := 0
 	s.mu.Lock()
@@ -146,6 +166,9 @@ func (sp *Space) unlockAfterOffer(s *shard, size int) {
 
 // Remove forgets key.
 func (sp *Space) Remove(key []byte, h kv.Hash) {
+	if sp == nil {
+		return
+	}
 	s, t := sp.locate(h)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -156,20 +179,29 @@ func (sp *Space) Remove(key []byte, h kv.Hash) {
 }
 
 // Advance starts the next generation.
-func (sp *Space) Advance() Gen { return Gen(sp.gen.Add(1)) }
+func (sp *Space) Advance() Gen {
+	if sp == nil {
+		return 0
+	}
+	return Gen(sp.gen.Add(1))
+}
 
 // Invalidate records that any key of set may have changed in the current generation.
 func (sp *Space) Invalidate(set kv.RangeSet) {
-	if len(set) > 0 {
+	if sp != nil && len(set) > 0 {
 		sp.history.Store(sp.history.Load().with(Gen(sp.gen.Load()), set))
 	}
 }
 
-// Idle reports whether the space is empty and has had no recent reads.
-func (sp *Space) Idle() bool { return sp.rows.Load() == 0 && !sp.readLately() }
+// Idle reports whether the space is empty and has had no recent reads. If so, after
+// Advance, the engine may skip Replace and Remove for that generation.
+func (sp *Space) Idle() bool { return sp == nil || sp.rows.Load() == 0 && !sp.readLately() }
 
 // Close gives up the space's rows. From then on every lookup misses.
 func (sp *Space) Close() {
+	if sp == nil {
+		return
+	}
 	sp.closed.Store(true)
 	for i := range sp.pool.shards {
 		s := &sp.pool.shards[i]
