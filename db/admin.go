@@ -9,6 +9,7 @@ import (
 	"github.com/slatekv/slatekv/internal/admin/destroy"
 	"github.com/slatekv/slatekv/internal/admin/verify"
 	"github.com/slatekv/slatekv/internal/engine"
+	"github.com/slatekv/slatekv/internal/store"
 )
 
 // AdminOptions configure work that reads a whole database. Memory bounds the tables
@@ -26,13 +27,17 @@ type Progress struct {
 
 func (o *AdminOptions) options() *Options { return new(value(o).Options) }
 
-// bulk returns the bounds on work that may have memory bytes of tables in hand.
-func (o *AdminOptions) bulk(memory int64) bulk.Options {
-	b := bulk.Options{Memory: max(memory, 1)}
+// bulk returns the bounds on work that runs with these resolved options.
+func (o *AdminOptions) bulk(with *Options) bulk.Options {
+	b := bulk.Options{Memory: max(with.pool().Memory(), 1)}
 	if progress := value(o).Progress; progress != nil {
 		b.Progress = func(done, total int64) { progress(Progress{done, total}) }
 	}
 	return b
+}
+
+func (o *AdminOptions) verification(parts *engine.Parts, with *Options) verify.Options {
+	return verify.Options{Options: o.bulk(with), Lease: with.Lease, Prefixes: parts.Hooks.Current().Prefixes}
 }
 
 // visit runs one task on the database at url, with resolved options, and names the
@@ -63,41 +68,38 @@ type VerifyReport struct {
 	Unmergeable []*KeyError `json:"-"`
 }
 
-func reportOf(r verify.Report) VerifyReport {
-	report := VerifyReport{Objects: r.Objects, Tables: r.Tables, Slots: r.Slots, Rows: r.Rows, Bytes: r.Bytes}
-	for _, damage := range r.Damage {
-		report.Damage = append(report.Damage, damage)
-	}
-	return report
-}
-
 // Verify reads every object that the database or one of its checkpoints needs, and
 // checks checksums, order, filters and references. It goes on past damage, and its
 // error matches ErrCorrupt if the report lists any. If it has the merge operator, it also
 // finds the rows whose operands cannot be merged, and its error then holds a [KeyError].
 //
 // It is safe beside a writer and GC, and works where it cannot write.
-func Verify(ctx context.Context, url string, o *AdminOptions) (report VerifyReport, err error) {
-	err = visit(ctx, "verify", url, o.options(), func(parts *engine.Parts, with *Options) error {
-		found, err := verify.Database(ctx, parts.Conn, with.Lease, verify.Options{Options: o.bulk(with.pool().Memory()), Prefixes: parts.Hooks.Current().Prefixes})
-		report = reportOf(found)
-		if err != nil {
-			return errors.Join(err, found.Err())
-		}
-		return report.checkMerges(ctx, parts, with, &found, func(o *Options) (*Reader, error) { return OpenReader(ctx, url, o) })
-	})
-	return report, err
+func Verify(ctx context.Context, url string, o *AdminOptions) (VerifyReport, error) {
+	check := func(conn *store.Conn, terms verify.Options) (verify.Report, error) {
+		return verify.Database(ctx, conn, terms)
+	}
+	return verifyWith(ctx, url, o, check, func(o *Options) (*Reader, error) { return OpenReader(ctx, url, o) })
 }
 
 // VerifyCheckpoint is like [Verify] for what one checkpoint needs. It writes nothing.
-func VerifyCheckpoint(ctx context.Context, url, name string, o *AdminOptions) (report VerifyReport, err error) {
+func VerifyCheckpoint(ctx context.Context, url, name string, o *AdminOptions) (VerifyReport, error) {
+	check := func(conn *store.Conn, terms verify.Options) (verify.Report, error) {
+		return verify.Checkpoint(ctx, conn, name, terms)
+	}
+	return verifyWith(ctx, url, o, check, func(o *Options) (*Reader, error) { return OpenCheckpoint(ctx, url, name, o) })
+}
+
+// verifyWith checks the objects with check, and then the merge operands through open.
+func verifyWith(ctx context.Context, url string, o *AdminOptions,
+	check func(*store.Conn, verify.Options) (verify.Report, error), open func(*Options) (*Reader, error),
+) (report VerifyReport, err error) {
 	err = visit(ctx, "verify", url, o.options(), func(parts *engine.Parts, with *Options) error {
-		found, err := verify.Checkpoint(ctx, parts.Conn, name, verify.Options{Options: o.bulk(with.pool().Memory()), Prefixes: parts.Hooks.Current().Prefixes})
-		report = reportOf(found)
+		found, err := check(parts.Conn, o.verification(parts, with))
+		report = VerifyReport{Objects: found.Objects, Tables: found.Tables, Slots: found.Slots, Rows: found.Rows, Bytes: found.Bytes, Damage: found.Damage}
 		if err != nil {
 			return errors.Join(err, found.Err())
 		}
-		return report.checkMerges(ctx, parts, with, &found, func(o *Options) (*Reader, error) { return OpenCheckpoint(ctx, url, name, o) })
+		return report.checkMerges(ctx, parts, with, &found, open)
 	})
 	return report, err
 }

@@ -48,7 +48,7 @@ func fork(ctx context.Context, verb, dst string, sources []Source, o *Options) e
 			if opened[i], err = src.open(ctx, o); err != nil {
 				return err
 			}
-			defer opened[i].Parts.Close()
+			defer opened[i].Conn.Close()
 		}
 		return clone.Make(ctx, parts, opened, clone.Options{WALStore: o.WALStore, MemtableSize: o.MemtableSize})
 	})
@@ -59,7 +59,7 @@ func (src Source) open(ctx context.Context, o *Options) (clone.Source, error) {
 	if err != nil {
 		return clone.Source{}, fmt.Errorf("the source: %w", err)
 	}
-	return clone.Source{Parts: parts, Checkpoint: src.Checkpoint, Keys: kv.Range(src.Keys)}, nil
+	return clone.Source{Conn: parts.Conn, Checkpoint: src.Checkpoint, Keys: kv.Range(src.Keys)}, nil
 }
 
 // Detach makes the clone at url independent, by a full compaction, and releases its
@@ -123,8 +123,8 @@ func Backup(ctx context.Context, dst string, src Source, o *AdminOptions) (Backu
 		if err != nil {
 			return err
 		}
-		defer opened.Parts.Close()
-		report, err = backup.Run(ctx, parts, opened, backup.Options{Options: o.bulk(with.pool().Memory()), MemtableSize: with.MemtableSize})
+		defer opened.Conn.Close()
+		report, err = backup.Run(ctx, parts, opened, backup.Options{Options: o.bulk(with), MemtableSize: with.MemtableSize})
 		return err
 	})
 	return report, err

@@ -32,8 +32,8 @@ type Info struct {
 	// SpaceOverhead is the size of all the other runs, as a share of the largest.
 	// It is about the most that a full compaction could free.
 	SpaceOverhead float64   `json:"space_overhead"`
-	Debt          int64     `json:"debt"`   // the bytes that wait to be merged
-	Merges        int       `json:"merges"` // that are under way
+	Debt          int64     `json:"debt"`   // the bytes that wait to be compacted
+	Merges        int       `json:"merges"` // the compactions that are under way
 	Runs          []RunInfo `json:"runs"`   // newest first
 
 	Writer      *ProcessInfo   `json:"writer"`      // nil after a clean close
@@ -69,7 +69,7 @@ type RunInfo struct {
 	Rows    int64  `json:"rows"`    // as in [Info]
 	Bytes   int64  `json:"bytes"`   // as in [Info]
 	Keys    Range  `json:"-"`       // from its first key to just past its last
-	Merging bool   `json:"merging"` // a merge that is under way includes it
+	Merging bool   `json:"merging"` // a compaction that is under way includes it
 }
 
 // MarshalJSON gives the keys as text, escaped as in a Go string.

@@ -60,15 +60,17 @@ func Repair(ctx context.Context, url string, o *RepairOptions) (RepairReport, er
 	var report repair.Report
 	given := value(o)
 	err := visit(ctx, "repair", url, given.options(), func(parts *engine.Parts, with *Options) (err error) {
-		terms := repair.Options{Options: given.bulk(with.pool().Memory()), Lease: with.Lease, GiveUp: given.GiveUp}
+		terms := repair.Options{Options: given.verification(parts, with), GiveUp: given.GiveUp}
 		if given.Confirm != nil {
 			terms.Confirm = func(r repair.Report) error { return given.Confirm(repairReportOf(r)) }
 		}
 		if given.From != "" {
-			if terms.From, err = engine.Open(ctx, given.From, with.config()); err != nil {
+			from, err := engine.Open(ctx, given.From, with.config())
+			if err != nil {
 				return fmt.Errorf("the backup: %w", err)
 			}
-			defer terms.From.Close()
+			defer from.Close()
+			terms.From = from.Conn
 		}
 		report, err = repair.Run(ctx, parts, terms)
 		return err
@@ -79,7 +81,7 @@ func Repair(ctx context.Context, url string, o *RepairOptions) (RepairReport, er
 func repairReportOf(r repair.Report) (report RepairReport) {
 	for _, t := range r.Tables {
 		table := DamagedTable{
-			Damage: (*CorruptError)(t.Damage), Keys: Range(t.Bounds), Rows: t.Rows, InUse: t.InUse,
+			Damage: t.Damage, Keys: Range(t.Bounds), Rows: t.Rows, InUse: t.InUse,
 			SavedRows: t.Loss.Saved, HiddenRows: t.Loss.Hidden, Restored: t.Restored, GivenUp: t.GivenUp,
 		}
 		for _, c := range t.Holders {
@@ -90,8 +92,6 @@ func repairReportOf(r repair.Report) (report RepairReport) {
 		}
 		report.Tables = append(report.Tables, table)
 	}
-	for _, damage := range r.Others {
-		report.Others = append(report.Others, damage)
-	}
+	report.Others = r.Others
 	return report
 }

@@ -13,7 +13,7 @@ import (
 const (
 	// maxUnmergeable bounds the rows that one verification lists.
 	maxUnmergeable = 1000
-	// maxExpiries is how often a scan without a pin may be overtaken by GC at one key.
+	// maxExpiries is how often a scan without a pin may lose its tables to GC at one key.
 	maxExpiries = 8
 )
 

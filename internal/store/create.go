@@ -100,6 +100,15 @@ func checkMarker(ctx context.Context, store objstore.Store, id layout.ID) error 
 	return err
 }
 
+// LoadUnlocked is like Load, but refuses a database whose encryption key is missing.
+func (conn *Conn) LoadUnlocked(ctx context.Context) (*manifest.State, error) {
+	state, err := conn.Load(ctx)
+	if err == nil && state.Locked() {
+		return nil, Locked(state)
+	}
+	return state, err
+}
+
 // Locked is the error for needing the keys of a state that is locked.
 func Locked(state *manifest.State) error {
 	return fmt.Errorf("%w: the database is encrypted with key %q, which was not supplied", kv.ErrInvalid, state.Settings.KeyID)

@@ -72,14 +72,14 @@ func Run(ctx context.Context, dst *engine.Parts, src clone.Source, o Options) (R
 	if err != nil {
 		return Report{}, err
 	}
-	if err := j.enlist(ctx, state, entry); err != nil {
+	if err := j.takeRoles(ctx, state, entry); err != nil {
 		return Report{}, err
 	}
 	j.names = build.NewNamer(j.base.ID, j.attempt)
 	if entry != nil {
 		err = j.send(ctx, entry)
 	} else {
-		err = j.sendPresent(ctx, state)
+		err = j.sendCurrent(ctx, state)
 	}
 	if err != nil {
 		return Report{}, err
@@ -137,11 +137,11 @@ func (j *job) admissible(state *manifest.State, seq kv.Seq) error {
 	return nil
 }
 
-// enlist takes the two roles. It takes an earlier attempt's place, and its copies.
-func (j *job) enlist(ctx context.Context, source *manifest.State, entry *manifest.Checkpoint) error {
+// takeRoles takes the two roles. It takes an earlier attempt's place, and its copies.
+func (j *job) takeRoles(ctx context.Context, source *manifest.State, entry *manifest.Checkpoint) error {
 	j.origin = j.src.Fingerprint(layout.ID{}, source.ID, source.Settings.KeyID)
 	j.aliases = []layout.ID{j.src.Fingerprint(layout.ID{}, source.ID, "")}
-	if keys := j.src.Parts.Keyring; keys != nil {
+	if keys := j.src.Conn.Keyring; keys != nil {
 		for key := range keys.Keys {
 			j.aliases = append(j.aliases, j.src.Fingerprint(layout.ID{}, source.ID, key))
 		}
@@ -175,21 +175,21 @@ func (j *job) enlist(ctx context.Context, source *manifest.State, entry *manifes
 	return err
 }
 
-// sendPresent sends a checkpoint of its own, which it keeps alive meanwhile.
-func (j *job) sendPresent(ctx context.Context, source *manifest.State) error {
-	parts, prefix := j.src.Parts, fmt.Sprintf("backup %s-", j.base.ID)
+// sendCurrent sends a checkpoint of its own, which it keeps alive meanwhile.
+func (j *job) sendCurrent(ctx context.Context, source *manifest.State) error {
+	src, prefix := j.src.Conn, fmt.Sprintf("backup %s-", j.base.ID)
 	for _, earlier := range source.Checkpoints {
 		if strings.HasPrefix(earlier.Name, prefix) { // of an attempt that this one has fenced
-			checkpoint.Drop(ctx, parts.Conn, earlier.ID)
+			checkpoint.Drop(ctx, src, earlier.ID)
 		}
 	}
-	entry, err := checkpoint.Create(ctx, parts.Conn, fmt.Sprint(prefix, j.attempt), checkpoint.Provisional)
+	entry, err := checkpoint.Create(ctx, src, fmt.Sprint(prefix, j.attempt), checkpoint.Provisional)
 	if errors.Is(err, objstore.ErrDenied) || errors.Is(err, objstore.ErrFull) {
-		return j.sendUnkept(ctx)
+		return j.sendWithoutCheckpoint(ctx)
 	} else if err != nil {
-		return parts.Name("checkpoint", err)
+		return src.Name("checkpoint", err)
 	}
-	defer checkpoint.Drop(ctx, parts.Conn, entry.ID)
+	defer checkpoint.Drop(ctx, src, entry.ID)
 
 	sending, stop := context.WithCancel(ctx)
 	var renewal sync.WaitGroup
@@ -197,29 +197,29 @@ func (j *job) sendPresent(ctx context.Context, source *manifest.State) error {
 	defer stop()
 	renewal.Go(func() {
 		for kv.Sleep(sending, checkpoint.Provisional/4, nil) == nil {
-			if _, err := checkpoint.Extend(sending, parts.Conn, entry, checkpoint.Provisional); err != nil && sending.Err() == nil {
-				parts.Monitor.Report("renew the backup's checkpoint", err)
+			if _, err := checkpoint.Extend(sending, src, entry, checkpoint.Provisional); err != nil && sending.Err() == nil {
+				src.Monitor.Report("renew the backup's checkpoint", err)
 			}
 		}
 	})
 	if err := j.send(ctx, &entry); !errors.Is(err, kv.ErrExpired) {
 		return err
 	}
-	return j.sendUnkept(ctx) // the source has refused the renewals
+	return j.sendWithoutCheckpoint(ctx) // the source has refused the renewals
 }
 
-// sendUnkept sends the present without writing to the source. Whenever GC takes something
+// sendWithoutCheckpoint sends the present without writing to the source. Whenever GC takes something
 // first, it starts again from a later state, and sends only the tables that are new.
-func (j *job) sendUnkept(ctx context.Context) (err error) {
-	parts := j.src.Parts
+func (j *job) sendWithoutCheckpoint(ctx context.Context) (err error) {
+	src := j.src.Conn
 	for range maxRounds {
 		var frozen *manifest.State
-		if frozen, err = checkpoint.Glimpse(ctx, parts.Conn); err != nil {
-			err = parts.Name("read", err)
+		if frozen, err = checkpoint.ReadCurrent(ctx, src); err != nil {
+			err = src.Name("read", err)
 		} else {
-			err = checkpoint.Overtaken(ctx, parts.Conn, j.sendState(ctx, frozen))
+			err = checkpoint.ExplainMissing(ctx, src, j.sendState(ctx, frozen))
 		}
-		if !errors.Is(err, checkpoint.ErrOvertaken) {
+		if !errors.Is(err, checkpoint.ErrCollected) {
 			break
 		}
 	}
@@ -228,29 +228,29 @@ func (j *job) sendUnkept(ctx context.Context) (err error) {
 
 // send makes the backup hold what a checkpoint keeps.
 func (j *job) send(ctx context.Context, entry *manifest.Checkpoint) error {
-	parts := j.src.Parts
-	frozen, err := checkpoint.Read(ctx, parts.Conn, entry)
+	src := j.src.Conn
+	frozen, err := checkpoint.Read(ctx, src, entry)
 	if err != nil {
-		return parts.Name("read", err)
+		return src.Name("read", err)
 	}
-	return checkpoint.Explain(ctx, parts.Conn, entry, j.sendState(ctx, frozen))
+	return checkpoint.Explain(ctx, src, entry, j.sendState(ctx, frozen))
 }
 
 // sendState makes the backup hold the rows of frozen, whose streams have all ended.
 func (j *job) sendState(ctx context.Context, frozen *manifest.State) error {
-	parts := j.src.Parts
+	src := j.src.Conn
 	j.report = Report{}
-	if err := parts.Attach(ctx, frozen); err != nil {
-		return parts.Name("read", err)
+	if err := src.Attach(ctx, frozen); err != nil {
+		return src.Name("read", err)
 	}
 	if err := clone.Prepare(ctx, j.dst, j.base, frozen.Settings); err != nil {
 		return err
 	}
-	if err := clone.CopyModule(ctx, j.dst, parts, frozen); err != nil {
+	if err := clone.CopyModule(ctx, j.dst.Conn, src, frozen); err != nil {
 		return err
 	}
 	target := clone.Target{Parts: j.dst, Namer: j.names, MemtableSize: j.MemtableSize}
-	image, err := target.Image(ctx, parts, frozen, j.src.Keys)
+	image, err := target.Image(ctx, src, frozen, j.src.Keys)
 	if err == nil {
 		err = j.copyTables(ctx, image)
 	}
@@ -264,16 +264,16 @@ func (j *job) sendState(ctx context.Context, frozen *manifest.State) error {
 // swap publishes image, all of whose tables are at the destination.
 func (j *job) swap(ctx context.Context, image *manifest.State) error {
 	_, err := j.dst.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
-		enlisted, listed := state.Role(j.attempt) != nil && state.Role(j.copies) != nil, state.Listed()
+		hasRoles, listed := state.Role(j.attempt) != nil && state.Role(j.copies) != nil, state.Listed()
 		missing := slices.DeleteFunc(slices.Collect(image.Tables()), func(t *manifest.TableMeta) bool {
-			return listed[t.ID] || enlisted && (t.ID.Epoch == j.attempt || t.ID.Epoch == j.copies)
+			return listed[t.ID] || hasRoles && (t.ID.Epoch == j.attempt || t.ID.Epoch == j.copies)
 		})
-		if !enlisted && len(missing) == 0 && state.Status == manifest.Live && state.Flushed == image.Flushed {
+		if !hasRoles && len(missing) == 0 && state.Status == manifest.Live && state.Flushed == image.Flushed {
 			return manifest.ErrUnchanged // the reply to this commit was lost
 		}
 		if err := j.admissible(state, image.Flushed); err != nil {
 			return err
-		} else if !enlisted || len(missing) > 0 {
+		} else if !hasRoles || len(missing) > 0 {
 			return errRival
 		}
 		state.RemoveCompactor(j.attempt)

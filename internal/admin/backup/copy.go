@@ -40,11 +40,12 @@ func (j *job) copyTables(ctx context.Context, image *manifest.State) error {
 		if _, there := names[t.Tag]; there {
 			continue
 		}
-		if t.ID.Owner == j.base.ID { // built from the WAL just now
-			names[t.Tag] = t.ID
-		} else if names[t.Tag] = j.nameOf(t.Tag); sizes[names[t.Tag].Name()] == t.Size {
-			continue
-		} else {
+		names[t.Tag] = t.ID
+		if t.ID.Owner != j.base.ID { // or else it was built from the WAL just now
+			names[t.Tag] = j.nameOf(t.Tag)
+			if sizes[names[t.Tag].Name()] == t.Size {
+				continue
+			}
 			todo = append(todo, t)
 		}
 		j.report.Copied, j.report.CopiedBytes = j.report.Copied+1, j.report.CopiedBytes+t.Size
@@ -70,12 +71,12 @@ func NumberOf(tag sst.Tag) layout.TableNumber {
 
 // copyTable sends the very bytes that it has verified.
 func (j *job) copyTable(ctx context.Context, t *manifest.TableMeta) error {
-	parts := j.src.Parts
-	reader := table.Open(table.Env{Store: parts.StoreOf(t.ID.Owner), Keyring: parts.Keyring}, t.ID.Name(), t.Info)
+	src := j.src.Conn
+	reader := table.Open(table.Env{Store: src.StoreOf(t.ID.Owner), Keyring: src.Keyring}, t.ID.Name(), t.Info)
 	defer reader.Close(false)
 	data, err := reader.Verified(ctx)
 	if err != nil {
-		return parts.Name("read", err)
+		return src.Name("read", err)
 	}
 	defer offheap.Free(data)
 	_, err = j.dst.Store.Put(ctx, j.nameOf(t.Tag).Name(), data, objstore.Condition{})

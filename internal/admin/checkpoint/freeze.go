@@ -49,32 +49,30 @@ func freeze(ctx context.Context, conn *store.Conn, entry manifest.Checkpoint, pr
 	return frozen, nil
 }
 
-// ErrOvertaken says that GC may have deleted a part of what a [Glimpse] needs.
-var ErrOvertaken = fmt.Errorf("%w: the database changes faster than it can be read without a checkpoint; make room in its store, or use credentials that can write", kv.ErrExpired)
+// ErrCollected says that GC may have deleted a part of what a [ReadCurrent] needs.
+var ErrCollected = fmt.Errorf("%w: the database changes faster than it can be read without a checkpoint; make room in its store, or use credentials that can write", kv.ErrExpired)
 
-// Glimpse returns every write that is durable now, as a state whose streams have all
+// ReadCurrent returns every write that is durable now, as a state whose streams have all
 // ended. It writes nothing, so nothing keeps that state's objects from GC.
-func Glimpse(ctx context.Context, conn *store.Conn) (*manifest.State, error) {
-	state, err := conn.Load(ctx)
+func ReadCurrent(ctx context.Context, conn *store.Conn) (*manifest.State, error) {
+	state, err := conn.LoadUnlocked(ctx)
 	if err != nil {
 		return nil, err
-	} else if state.Locked() {
-		return nil, store.Locked(state)
 	}
 	frozen := state.Clone()
 	err = endStream(ctx, conn, frozen, func(fresh *manifest.State, end wal.End) error {
 		// Once the replay point has passed it, the end may be a hole that GC made.
 		if (layout.Position{Epoch: state.Writer.Epoch, Slot: end.Slot}).Before(fresh.Replay) {
-			return ErrOvertaken
+			return ErrCollected
 		}
 		return nil
 	})
-	return frozen, Overtaken(ctx, conn, err)
+	return frozen, ExplainMissing(ctx, conn, err)
 }
 
-// Overtaken turns the error for a missing object into [ErrOvertaken], if the database no
+// ExplainMissing turns the error for a missing object into [ErrCollected], if the database no
 // longer needs that object. Other errors pass through.
-func Overtaken(ctx context.Context, conn *store.Conn, err error) error {
+func ExplainMissing(ctx context.Context, conn *store.Conn, err error) error {
 	missing, named := errors.AsType[*kv.CorruptError](err)
 	if !named || !errors.Is(err, objstore.ErrNotExist) {
 		return err
@@ -85,7 +83,7 @@ func Overtaken(ctx context.Context, conn *store.Conn, err error) error {
 	}
 	object, _ := layout.Parse(missing.Object)
 	if object.Kind == layout.TableObject && !fresh.Listed()[object.Table] || object.Kind == layout.SlotObject && object.Position.Before(fresh.Replay) {
-		return ErrOvertaken
+		return ErrCollected
 	}
 	return err
 }

@@ -61,7 +61,7 @@ func Make(ctx context.Context, dst *engine.Parts, sources []Source, o Options) e
 	if err != nil {
 		return err
 	}
-	if err := j.sketch(ctx); err != nil {
+	if err := j.makeDraft(ctx); err != nil {
 		return err
 	}
 	if found != nil && j.finished(found) {
@@ -106,8 +106,8 @@ func (j *job) survey(ctx context.Context, sources []Source) (found *manifest.Sta
 	return found, err
 }
 
-// sketch makes the draft, and refuses what can be refused before anything is written.
-func (j *job) sketch(ctx context.Context) error {
+// makeDraft makes the draft, and refuses what can be refused before anything is written.
+func (j *job) makeDraft(ctx context.Context) error {
 	settings, err := commonSettings(j.sources)
 	if err != nil {
 		return err
@@ -120,7 +120,7 @@ func (j *job) sketch(ctx context.Context) error {
 			moment = src.entry.ID
 		}
 		j.draft.Origin.Source = src.Fingerprint(j.draft.Origin.Source, moment, settings.KeyID)
-		for _, a := range append([]manifest.Ancestor{{ID: src.state.ID, URL: src.Parts.URL()}}, src.state.Ancestors...) {
+		for _, a := range append([]manifest.Ancestor{{ID: src.state.ID, URL: src.Conn.URL()}}, src.state.Ancestors...) {
 			if i := slices.IndexFunc(j.draft.Ancestors, func(b manifest.Ancestor) bool { return a.ID == b.ID }); i < 0 {
 				j.draft.Ancestors = append(j.draft.Ancestors, manifest.Ancestor{ID: a.ID, URL: a.URL})
 			} else if other := j.draft.Ancestors[i].URL; other != a.URL {
@@ -202,7 +202,7 @@ func (j *job) gather(ctx context.Context, settings manifest.Settings) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		i := slices.IndexFunc(j.sources, func(s *source) bool { return s.state.Settings.OperatorHash == settings.OperatorHash })
-		return CopyModule(ctx, j.dst, j.sources[i].Parts, j.sources[i].state)
+		return CopyModule(ctx, j.dst.Conn, j.sources[i].Conn, j.sources[i].state)
 	})
 	if j.WALStore != "" {
 		group.Go(func() error {
@@ -226,8 +226,8 @@ func (j *job) gather(ctx context.Context, settings manifest.Settings) error {
 		return each(ctx, j.sources, func(ctx context.Context, src *source) (err error) {
 			state := src.state.Clone()
 			state.Settings.KeyID = settings.KeyID
-			src.image, err = target.Image(ctx, src.Parts, state, src.Keys)
-			return src.Parts.Name("read", err)
+			src.image, err = target.Image(ctx, src.Conn, state, src.Keys)
+			return src.Conn.Name("read", err)
 		})
 	})
 	return group.Wait()

@@ -19,7 +19,7 @@ import (
 // double. They add up to a few of a writer's polls.
 const firstPause, lastPause = 250 * time.Millisecond, 8 * time.Second
 
-// Detach rewrites the tables that the database at s has from its ancestors, and
+// Detach rewrites the tables that the database has from its ancestors, and
 // releases those. It fences nobody.
 func Detach(ctx context.Context, parts *engine.Parts, pool *budget.Pool, lease time.Duration) error {
 	state, err := parts.Load(ctx)

@@ -21,7 +21,7 @@ import (
 type hold struct {
 	checkpoint.Hold
 	source *source
-	// If the owner is not the source itself but its ancestor, the site is the hold's own.
+	// If the owner is not the source itself but its ancestor, the hold has its own connection.
 	sourceID, owner layout.ID
 	taken           bool
 }
@@ -35,9 +35,9 @@ func (j *job) addHold(src *source, owner layout.ID, conn *store.Conn) *checkpoin
 // hold takes provisional holds in the sources, and in their own ancestors.
 func (j *job) hold(ctx context.Context) error {
 	for _, src := range j.sources {
-		src.hold = j.addHold(src, src.state.ID, src.Parts.Conn)
+		src.hold = j.addHold(src, src.state.ID, src.Conn)
 		for _, a := range src.state.Ancestors {
-			conn, err := src.Parts.OpenRelative(ctx, a.URL)
+			conn, err := src.Conn.OpenRelative(ctx, a.URL)
 			if err != nil {
 				return err
 			}
@@ -75,7 +75,7 @@ func (j *job) settle(ctx context.Context, image *manifest.State) (used []manifes
 	for _, h := range j.holds {
 		for t := range h.source.state.Tables() {
 			if !h.taken && t.ID.Owner == h.owner {
-				return nil, kv.Corrupt(t.ID.Name(), fmt.Errorf("%s no longer keeps it for %s", h.Conn.URL(), h.source.Parts.URL()))
+				return nil, kv.Corrupt(t.ID.Name(), fmt.Errorf("%s no longer keeps it for %s", h.Conn.URL(), h.source.Conn.URL()))
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/slatekv/slatekv/internal/engine"
 	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/read/memtable"
+	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/internal/write/build"
 	"github.com/slatekv/slatekv/manifest"
 )
@@ -18,14 +19,14 @@ const uploads = 4
 
 // A Target is where the rows that a source has only in its WAL become tables.
 type Target struct {
-	Parts        *engine.Parts // equipped
+	Parts        *engine.Parts // made ready by [Prepare]
 	Namer        *build.Namer
 	MemtableSize int64
 }
 
 // Image returns the rows in keys of frozen, a state of src whose streams have all
 // ended, as a state that needs no WAL. Its newest runs may be the target's own.
-func (t Target) Image(ctx context.Context, src *engine.Parts, frozen *manifest.State, keys kv.Range) (*manifest.State, error) {
+func (t Target) Image(ctx context.Context, src *store.Conn, frozen *manifest.State, keys kv.Range) (*manifest.State, error) {
 	r := replay{Target: t, image: frozen.Clone(), keys: keys}
 	r.image.Clip(keys)
 	defer r.discard()
@@ -129,7 +130,7 @@ func Prepare(ctx context.Context, dst *engine.Parts, draft *manifest.State, sett
 }
 
 // CopyModule gives dst the code of the operator that state names, if that is stored.
-func CopyModule(ctx context.Context, dst, src *engine.Parts, state *manifest.State) error {
+func CopyModule(ctx context.Context, dst, src *store.Conn, state *manifest.State) error {
 	if !stored(state.Settings) {
 		return nil
 	}

@@ -22,7 +22,7 @@ const (
 )
 
 // Release puts an end, after a grace period, to the holds that state, of the ancestor at
-// s, lists for clones that were made at url and are no longer there.
+// conn, lists for clones that were made at url and are no longer there.
 //
 // A clone stores its manifest before it takes a hold. So a holder that state lists, and
 // that a later look does not find, cannot be one that is still to come.
@@ -63,7 +63,7 @@ func Release(ctx context.Context, conn *store.Conn, state *manifest.State, url s
 	return err
 }
 
-// Reclaim takes back the holds of the attached clone at s that were released by mistake.
+// Reclaim takes back the holds of the attached clone that were released by mistake.
 // They get its present URL.
 func Reclaim(ctx context.Context, conn *store.Conn) error {
 	clone := conn.Manifest.Latest()

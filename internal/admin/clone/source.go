@@ -9,7 +9,6 @@ import (
 	"github.com/slatekv/slatekv/internal/admin/checkpoint"
 	"github.com/slatekv/slatekv/internal/base/crypt"
 	"github.com/slatekv/slatekv/internal/base/kv"
-	"github.com/slatekv/slatekv/internal/engine"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/manifest"
@@ -17,7 +16,7 @@ import (
 
 // A Source is the rows from which a clone or a backup is made.
 type Source struct {
-	Parts      *engine.Parts
+	Conn       *store.Conn
 	Checkpoint string // empty for every write that is durable now
 	Keys       kv.Range
 }
@@ -28,19 +27,18 @@ func (s Source) Load(ctx context.Context) (state *manifest.State, entry *manifes
 	if s.Keys.Empty() || max(len(s.Keys.Start), len(s.Keys.End)) > kv.MaxKey+1 {
 		return nil, nil, fmt.Errorf("%w: a source's key range must start before it ends, with bounds no longer than a key", kv.ErrInvalid)
 	}
-	if state, err = s.Parts.Load(ctx); err == nil && state.Locked() {
-		err = store.Locked(state)
-	} else if err == nil && s.Checkpoint != "" {
-		entry, err = checkpoint.Find(s.Parts.Conn, state, s.Checkpoint)
+	state, err = s.Conn.LoadUnlocked(ctx)
+	if err == nil && s.Checkpoint != "" {
+		entry, err = checkpoint.Find(s.Conn, state, s.Checkpoint)
 	}
-	return state, entry, s.Parts.Name("read", err)
+	return state, entry, s.Conn.Name("read", err)
 }
 
 // Fingerprint adds to before the source's key range, and the ID of its database or
 // checkpoint. It is stored in clear, so an encrypted database's is made with a key.
 func (s Source) Fingerprint(before, id layout.ID, key crypt.KeyID) layout.ID {
 	var secret []byte
-	if keys := s.Parts.Keyring; keys != nil && !s.Keys.Covers(kv.Range{}) {
+	if keys := s.Conn.Keyring; keys != nil && !s.Keys.Covers(kv.Range{}) {
 		secret = keys.Keys[key]
 	}
 	mac := hmac.New(sha256.New, secret)
@@ -70,8 +68,8 @@ func (s *source) freeze(ctx context.Context) (err error) {
 	} else if !found {
 		return fmt.Errorf("%w: checkpoint %q has gone meanwhile", kv.ErrExpired, s.Checkpoint)
 	}
-	if s.state, err = checkpoint.Read(ctx, s.Parts.Conn, s.entry); err != nil {
+	if s.state, err = checkpoint.Read(ctx, s.Conn, s.entry); err != nil {
 		return err
 	}
-	return s.Parts.Attach(ctx, s.state)
+	return s.Conn.Attach(ctx, s.state)
 }

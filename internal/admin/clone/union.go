@@ -27,7 +27,7 @@ func commonSettings(sources []*source) (manifest.Settings, error) {
 		s := src.state.Settings
 		if all.Operator != "" && s.Operator != "" && (s.Operator != all.Operator || stored(s) && stored(all) && s.OperatorHash != all.OperatorHash) {
 			return all, fmt.Errorf("%w: the merge operator %q of %s differs from the %q of an earlier source",
-				kv.ErrInvalid, s.Operator, src.Parts.URL(), all.Operator)
+				kv.ErrInvalid, s.Operator, src.Conn.URL(), all.Operator)
 		}
 		all.Operator, all.OperatorHash, all.KeyID = cmp.Or(all.Operator, s.Operator), cmp.Or(all.OperatorHash, s.OperatorHash), cmp.Or(all.KeyID, s.KeyID)
 		all.TableSize, all.Retention = max(all.TableSize, s.TableSize), max(all.Retention, s.Retention)
@@ -83,7 +83,7 @@ func overlap(sources []*source) error {
 	for i := 1; i < len(parts); i++ {
 		if a, b := parts[i-1], parts[i]; a.Overlaps(b.Range) {
 			return kv.ForKey(b.Start, fmt.Errorf("%w: the keys of %s and %s overlap; give each source a range of its own",
-				kv.ErrInvalid, a.of.Parts.URL(), b.of.Parts.URL()))
+				kv.ErrInvalid, a.of.Conn.URL(), b.of.Conn.URL()))
 		}
 	}
 	return nil

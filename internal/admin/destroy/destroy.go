@@ -29,7 +29,7 @@ type Terms struct {
 	Generation uint64 // zero for whichever the database has
 }
 
-// Run destroys the database at s, or finishes doing so.
+// Run destroys the database, or finishes doing so.
 func Run(ctx context.Context, conn *store.Conn, terms Terms) error {
 	state, err := conn.Find(ctx)
 	if err != nil {
@@ -73,7 +73,7 @@ func markDestroyed(ctx context.Context, conn *store.Conn, state *manifest.State,
 }
 
 // Unfinished destroys seen, a half-made or half-destroyed database that is or was
-// at s. It refuses if that has become live.
+// at conn. It refuses if that has become live.
 func Unfinished(ctx context.Context, conn *store.Conn, seen *manifest.State) error {
 	edit := func(state *manifest.State) error {
 		switch state.Status {

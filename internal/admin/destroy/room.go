@@ -14,18 +14,18 @@ import (
 	"github.com/slatekv/slatekv/objstore"
 )
 
-// withRoom repeats condemn, which refuses whatever it must before it writes, for as
+// withRoom repeats mark, which refuses whatever it must before it writes, for as
 // long as the store is full and deleting something may help.
 //
 // Garbage goes first. If that is not enough, objects that the database needs must go
 // while it is still served, but only those whose loss every read would report.
-func withRoom(ctx context.Context, conn *store.Conn, condemn func() error) error {
-	err := condemn()
+func withRoom(ctx context.Context, conn *store.Conn, mark func() error) error {
+	err := mark()
 	if errors.Is(err, objstore.ErrFull) && conn.Manifest.Latest().Status == manifest.Live {
 		if err := collection.MakeRoom(ctx, conn, layout.ID{}); err != nil {
 			conn.Monitor.Report("make room by collecting garbage", err)
 		}
-		err = condemn()
+		err = mark()
 	}
 	for _, expendable := range []func(context.Context, *store.Conn) (*objstore.Client, []string, error){tables, durableSlots} {
 		if !errors.Is(err, objstore.ErrFull) {
@@ -43,7 +43,7 @@ func withRoom(ctx context.Context, conn *store.Conn, condemn func() error) error
 			if _, err := conn.Manifest.Read(ctx); err != nil {
 				return err
 			}
-			names, err = names[n:], condemn()
+			names, err = names[n:], mark()
 		}
 	}
 	return err
@@ -78,7 +78,7 @@ func durableSlots(ctx context.Context, conn *store.Conn) (store *objstore.Client
 	for _, stream := range state.Unflushed() {
 		start := state.StreamStart(stream.Epoch)
 		if stream.Open {
-			if stream.End, err = vouchedFor(ctx, conn, start); err != nil && !errors.Is(err, kv.ErrCorrupt) {
+			if stream.End, err = durableEnd(ctx, conn, start); err != nil && !errors.Is(err, kv.ErrCorrupt) {
 				return nil, nil, err
 			}
 		}
@@ -87,8 +87,8 @@ func durableSlots(ctx context.Context, conn *store.Conn) (store *objstore.Client
 	return conn.WAL().Store, names, nil
 }
 
-// vouchedFor returns how many slots of an open stream its last one calls durable.
-func vouchedFor(ctx context.Context, conn *store.Conn, start layout.Position) (layout.Slot, error) {
+// durableEnd returns how many slots of an open stream its last one calls durable.
+func durableEnd(ctx context.Context, conn *store.Conn, start layout.Position) (layout.Slot, error) {
 	end, err := conn.WAL().Survey(ctx, start)
 	if err != nil || end.Slot == start.Slot {
 		return 0, err

@@ -39,7 +39,7 @@ type KeyUse struct {
 // makes no request for a database that was never encrypted. It goes on past an object
 // that cannot be read, and then also returns the error for it.
 func KeyUses(ctx context.Context, conn *store.Conn, state *manifest.State) ([]KeyUse, error) {
-	c := census{conn: conn, state: state, uses: map[crypt.KeyID]*KeyUse{}, streams: map[layout.Epoch]crypt.KeyID{}}
+	c := keyFinder{conn: conn, state: state, uses: map[crypt.KeyID]*KeyUse{}, streams: map[layout.Epoch]crypt.KeyID{}}
 	c.use(state.Settings.KeyID, func(u *KeyUse) { u.Current = true })
 	seen := map[layout.TableID]bool{}
 	for t := range state.Tables() {
@@ -49,7 +49,7 @@ func KeyUses(ctx context.Context, conn *store.Conn, state *manifest.State) ([]Ke
 		}
 	}
 	if state.Settings.KeyID != "" && len(state.Streams) > 0 {
-		c.detached = conn.Attach(ctx, &manifest.State{ID: state.ID, Settings: state.Settings})
+		c.attachErr = conn.Attach(ctx, &manifest.State{ID: state.ID, Settings: state.Settings})
 	}
 	var group errgroup.Group
 	group.SetLimit(parallel)
@@ -78,25 +78,25 @@ func KeyUses(ctx context.Context, conn *store.Conn, state *manifest.State) ([]Ke
 	return uses, err
 }
 
-// A census finds the uses of keys. It is safe for concurrent use.
-type census struct {
-	conn     *store.Conn
-	state    *manifest.State
-	detached error // why the WAL cannot be read
+// A keyFinder finds the uses of keys. It is safe for concurrent use.
+type keyFinder struct {
+	conn      *store.Conn
+	state     *manifest.State
+	attachErr error // why the WAL cannot be read
 
 	mu      sync.Mutex
 	uses    map[crypt.KeyID]*KeyUse
 	streams map[layout.Epoch]crypt.KeyID // a writer keeps to one key
 }
 
-func (c *census) use(id crypt.KeyID, note func(*KeyUse)) {
+func (c *keyFinder) use(id crypt.KeyID, note func(*KeyUse)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.uses[id] = cmp.Or(c.uses[id], &KeyUse{ID: id})
 	note(c.uses[id])
 }
 
-func (c *census) checkpoint(ctx context.Context, entry *manifest.Checkpoint) error {
+func (c *keyFinder) checkpoint(ctx context.Context, entry *manifest.Checkpoint) error {
 	note := func(u *KeyUse) {
 		if !slices.Contains(u.Checkpoints, entry.Name) {
 			u.Checkpoints = append(u.Checkpoints, entry.Name)
@@ -120,7 +120,7 @@ func (c *census) checkpoint(ctx context.Context, entry *manifest.Checkpoint) err
 }
 
 // unflushed notes the keys of the slots that a reader of state replays.
-func (c *census) unflushed(ctx context.Context, state *manifest.State, note func(*KeyUse)) error {
+func (c *keyFinder) unflushed(ctx context.Context, state *manifest.State, note func(*KeyUse)) error {
 	for _, stream := range state.Unflushed() {
 		if stream.Open {
 			c.use(state.Settings.KeyID, note)
@@ -132,7 +132,7 @@ func (c *census) unflushed(ctx context.Context, state *manifest.State, note func
 }
 
 // slots notes the key of the slots from start up to end, unless GC has taken them.
-func (c *census) slots(ctx context.Context, start layout.Position, end layout.Slot, note func(*KeyUse)) (err error) {
+func (c *keyFinder) slots(ctx context.Context, start layout.Position, end layout.Slot, note func(*KeyUse)) (err error) {
 	if start.Slot >= end {
 		return nil
 	}
@@ -143,8 +143,8 @@ func (c *census) slots(ctx context.Context, start layout.Position, end layout.Sl
 		id, known = c.state.Settings.KeyID, true
 	}
 	for tries := 0; !known && tries < slotTries && start.Slot < end; tries++ {
-		if c.detached != nil {
-			return c.detached
+		if c.attachErr != nil {
+			return c.attachErr
 		}
 		end--
 		slot, failure := c.conn.WAL().Get(ctx, layout.Position{Epoch: start.Epoch, Slot: end})

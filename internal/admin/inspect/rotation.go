@@ -11,7 +11,7 @@ import (
 )
 
 // CheckCurrentKey refuses a full compaction that would not write with the current key
-// of the site's keyring. Only a writer changes the database's key, since it must have it.
+// of conn's keyring. Only a writer changes the database's key, since it must have it.
 func CheckCurrentKey(conn *store.Conn, state *manifest.State) error {
 	if conn.Keyring == nil || conn.Keyring.Current == state.Settings.KeyID {
 		return nil

@@ -42,7 +42,7 @@ func giveUp(ctx context.Context, parts *engine.Parts, tables []*Damage, lease ti
 			places, listed := placesOf(state, ids...), state.Listed()
 			for i, t := range tables {
 				if !listed[t.ID] && !t.GivenUp {
-					t.GivenUp, t.Loss, t.Holders = true, losses[i], holders(parts, state, &t.TableMeta)
+					t.GivenUp, t.Loss, t.Holders = true, losses[i], holders(parts.Conn, state, &t.TableMeta)
 				}
 			}
 			if done = len(places) == 0; done {
@@ -66,11 +66,11 @@ func giveUp(ctx context.Context, parts *engine.Parts, tables []*Damage, lease ti
 // That is right as long as the run still has the table for the same keys: compaction
 // may take rows out of the older runs meanwhile, but can put no new key beneath it.
 func (p place) replace(ctx context.Context, parts *engine.Parts, holder layout.ID) (Loss, error) {
-	remains, err := salvage(ctx, parts, p.table)
+	remains, err := salvage(ctx, parts.Conn, p.table)
 	if err != nil {
 		return Loss{}, err
 	}
-	epoch, leave, err := join(ctx, parts, holder)
+	epoch, leave, err := join(ctx, parts.Conn, holder)
 	defer leave()
 	if err != nil {
 		return Loss{}, err
@@ -109,7 +109,7 @@ func (p place) replace(ctx context.Context, parts *engine.Parts, holder layout.I
 
 // join takes a compactor's role for the holder of a pin, and keeps it until leave is
 // called. The caller calls that even after an error.
-func join(ctx context.Context, parts *engine.Parts, holder layout.ID) (epoch layout.Epoch, leave func(), err error) {
+func join(ctx context.Context, conn *store.Conn, holder layout.ID) (epoch layout.Epoch, leave func(), err error) {
 	held := func(r manifest.Role) bool { return r.Pin == holder }
 	beating, stop := context.WithCancel(ctx)
 	var heart sync.WaitGroup
@@ -118,7 +118,7 @@ func join(ctx context.Context, parts *engine.Parts, holder layout.ID) (epoch lay
 		heart.Wait()
 		ctx, cancel := kv.Cleanup(ctx)
 		defer cancel()
-		_, err := parts.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
+		_, err := conn.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
 			if !slices.ContainsFunc(state.Compactors, held) {
 				return manifest.ErrUnchanged
 			}
@@ -126,11 +126,11 @@ func join(ctx context.Context, parts *engine.Parts, holder layout.ID) (epoch lay
 			return nil
 		})
 		if err != nil {
-			parts.Monitor.Report("give up the compactor's role", err)
+			conn.Monitor.Report("give up the compactor's role", err)
 		}
 	}
 	// The role is always a new one, so that no table's name is used twice.
-	_, err = parts.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
+	_, err = conn.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
 		epoch = state.AddCompactor(holder, false)
 		return store.CheckLive(state)
 	})
@@ -139,7 +139,7 @@ func join(ctx context.Context, parts *engine.Parts, holder layout.ID) (epoch lay
 	}
 	heart.Go(func() {
 		for kv.Sleep(beating, heartbeat, nil) == nil {
-			_, _ = parts.Manifest.Commit(beating, epoch, func(*manifest.State) error { return nil }) // the last commit meets any failure that lasts
+			_, _ = conn.Manifest.Commit(beating, epoch, func(*manifest.State) error { return nil }) // the last commit meets any failure that lasts
 		}
 	})
 	return epoch, leave, nil

@@ -10,9 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
-	"github.com/slatekv/slatekv/internal/admin/bulk"
 	"github.com/slatekv/slatekv/internal/admin/checkpoint"
 	"github.com/slatekv/slatekv/internal/admin/verify"
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -24,9 +22,8 @@ import (
 
 // Options say which ways out to take. With none, a repair only reports.
 type Options struct {
-	bulk.Options
-	Lease   time.Duration
-	From    *engine.Parts // a backup, or nil
+	verify.Options
+	From    *store.Conn // a backup, or nil
 	GiveUp  bool
 	Confirm func(Report) error // if set, may refuse to give up what the report shows
 }
@@ -47,29 +44,29 @@ type Damage struct {
 	GivenUp  bool
 }
 
-// Run finds the damage in the database at s, and mends what o allows. Its error
+// Run finds the damage in the database, and mends what o allows. Its error
 // matches kv.ErrCorrupt if it leaves any alone.
 func Run(ctx context.Context, parts *engine.Parts, o Options) (Report, error) {
-	report, err := survey(ctx, parts, o)
+	report, err := survey(ctx, parts.Conn, o.Options)
 	if err != nil || len(report.Tables) == 0 {
 		return report, errors.Join(err, report.remaining())
 	}
 	if o.From != nil {
-		if err := restore(ctx, parts, o.From, report.Tables); err != nil {
+		if err := restore(ctx, parts.Conn, o.From, report.Tables); err != nil {
 			return report, err
 		}
 	}
 	if err := assess(ctx, parts, report.Tables); err != nil {
 		return report, err
 	}
-	doomed := slices.DeleteFunc(slices.Clone(report.Tables), func(t *Damage) bool { return t.Restored || !t.InUse })
-	if o.GiveUp && len(doomed) > 0 {
+	damaged := slices.DeleteFunc(slices.Clone(report.Tables), func(t *Damage) bool { return t.Restored || !t.InUse })
+	if o.GiveUp && len(damaged) > 0 {
 		if o.Confirm != nil {
 			if err := o.Confirm(report); err != nil {
 				return report, err
 			}
 		}
-		if err := giveUp(ctx, parts, doomed, o.Lease); err != nil {
+		if err := giveUp(ctx, parts, damaged, o.Lease); err != nil {
 			return report, err
 		}
 	}
@@ -77,8 +74,8 @@ func Run(ctx context.Context, parts *engine.Parts, o Options) (Report, error) {
 }
 
 // survey reads the whole database, and sorts its damage.
-func survey(ctx context.Context, parts *engine.Parts, o Options) (report Report, err error) {
-	found, err := verify.Database(ctx, parts.Conn, o.Lease, verify.Options{Options: o.Options, Prefixes: parts.Hooks.Current().Prefixes})
+func survey(ctx context.Context, conn *store.Conn, o verify.Options) (report Report, err error) {
+	found, err := verify.Database(ctx, conn, o)
 	for _, damage := range found.Damage {
 		if t, ok := found.DamagedTables[damage.Object]; ok {
 			report.Tables = append(report.Tables, &Damage{DamagedTable: t})
@@ -106,14 +103,12 @@ func (r Report) remaining() error {
 	return nil
 }
 
-// current returns the stored state, with the site ready to read and write its tables.
+// current returns the stored state, and makes parts ready to read and write its tables.
 // Those can be mended even if the WAL's store or the stored operator cannot be read.
 func current(ctx context.Context, parts *engine.Parts) (*manifest.State, error) {
-	state, err := parts.Load(ctx)
+	state, err := parts.LoadUnlocked(ctx)
 	if err != nil {
 		return nil, err
-	} else if state.Locked() {
-		return nil, store.Locked(state)
 	}
 	return state, parts.Prepare(ctx, &manifest.State{
 		ID: state.ID, Ancestors: state.Ancestors, Settings: manifest.Settings{Prefixes: state.Settings.Prefixes},
@@ -125,11 +120,11 @@ func assess(ctx context.Context, parts *engine.Parts, tables []*Damage) error {
 	for _, t := range tables {
 		err := retry(ctx, parts, func(state *manifest.State) error {
 			places := placesOf(state, t.ID)
-			t.InUse, t.Holders, t.Loss = len(places) > 0, holders(parts, state, &t.TableMeta), Loss{}
+			t.InUse, t.Holders, t.Loss = len(places) > 0, holders(parts.Conn, state, &t.TableMeta), Loss{}
 			if t.Restored || !t.InUse {
 				return nil
 			}
-			remains, err := salvage(ctx, parts, &t.TableMeta)
+			remains, err := salvage(ctx, parts.Conn, &t.TableMeta)
 			if err != nil {
 				return err
 			}
@@ -150,12 +145,12 @@ func assess(ctx context.Context, parts *engine.Parts, tables []*Damage) error {
 }
 
 // holders returns the checkpoints, those of clones too, that were taken while t was listed.
-func holders(parts *engine.Parts, state *manifest.State, t *manifest.TableMeta) []manifest.Checkpoint {
+func holders(conn *store.Conn, state *manifest.State, t *manifest.TableMeta) []manifest.Checkpoint {
 	removed := state.Version + 1
 	if i := slices.IndexFunc(state.Retired, func(r manifest.Retired) bool { return r.ID == t.ID }); i >= 0 {
 		removed = state.Retired[i].Removed
 	}
-	return slices.DeleteFunc(checkpoint.List(parts.Conn, state), func(c manifest.Checkpoint) bool { return c.Version < t.Added || c.Version >= removed })
+	return slices.DeleteFunc(checkpoint.List(conn, state), func(c manifest.Checkpoint) bool { return c.Version < t.Added || c.Version >= removed })
 }
 
 // maxTries stops a repair from chasing compaction for ever.

@@ -9,16 +9,16 @@ import (
 	"github.com/slatekv/slatekv/internal/admin/backup"
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/base/offheap"
-	"github.com/slatekv/slatekv/internal/engine"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/read/table"
+	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/objstore"
 )
 
 // restore puts back those of tables of which from has a sound copy. It needs no role:
 // the bytes are the ones that the name always stood for, and if GC has just deleted
 // the table, it will find this copy too.
-func restore(ctx context.Context, parts, from *engine.Parts, tables []*Damage) error {
+func restore(ctx context.Context, conn, from *store.Conn, tables []*Damage) error {
 	state, err := from.Find(ctx)
 	if err != nil {
 		return from.Name("read the backup", err)
@@ -41,28 +41,28 @@ func restore(ctx context.Context, parts, from *engine.Parts, tables []*Damage) e
 			}
 		}
 		for _, id := range copies {
-			err := t.restore(ctx, parts, from, id)
+			err := t.restore(ctx, conn, from, id)
 			if err == nil {
 				break
 			} else if !errors.Is(err, kv.ErrCorrupt) {
 				return err
 			}
-			parts.Monitor.Report("use a copy in the backup", err)
+			conn.Monitor.Report("use a copy in the backup", err)
 		}
 	}
 	return nil
 }
 
 // restore stores the very bytes of a copy that it has verified.
-func (t *Damage) restore(ctx context.Context, parts, from *engine.Parts, id layout.TableID) error {
-	reader := table.Open(table.Env{Store: from.Store, Keyring: parts.Keyring}, id.Name(), t.Info)
+func (t *Damage) restore(ctx context.Context, conn, from *store.Conn, id layout.TableID) error {
+	reader := table.Open(table.Env{Store: from.Store, Keyring: conn.Keyring}, id.Name(), t.Info)
 	defer reader.Close(false)
 	data, err := reader.Verified(ctx)
 	if err != nil {
 		return from.Name("read the backup", err)
 	}
 	defer offheap.Free(data)
-	owner := parts.StoreOf(t.ID.Owner)
+	owner := conn.StoreOf(t.ID.Owner)
 	if owner == nil {
 		return kv.Corrupt(t.ID.Name(), errors.New("its owner is no longer an ancestor"))
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/read/run"
 	"github.com/slatekv/slatekv/internal/read/table"
+	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/internal/write/build"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
@@ -33,18 +34,18 @@ func (l *Loss) add(more Loss) {
 
 // salvage returns what can be read of t. It reads twice, so that no row is given up
 // for damage that was only in transit.
-func salvage(ctx context.Context, parts *engine.Parts, t *manifest.TableMeta) (*sst.Remains, error) {
+func salvage(ctx context.Context, conn *store.Conn, t *manifest.TableMeta) (*sst.Remains, error) {
 	var reads [2]objstore.Object
 	for i := range reads {
 		var err error
-		if reads[i], err = parts.StoreOf(t.ID.Owner).Get(ctx, t.ID.Name(), ""); err != nil && !errors.Is(err, objstore.ErrNotExist) {
+		if reads[i], err = conn.StoreOf(t.ID.Owner).Get(ctx, t.ID.Name(), ""); err != nil && !errors.Is(err, objstore.ErrNotExist) {
 			return nil, err
 		}
 	}
 	if !bytes.Equal(reads[0].Data, reads[1].Data) {
 		return nil, fmt.Errorf("%w: two reads of %s differ; check the link to the store, and try again", kv.ErrUnavailable, t.ID.Name())
 	}
-	return sst.Salvage(reads[0].Data, &t.Info, parts.Keyring)
+	return sst.Salvage(reads[0].Data, &t.Info, conn.Keyring)
 }
 
 // rewrite gives out what is to stand in for the table at p: the entries that remain,

@@ -31,8 +31,8 @@ func (c *check) tables(ctx context.Context, views []view) error {
 		}
 		c.references(v)
 	}
-	var listed map[layout.TableID]bool // by the manifest that judges this round
-	return c.bulk.Each(ctx, todo, func(ctx context.Context, t *manifest.TableMeta) error {
+	var listed map[layout.TableID]bool // by the manifest that resolves this round
+	return c.Each(ctx, todo, func(ctx context.Context, t *manifest.TableMeta) error {
 		err := c.table(ctx, t, users[t.ID][0].Settings)
 		if err != nil {
 			c.mu.Lock()
@@ -53,7 +53,7 @@ func (c *check) table(ctx context.Context, t *manifest.TableMeta, settings manif
 	if store == nil {
 		return kv.Corrupt(t.ID.Name(), fmt.Errorf("its owner is no longer an ancestor: %w", objstore.ErrNotExist))
 	}
-	env := table.Env{Store: store, Keyring: c.conn.Keyring, Prefixes: c.prefixes}
+	env := table.Env{Store: store, Keyring: c.conn.Keyring, Prefixes: c.Prefixes}
 	if env.Prefixes == nil {
 		env.Prefixes = hook.Extractor(settings.Prefixes)
 	}
@@ -80,12 +80,12 @@ func (c *check) references(v view) {
 	listed := v.Listed()
 	for _, r := range v.Retired {
 		if listed[r.ID] {
-			c.accuse(&kv.CorruptError{Object: name, Err: fmt.Errorf("it both uses %s and hands it to GC", r.ID.Name())}, nil)
+			c.record(&kv.CorruptError{Object: name, Err: fmt.Errorf("it both uses %s and hands it to GC", r.ID.Name())}, nil)
 		}
 	}
 	for t := range v.Tables() {
 		if max(t.MaxSeq, t.Seq) > v.Flushed {
-			c.accuse(&kv.CorruptError{Object: name, Err: fmt.Errorf("%s holds writes that it does not count as flushed", t.ID.Name())}, nil)
+			c.record(&kv.CorruptError{Object: name, Err: fmt.Errorf("%s holds writes that it does not count as flushed", t.ID.Name())}, nil)
 		}
 	}
 }

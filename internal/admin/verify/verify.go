@@ -39,6 +39,7 @@ const (
 type Options struct {
 	bulk.Options
 	Prefixes kv.PrefixExtractor
+	Lease    time.Duration // of the pin that a check of the whole database takes
 }
 
 // A Report says what was read, and what is damaged.
@@ -92,9 +93,8 @@ type suspect struct {
 
 // A check is one verification.
 type check struct {
-	conn     *store.Conn
-	bulk     bulk.Options
-	prefixes kv.PrefixExtractor
+	Options
+	conn *store.Conn
 
 	mu       sync.Mutex
 	report   Report
@@ -105,16 +105,16 @@ type check struct {
 	headers  map[layout.Position]*wal.Header // of the sound slots, but for those that are only retained
 }
 
-// Database checks all that the database at s needs, under a pin with this lease if
+// Database checks all that the database needs, under a pin if
 // one can be written. Damage is in the report, and is no error.
-func Database(ctx context.Context, conn *store.Conn, lease time.Duration, o Options) (Report, error) {
+func Database(ctx context.Context, conn *store.Conn, o Options) (Report, error) {
 	return run(ctx, conn, o, func(c *check, state *manifest.State) error {
-		pins, err := pin.Keep(ctx, conn.Store, state, pin.Reader, lease, conn.Monitor.Logger)
+		pins, err := pin.Keep(ctx, conn.Store, state, pin.Reader, o.Lease, conn.Monitor.Logger)
 		if err != nil && !errors.Is(err, objstore.ErrDenied) && !errors.Is(err, objstore.ErrFull) {
 			return err
 		}
 		defer pins.Drop(ctx)
-		if state, err = c.reread(ctx); err != nil {
+		if state, err = conn.LoadUnlocked(ctx); err != nil {
 			return err
 		}
 		for range maxRounds {
@@ -122,12 +122,12 @@ func Database(ctx context.Context, conn *store.Conn, lease time.Duration, o Opti
 				return err
 			}
 			was := state
-			if state, err = c.reread(ctx); err != nil {
+			if state, err = conn.LoadUnlocked(ctx); err != nil {
 				return err
 			}
 			// What GC took of the current state has successors, which are still to be read.
 			listed := was.Listed()
-			if !slices.ContainsFunc(c.judge(state), func(o layout.Object) bool {
+			if !slices.ContainsFunc(c.resolve(state), func(o layout.Object) bool {
 				return listed[o.Table] || o.Kind == layout.SlotObject && !o.Position.Before(was.Replay)
 			}) {
 				return nil
@@ -151,25 +151,23 @@ func Checkpoint(ctx context.Context, conn *store.Conn, name string, o Options) (
 		if err := c.views(ctx, state, views); err != nil {
 			return err
 		}
-		if state, err = c.reread(ctx); err != nil {
+		if state, err = conn.LoadUnlocked(ctx); err != nil {
 			return err
 		} else if state.Checkpoint(entry.ID) == nil {
 			return fmt.Errorf("%w: checkpoint %q has gone meanwhile", kv.ErrExpired, name)
 		}
-		c.judge(state)
+		c.resolve(state)
 		return nil
 	})
 }
 
 func run(ctx context.Context, conn *store.Conn, o Options, work func(*check, *manifest.State) error) (Report, error) {
 	c := &check{
-		conn: conn, bulk: o.Options, prefixes: o.Prefixes, report: Report{Objects: 1, DamagedTables: map[string]DamagedTable{}}, unsound: map[string]*manifest.TableMeta{},
+		Options: o, conn: conn, report: Report{Objects: 1, DamagedTables: map[string]DamagedTable{}}, unsound: map[string]*manifest.TableMeta{},
 		damage: map[string]*kv.CorruptError{}, sound: map[layout.TableID]bool{}, headers: map[layout.Position]*wal.Header{},
 	}
-	state, err := conn.Load(ctx)
-	if err == nil && state.Locked() {
-		err = store.Locked(state)
-	} else if err == nil {
+	state, err := conn.LoadUnlocked(ctx)
+	if err == nil {
 		err = work(c, state)
 	}
 	err = c.note(err, nil)
@@ -182,16 +180,6 @@ func run(ctx context.Context, conn *store.Conn, o Options, work func(*check, *ma
 	return c.report, err
 }
 
-func (c *check) reread(ctx context.Context) (*manifest.State, error) {
-	state, err := c.conn.Manifest.Read(ctx)
-	if err != nil {
-		return nil, err
-	} else if state.Locked() {
-		return nil, store.Locked(state)
-	}
-	return state, store.CheckLive(state)
-}
-
 // note records an error that names a damaged object, and returns any other. A
 // missing object is damage for sure only if needed is nil.
 func (c *check) note(err error, needed need) error {
@@ -202,12 +190,12 @@ func (c *check) note(err error, needed need) error {
 	if !errors.Is(err, objstore.ErrNotExist) {
 		needed = nil
 	}
-	c.accuse(damage, needed)
+	c.record(damage, needed)
 	return nil
 }
 
-// accuse records damage, or a suspicion of it if needed is not nil.
-func (c *check) accuse(damage *kv.CorruptError, needed need) {
+// record records damage, or a suspicion of it if needed is not nil.
+func (c *check) record(damage *kv.CorruptError, needed need) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if needed != nil {
@@ -217,11 +205,11 @@ func (c *check) accuse(damage *kv.CorruptError, needed need) {
 	}
 }
 
-// judge turns suspects into damage, but for those that GC took, which it returns.
-func (c *check) judge(fresh *manifest.State) (collected []layout.Object) {
+// resolve turns suspects into damage, but for those that GC took, which it returns.
+func (c *check) resolve(fresh *manifest.State) (collected []layout.Object) {
 	for _, each := range c.suspects {
 		if each.needed(fresh) {
-			c.accuse(each.err, nil)
+			c.record(each.err, nil)
 		} else if object, ours := layout.Parse(each.err.Object); ours && errors.Is(each.err, objstore.ErrNotExist) {
 			collected = append(collected, object)
 		}

@@ -190,12 +190,12 @@ func (ch *chain) link(p layout.Position, h *wal.Header) {
 	name := ch.conn.WAL().Database.Slot(p)
 	if h == nil || h.Seal {
 		ch.next = 0
-		ch.accuse(&kv.CorruptError{Object: name, Err: objstore.ErrNotExist}, ch.needs(p))
+		ch.record(&kv.CorruptError{Object: name, Err: objstore.ErrNotExist}, ch.needs(p))
 		return
 	}
 	if due := ch.next; due != 0 && h.First != due {
 		err := fmt.Errorf("it starts at write %d, but write %d is due", h.First, due)
-		ch.accuse(&kv.CorruptError{Object: name, Err: err}, func(fresh *manifest.State) bool { return !bypassed(fresh, due, h.First) })
+		ch.record(&kv.CorruptError{Object: name, Err: err}, func(fresh *manifest.State) bool { return !bypassed(fresh, due, h.First) })
 	}
 	ch.next = h.Last() + 1
 }

@@ -48,26 +48,26 @@ func (r *Reader) GetMany(ctx context.Context, keys [][]byte, noFill bool, found 
 		return nil
 	}
 	b := &batch{Reader: r, keys: keys, noFill: noFill, found: found}
-	homes, err := b.partitions(ctx)
+	groups, err := b.partitions(ctx)
 	if err != nil {
 		return err
 	}
-	fetches, err := b.readWarm(ctx, homes)
+	fetches, err := b.readWarm(ctx, groups)
 	if err != nil || len(fetches) == 0 {
 		return err
 	}
 	return b.readCold(ctx, fetches)
 }
 
-// A home is a partition, and the run of keys that belong to it.
-type home struct {
+// A keyGroup is a partition, and the run of keys that belong to it.
+type keyGroup struct {
 	*sst.Partition
 	index, first, end int
 }
 
-// partitions sorts the keys into homes, and fetches in parallel the partitions
+// partitions sorts the keys into groups, and fetches in parallel the partitions
 // that have been evicted.
-func (b *batch) partitions(ctx context.Context) (homes []home, err error) {
+func (b *batch) partitions(ctx context.Context) (groups []keyGroup, err error) {
 	for i, key := range b.keys {
 		if !b.info.Bounds.Contains(key) {
 			continue
@@ -75,38 +75,38 @@ func (b *batch) partitions(ctx context.Context) (homes []home, err error) {
 		if b.m, err = b.load(ctx); err != nil {
 			return nil, err
 		}
-		if index, n := b.m.Find(key), len(homes); n > 0 && homes[n-1].index == index {
-			homes[n-1].end = i + 1
+		if index, n := b.m.Find(key), len(groups); n > 0 && groups[n-1].index == index {
+			groups[n-1].end = i + 1
 		} else {
-			homes = append(homes, home{b.m.partitions[index].Get(), index, i, i + 1})
+			groups = append(groups, keyGroup{b.m.partitions[index].Get(), index, i, i + 1})
 		}
 	}
-	var group errgroup.Group
-	group.SetLimit(maxFetches)
-	for i := range homes {
-		if h := &homes[i]; h.Partition == nil {
-			group.Go(func() (err error) {
-				h.Partition, err = b.partition(ctx, b.m, h.index, metaMode(b.noFill))
+	var loads errgroup.Group
+	loads.SetLimit(maxFetches)
+	for i := range groups {
+		if g := &groups[i]; g.Partition == nil {
+			loads.Go(func() (err error) {
+				g.Partition, err = b.partition(ctx, b.m, g.index, metaMode(b.noFill))
 				return err
 			})
 		}
 	}
-	return homes, group.Wait()
+	return groups, loads.Wait()
 }
 
 // readWarm answers the keys whose blocks are at hand, and plans the rest.
-func (b *batch) readWarm(ctx context.Context, homes []home) (fetches []fetch, err error) {
+func (b *batch) readWarm(ctx context.Context, groups []keyGroup) (fetches []fetch, err error) {
 	l := &Lookup{NoFill: b.noFill}
 	defer l.Release()
 	var last sst.Span
 	var warm bool
-	for _, h := range homes {
+	for _, g := range groups {
 		if err := ctx.Err(); err != nil {
 			return nil, b.explain(err)
 		}
-		for i := h.first; i < h.end; i++ {
+		for i := g.first; i < g.end; i++ {
 			l.Reset(b.keys[i])
-			span, ok := l.locate(h.Partition)
+			span, ok := l.locate(g.Partition)
 			if !ok {
 				continue
 			}
@@ -139,20 +139,20 @@ func plan(fetches []fetch, w want) []fetch {
 }
 
 func (b *batch) readCold(ctx context.Context, fetches []fetch) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxFetches)
+	loads, ctx := errgroup.WithContext(ctx)
+	loads.SetLimit(maxFetches)
 	for _, f := range fetches {
 		turn, err := b.env.Limits.fetches.Enter(ctx, offheap.Size(f.Len()))
 		if err != nil {
-			group.Go(func() error { return b.explain(err) })
+			loads.Go(func() error { return b.explain(err) })
 			break
 		}
-		group.Go(func() error {
+		loads.Go(func() error {
 			defer turn.Leave()
 			return b.read(ctx, f)
 		})
 	}
-	return group.Wait()
+	return loads.Wait()
 }
 
 func (b *batch) read(ctx context.Context, f fetch) error {
