@@ -180,6 +180,17 @@ func TestDestroyThatIsRefusedDeletesNothingFromAFullStore(t *testing.T) {
 	})
 }
 
+func TestDestroyThatFindsNoRoomSaysWhatItHasDeleted(t *testing.T) {
+	Story(t, func(w *World) {
+		p := w.OpenDB("p")
+		w.Flushed(p, "a=1")
+		w.OK(p.Close(w.Ctx))
+		fill(w).SetCapacity(1)
+		w.Fails(db.Destroy(w.Ctx, w.URLOf("p"), w.Keyless()), objstore.ErrFull, "the database is damaged")
+		w.SameList(w.Named("p").Objects("/tables/"))
+	})
+}
+
 func TestBackupThatFilledItsStoreCanBeDestroyed(t *testing.T) {
 	Story(t, func(w *World) {
 		loadRows(w, w.OpenDB("p"), "k", 2000)

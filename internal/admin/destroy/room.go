@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -19,8 +20,14 @@ import (
 //
 // Garbage goes first. If that is not enough, objects that the database needs must go
 // while it is still served, but only those whose loss every read would report.
-func withRoom(ctx context.Context, conn *store.Conn, mark func() error) error {
-	err := mark()
+func withRoom(ctx context.Context, conn *store.Conn, mark func() error) (err error) {
+	damaged := false
+	defer func() {
+		if damaged && err != nil {
+			err = fmt.Errorf("some of its data has been deleted to make room, so the database is damaged; mend the cause and destroy it again: %w", err)
+		}
+	}()
+	err = mark()
 	if errors.Is(err, objstore.ErrFull) && conn.Manifest.Latest().Status == manifest.Live {
 		if err := collection.MakeRoom(ctx, conn, layout.ID{}); err != nil {
 			conn.Monitor.Report("make room by collecting garbage", err)
@@ -36,7 +43,7 @@ func withRoom(ctx context.Context, conn *store.Conn, mark func() error) error {
 			return listErr
 		}
 		for n := 1; errors.Is(err, objstore.ErrFull) && len(names) > 0; n *= 2 {
-			n = min(n, len(names))
+			n, damaged = min(n, len(names)), true
 			if err := store.Delete(ctx, names[:n]); err != nil {
 				return err
 			}
