@@ -1,0 +1,84 @@
+package write
+
+import (
+	"testing"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
+)
+
+func (w *fixture) beginTxn(o TxnOptions) *Txn {
+	w.t.Helper()
+	tx, err := BeginTxn(w.t.Context(), w.Writer, o)
+	want(w.t, err, nil)
+	return tx
+}
+
+// value reads a key in a transaction. An absent row reads as empty.
+func value(t *testing.T, tx *Txn, key string) string {
+	t.Helper()
+	snap, err := tx.Read([]byte(key))
+	want(t, err, nil)
+	defer snap.Release()
+	row, err := snap.Get(t.Context(), nil, []byte(key), false)
+	if err != nil {
+		want(t, err, kv.ErrNotFound)
+	}
+	return string(row.Value)
+}
+
+func TestTransactionConflictsOnlyOnWhatItDependsOn(t *testing.T) {
+	serializable, isolated := TxnOptions{}, TxnOptions{SnapshotIsolation: true}
+	rangeDelete := &batch.Op{Verb: batch.DeleteRange, Key: []byte("r"), Value: []byte("s")}
+	for name, c := range map[string]struct {
+		options TxnOptions
+		rival   *batch.Op
+		flush   bool
+		want    error
+	}{
+		"a key that it read":                         {serializable, put("read", "x"), false, kv.ErrConflict},
+		"a key that it read, since flushed":          {serializable, put("read", "x"), true, kv.ErrConflict},
+		"a range around a key that it read":          {serializable, rangeDelete, false, kv.ErrConflict},
+		"a key that it only wrote":                   {serializable, put("written", "x"), false, nil},
+		"another key":                                {serializable, put("other", "x"), true, nil},
+		"snapshot isolation and a key that it read":  {isolated, put("read", "x"), false, nil},
+		"snapshot isolation and a key that it wrote": {isolated, put("written", "x"), false, kv.ErrConflict},
+	} {
+		t.Run(name, func(t *testing.T) {
+			story(t, func(t *testing.T, w *fixture) {
+				tx := w.beginTxn(c.options)
+				value(t, tx, "read")
+				want(t, tx.Write(put("written", "mine")), nil)
+				rival, err := w.CommitOne(t.Context(), c.rival, Request{})
+				want(t, err, nil)
+				if c.flush {
+					want(t, w.Flush(t.Context()), nil)
+				}
+				_, err = tx.Commit(t.Context())
+				want(t, err, c.want)
+				if applied := w.Last() > rival; applied != (err == nil) {
+					t.Fatalf("the commit gave %v, and the last batch is %d", err, w.Last())
+				}
+			})
+		})
+	}
+}
+
+func TestTransactionSeesItsOwnWritesOverTheMomentItBegan(t *testing.T) {
+	story(t, func(t *testing.T, w *fixture) {
+		w.store("a", "old")
+		w.store("b", "old")
+		tx := w.beginTxn(TxnOptions{SnapshotIsolation: true})
+		want(t, tx.Write(put("a", "mine")), nil)
+		w.store("b", "new")
+		if a, b := value(t, tx, "a"), value(t, tx, "b"); a != "mine" || b != "old" {
+			t.Fatalf("the transaction sees a=%s b=%s", a, b)
+		}
+		w.shows("a=old b=new")
+
+		_, err := tx.Commit(t.Context())
+		want(t, err, nil)
+		w.shows("a=mine b=new")
+		want(t, tx.Write(put("a", "late")), kv.ErrClosed)
+	})
+}
