@@ -5,6 +5,7 @@
 //   - kv is the shared vocabulary: entries, key ranges, iterators, errors and the clock.
 //   - hook guards the code that a program supplies, and holds the built-in hooks.
 //   - crypt encrypts stored bytes.
+//   - flight lets concurrent callers share one attempt at the same work.
 //   - quota reserves working memory, and offheap lends buffers outside Go's heap. Whoever
 //     takes from either gives back exactly once.
 //   - owner and lineage give new objects the owner, or the server's key, of the old ones.
