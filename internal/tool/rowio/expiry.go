@@ -46,10 +46,10 @@ func parseExpiry(cell []byte, zone *time.Location) (time.Time, error) {
 	case text == "-infinity":
 		return longAgo, nil
 	case unixSeconds.MatchString(text):
-		since, err := time.ParseDuration(text + "s")
-		if err == nil {
-			return time.Unix(0, 0).Add(since).UTC(), nil
-		}
+		// As one duration they would overflow in the year 2262.
+		seconds, _ := strconv.ParseInt(text[:10], 10, 64) // they are ten digits
+		fraction, err := time.ParseDuration("0" + text[10:] + "s")
+		return time.Unix(seconds, 0).Add(fraction).UTC(), err
 	case unixMillis.MatchString(text):
 		millis, err := strconv.ParseInt(text, 10, 64)
 		return time.UnixMilli(millis).UTC(), err

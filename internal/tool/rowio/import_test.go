@@ -107,3 +107,15 @@ func TestRepeatsAreCountedExactlyBeyondMemory(t *testing.T) {
 		r.Close()
 	}
 }
+
+func TestEveryTenDigitExpiryIsUnixSeconds(t *testing.T) {
+	for text, want := range map[string]time.Time{
+		"9999999999":    time.Unix(9999999999, 0),
+		"9999999999.25": time.Unix(9999999999, 250e6),
+		"1000000000.5":  time.Unix(1000000000, 500e6),
+	} {
+		if got, err := parseExpiry([]byte(text), nil); err != nil || !got.Equal(want) {
+			t.Errorf("%s: got %v, %v", text, got, err)
+		}
+	}
+}
