@@ -12,12 +12,12 @@ import (
 )
 
 const (
-	// A body that takes over a second at less than crowdedRate, in bytes a second,
+	// A body that takes over a second at less than congestedRate, in bytes a second,
 	// shows that bandwidth is short.
-	crowdedRate = 1 << 20
-	// crowdedSilence is how much longer an attempt may be silent while that is so.
+	congestedRate = 1 << 20
+	// congestedSilence is how much longer an attempt may be silent while that is so.
 	// TCP is far from fair on a full link.
-	crowdedSilence = 30 * time.Second
+	congestedSilence = 30 * time.Second
 )
 
 // errYielded ends an attempt that steps back so that older ones finish sooner.
@@ -40,13 +40,13 @@ func attempt[T any](ctx context.Context, t *retrier, r request[T]) (v T, took ti
 	if w.window != nil && (t.op == opPut || t.body.size > smallBody || t.body.late) {
 		w.flow = w.window.enter(ctx, &t.body, c.patience, stuck)
 		if w.flow == nil {
-			return v, 0, cmp.Or(ctx.Err(), errNoPlace)
+			return v, 0, cmp.Or(ctx.Err(), errNoPermit)
 		}
 		defer func() { w.window.leave(w.flow, err) }()
 	}
 	place, ok := c.lanes[t.op].enter(ctx, c.patience, stuck)
 	if !ok {
-		return v, 0, cmp.Or(ctx.Err(), errNoPlace)
+		return v, 0, cmp.Or(ctx.Err(), errNoPermit)
 	}
 	defer place.leave()
 
@@ -82,8 +82,8 @@ func (c *Client) stuck() func() bool {
 	}
 }
 
-// crowded reports whether bandwidth has been short in the last few seconds.
-func (c *Client) crowded() bool { return int64(time.Since(c.born)) < c.crowdedUntil.Load() }
+// congested reports whether bandwidth has been short in the last few seconds.
+func (c *Client) congested() bool { return int64(time.Since(c.created)) < c.congestedUntil.Load() }
 
 // A watchdog follows the progress of one attempt, and ends it when it stops moving.
 type watchdog struct {
@@ -140,8 +140,8 @@ func (w *watchdog) move(n int) {
 		w.first.Store(int64(age))
 	} else if span := age - time.Duration(w.first.Load()); span > time.Second {
 		w.client.progress.Add(1)
-		if float64(moved) < crowdedRate*span.Seconds() {
-			w.client.crowdedUntil.Store(int64(time.Since(w.client.born) + firstTimeout))
+		if float64(moved) < congestedRate*span.Seconds() {
+			w.client.congestedUntil.Store(int64(time.Since(w.client.created) + firstTimeout))
 		}
 	}
 }
@@ -167,8 +167,8 @@ func (w *watchdog) grace() (d time.Duration) {
 	if w.flow != nil {
 		d = max(d, w.window.drainTime(w.flow, w.moved.Load()))
 	}
-	if w.client.crowded() {
-		d += crowdedSilence
+	if w.client.congested() {
+		d += congestedSilence
 	}
 	return d
 }

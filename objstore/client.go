@@ -43,31 +43,31 @@ type Client struct {
 	patience time.Duration
 	lanes    [opCount]lane
 	up, down *window
-	worked   record
+	worked   opSet
 
 	// These count the signs that the store is working, and the attempts that failed.
 	progress, failures atomic.Uint64
-	born               time.Time
-	crowdedUntil       atomic.Int64 // as a time since born
+	created            time.Time
+	congestedUntil     atomic.Int64 // as a time since created
 
 	gets, reads, puts hedger
-	losers            *losers
+	stragglers        *stragglers
 }
 
 // NewClient returns a Client of s. Closing it closes s.
 func NewClient(s Store, o ClientOptions) *Client {
 	c := &Client{
-		store:    s,
-		traits:   s.Traits(),
-		meter:    cmp.Or(o.Meter, new(Meter)),
-		patience: cmp.Or(max(o.Patience, 0), 10*time.Second),
-		lanes:    o.Limiter.lanes(),
-		up:       newWindow(true),
-		down:     newWindow(false),
-		born:     time.Now(),
-		losers:   new(losers),
+		store:      s,
+		traits:     s.Traits(),
+		meter:      cmp.Or(o.Meter, new(Meter)),
+		patience:   cmp.Or(max(o.Patience, 0), 10*time.Second),
+		lanes:      o.Limiter.lanes(),
+		up:         newWindow(true),
+		down:       newWindow(false),
+		created:    time.Now(),
+		stragglers: new(stragglers),
 	}
-	c.losers.closing, c.losers.stop = context.WithCancel(context.Background())
+	c.stragglers.closing, c.stragglers.stop = context.WithCancel(context.Background())
 	return c
 }
 
@@ -99,8 +99,8 @@ type request[T any] struct {
 	urgent bool // it does not queue behind other bodies
 	// send makes one attempt. If apart is set, it leaves the caller's buffer alone.
 	send   func(ctx context.Context, apart bool) (T, error)
-	hedger *hedger     // nil if the request never gets a twin
-	allow  func() bool // if set, it may forbid a twin
+	hedger *hedger     // nil if the request never gets a hedge
+	allow  func() bool // if set, it may forbid a hedge
 }
 
 // Get implements [Store].
@@ -258,7 +258,7 @@ func (c *Client) Traits() Traits { return c.traits }
 
 // Close ends the hedged reads that have outlived their calls, and closes the store.
 func (c *Client) Close() error {
-	c.losers.close()
+	c.stragglers.close()
 	return c.store.Close()
 }
 

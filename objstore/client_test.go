@@ -204,7 +204,7 @@ func TestASlowingStoreIsNotSentTwiceTheLoad(t *testing.T) {
 func TestHedgedPutSucceedsIfEitherRequestDoes(t *testing.T) {
 	const usual, ms = 30 * time.Millisecond, time.Millisecond
 	for name, c := range map[string]struct {
-		applied, forbidden bool // the first request is applied before its delay; no twin is allowed
+		applied, forbidden bool // the first request is applied before its delay; no hedge is allowed
 		size               int
 		delay, most        time.Duration
 		want               error

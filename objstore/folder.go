@@ -217,7 +217,7 @@ func fileError(err error) error {
 		return err
 	case slices.Contains(fullErrors, errno):
 		return fmt.Errorf("%w: %w", ErrFull, err)
-	case slices.Contains(passingErrors, errno):
+	case slices.Contains(transientErrors, errno):
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	case errors.Is(errno, fs.ErrPermission), errno == syscall.EROFS:
 		return fmt.Errorf("%w: %w", ErrDenied, err)

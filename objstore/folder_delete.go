@@ -26,7 +26,7 @@ func (f *folder) Delete(ctx context.Context, names []string) error {
 		}
 	}()
 	for dir, bases := range byDir {
-		if err := again(ctx, func() error { return f.unlink(ctx, dir, bases) }); err != nil {
+		if err := retryMissing(ctx, func() error { return f.unlink(ctx, dir, bases) }); err != nil {
 			return err
 		}
 		if err := syncPath(dir); err != nil {

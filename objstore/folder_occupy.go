@@ -22,7 +22,7 @@ func (f *folder) Occupy(name string) (release func(), err error) {
 	held := filepath.Join(dir, base)
 	var file *os.File
 	// The file is locked before it gets its name, so nobody sees it vacant.
-	err = again(context.Background(), func() (err error) {
+	err = retryMissing(context.Background(), func() (err error) {
 		if file, err = f.createTemp(dir); err != nil {
 			return err
 		}

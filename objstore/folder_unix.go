@@ -13,8 +13,8 @@ import (
 // fullErrors say that there is no room.
 var fullErrors = []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT}
 
-// passingErrors are those that a retry may mend.
-var passingErrors = []syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOLCK}
+// transientErrors are those that a retry may mend.
+var transientErrors = []syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOLCK}
 
 func openFile(path string) (*os.File, error) { return os.Open(path) }
 

@@ -13,9 +13,9 @@ import (
 // fullErrors say that there is no room.
 var fullErrors = []syscall.Errno{windows.ERROR_DISK_FULL, windows.ERROR_HANDLE_DISK_FULL, windows.ERROR_DISK_QUOTA_EXCEEDED}
 
-// passingErrors are those that a retry may mend. Windows denies access to a file
+// transientErrors are those that a retry may mend. Windows denies access to a file
 // that is being deleted, and refuses to replace one that is being read.
-var passingErrors = []syscall.Errno{
+var transientErrors = []syscall.Errno{
 	windows.ERROR_SHARING_VIOLATION, windows.ERROR_ACCESS_DENIED, windows.ERROR_DELETE_PENDING,
 }
 

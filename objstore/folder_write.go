@@ -20,9 +20,9 @@ import (
 // fsync is a variable so that tests can see what is made durable, and when.
 var fsync = (*os.File).Sync
 
-// again repeats f while it fails on a missing file: another process may prune a
+// retryMissing repeats f while it fails on a missing file: another process may prune a
 // folder, sweep a file that is not locked yet, or end a turn.
-func again(ctx context.Context, f func() error) (err error) {
+func retryMissing(ctx context.Context, f func() error) (err error) {
 	for range 100 {
 		if err = ctx.Err(); err == nil {
 			err = f()
@@ -40,7 +40,7 @@ func (f *folder) Put(ctx context.Context, name string, data []byte, cond Conditi
 	}
 	path := f.path(name)
 	var dir *os.File
-	err := again(ctx, func() (err error) {
+	err := retryMissing(ctx, func() (err error) {
 		dir, err = f.publish(ctx, path, data, cond)
 		return err
 	})

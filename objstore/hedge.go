@@ -11,16 +11,16 @@ import (
 
 const (
 	maxHedgedRead = 1 << 20
-	// hedgePercentile of recent requests finish before a twin would be sent.
+	// hedgePercentile of recent requests finish before a hedge would be sent.
 	hedgePercentile = 95
-	// A twin costs twinCost in credit, and each request earns one, up to maxCredit.
+	// A hedge costs hedgeCost in credit, and each request earns one, up to maxCredit.
 	// That caps the extra requests when the whole store slows down.
-	twinCost, maxCredit = 12, 120
-	// minHedgeDelay keeps twins away from delays that are the scheduler's doing.
+	hedgeCost, maxCredit = 12, 120
+	// minHedgeDelay keeps hedges away from delays that are the scheduler's doing.
 	minHedgeDelay = 5 * time.Millisecond
 )
 
-// A hedger learns how long one kind of request takes, by size, and rations twins.
+// A hedger learns how long one kind of request takes, by size, and rations hedges.
 type hedger struct {
 	mu     sync.Mutex
 	credit int
@@ -41,7 +41,7 @@ func (h *hedger) class(size int) *latencies {
 	return h.bySize[i]
 }
 
-// delay returns how long a request may take before it gets a twin, or zero for never.
+// delay returns how long a request may take before it gets a hedge, or zero for never.
 func (h *hedger) delay(size int) time.Duration {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -64,21 +64,21 @@ func (h *hedger) observe(size int, took time.Duration) {
 	}
 }
 
-// spend takes the credit for one twin, if there is enough and allow agrees.
+// spend takes the credit for one hedge, if there is enough and allow agrees.
 func (h *hedger) spend(allow func() bool) bool {
 	h.mu.Lock()
-	enough := h.credit >= twinCost
+	enough := h.credit >= hedgeCost
 	h.mu.Unlock()
 	if !enough || allow != nil && !allow() {
 		return false
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.credit -= twinCost
+	h.credit -= hedgeCost
 	return true
 }
 
-// hedged sends r, and a twin if that is slow. It returns the better outcome.
+// hedged sends r, and a hedge if that is slow. It returns the better outcome.
 func hedged[T any](ctx context.Context, w *watchdog, r request[T]) (v T, err error) {
 	if delay := r.hedger.delay(r.size); delay > 0 {
 		v, err = race(ctx, w, r, delay)
@@ -109,8 +109,8 @@ func race[T any](ctx context.Context, w *watchdog, r request[T], delay time.Dura
 	}
 	go send(smallRead())
 
-	var place ticket // the twin's, held until both have ended
-	best := outcome[T]{err: errNoPlace}
+	var place permit // the hedge's, held until both have ended
+	best := outcome[T]{err: errNoPermit}
 	slow := time.NewTimer(delay)
 	defer slow.Stop()
 	var grace <-chan time.Time
@@ -123,7 +123,7 @@ func race[T any](ctx context.Context, w *watchdog, r request[T], delay time.Dura
 			cancel()
 		case <-slow.C:
 			var ok bool
-			if place, ok = admitTwin(ctx, w, r); ok {
+			if place, ok = admitHedge(ctx, w, r); ok {
 				running++
 				go send(true)
 			}
@@ -138,7 +138,7 @@ func race[T any](ctx context.Context, w *watchdog, r request[T], delay time.Dura
 				// That may be the other's doing, so it gets a moment to report its success.
 				grace = time.After(delay)
 			case smallRead():
-				c.losers.adopt(cancel, func() {
+				c.stragglers.adopt(cancel, func() {
 					<-outcomes
 					place.leave()
 				})
@@ -153,26 +153,26 @@ func race[T any](ctx context.Context, w *watchdog, r request[T], delay time.Dura
 	return best.v, best.err
 }
 
-// admitTwin takes a place for a second copy of r, unless that is not worth sending.
-func admitTwin[T any](ctx context.Context, w *watchdog, r request[T]) (ticket, bool) {
+// admitHedge takes a place for a second copy of r, unless that is not worth sending.
+func admitHedge[T any](ctx context.Context, w *watchdog, r request[T]) (permit, bool) {
 	c := w.client
-	if ctx.Err() != nil || c.crowded() || w.announced.Load() > maxHedgedRead {
-		return ticket{}, false
+	if ctx.Err() != nil || c.congested() || w.announced.Load() > maxHedgedRead {
+		return permit{}, false
 	}
 	place, ok := c.lanes[r.op].tryEnter()
 	if !ok {
-		return ticket{}, false
+		return permit{}, false
 	}
 	if !r.hedger.spend(r.allow) {
 		place.leave()
-		return ticket{}, false
+		return permit{}, false
 	}
 	c.meter.hedges.Add(1)
 	return place, true
 }
 
-// losers owns the requests that are still running after their calls have returned.
-type losers struct {
+// stragglers owns the requests that are still running after their calls have returned.
+type stragglers struct {
 	mu      sync.Mutex
 	closing context.Context
 	stop    context.CancelFunc
@@ -180,7 +180,7 @@ type losers struct {
 }
 
 // adopt gives a request firstTimeout to end, which wait waits for.
-func (l *losers) adopt(cancel context.CancelFunc, wait func()) {
+func (l *stragglers) adopt(cancel context.CancelFunc, wait func()) {
 	finish := func() {
 		ctx, done := context.WithTimeout(l.closing, firstTimeout)
 		defer done()
@@ -199,7 +199,7 @@ func (l *losers) adopt(cancel context.CancelFunc, wait func()) {
 }
 
 // close cancels the requests and waits for them.
-func (l *losers) close() {
+func (l *stragglers) close() {
 	l.mu.Lock()
 	l.stop()
 	l.mu.Unlock()

@@ -7,8 +7,8 @@ import (
 
 const (
 	defaultLimit = 256
-	// ownPlaces is how many requests of each kind a client may always have in flight.
-	ownPlaces = 2
+	// ownPermits is how many requests of each kind a client may always have in flight.
+	ownPermits = 2
 )
 
 // A Limiter bounds the requests that the clients sharing it have in flight.
@@ -16,25 +16,25 @@ const (
 // A quarter of its places are for writes and the rest for reads, so neither
 // waits behind the other. One client may fill only half of them, and each has two
 // more of its own for every kind of request, so none can starve another.
-type Limiter struct{ reads, writes places }
+type Limiter struct{ reads, writes semaphore }
 
 // NewLimiter returns a Limiter of n places, or of 256 if n is not positive.
 func NewLimiter(n int) *Limiter {
 	if n <= 0 {
 		n = defaultLimit
 	}
-	return &Limiter{reads: make(places, n-n/4), writes: make(places, n/4)}
+	return &Limiter{reads: make(semaphore, n-n/4), writes: make(semaphore, n/4)}
 }
 
-// places is a semaphore: a send takes a place, and a receive returns it.
-type places chan struct{}
+// A semaphore counts places: a send takes a place, and a receive returns it.
+type semaphore chan struct{}
 
 // A lane admits one kind of request of one client. A request needs a place in
 // own, or one in both share and pool.
-type lane struct{ own, share, pool places }
+type lane struct{ own, share, pool semaphore }
 
-// A ticket is the places that a request holds.
-type ticket [2]places
+// A permit is the places that a request holds.
+type permit [2]semaphore
 
 // lanes returns the lanes of a new client. A nil Limiter is one for it alone.
 func (l *Limiter) lanes() (lanes [opCount]lane) {
@@ -42,9 +42,9 @@ func (l *Limiter) lanes() (lanes [opCount]lane) {
 	if l == nil {
 		l, parts = NewLimiter(defaultLimit), 1
 	}
-	reads, writes := make(places, cap(l.reads)/parts), make(places, cap(l.writes)/parts)
+	reads, writes := make(semaphore, cap(l.reads)/parts), make(semaphore, cap(l.writes)/parts)
 	for op := range opCount {
-		lanes[op] = lane{make(places, ownPlaces), reads, l.reads}
+		lanes[op] = lane{make(semaphore, ownPermits), reads, l.reads}
 		if op == opPut || op == opDelete {
 			lanes[op].share, lanes[op].pool = writes, l.writes
 		}
@@ -52,7 +52,7 @@ func (l *Limiter) lanes() (lanes [opCount]lane) {
 	return lanes
 }
 
-func (p places) tryTake() bool {
+func (p semaphore) tryTake() bool {
 	select {
 	case p <- struct{}{}:
 		return true
@@ -61,48 +61,48 @@ func (p places) tryTake() bool {
 	}
 }
 
-func (l *lane) tryEnter() (ticket, bool) {
+func (l *lane) tryEnter() (permit, bool) {
 	if l.share.tryTake() {
 		if l.pool.tryTake() {
-			return ticket{l.share, l.pool}, true
+			return permit{l.share, l.pool}, true
 		}
 		<-l.share
 	}
-	return ticket{l.own}, l.own.tryTake()
+	return permit{l.own}, l.own.tryTake()
 }
 
 // enter waits for a place until ctx ends or giveUp, which it asks at each
 // interval, says so.
-func (l *lane) enter(ctx context.Context, interval time.Duration, giveUp func() bool) (ticket, bool) {
+func (l *lane) enter(ctx context.Context, interval time.Duration, giveUp func() bool) (permit, bool) {
 	if t, ok := l.tryEnter(); ok {
 		return t, true
 	}
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
-	var held ticket
+	var held permit
 	for next := l.share; ; {
 		select {
 		case next <- struct{}{}:
 			if next == l.pool {
-				return ticket{l.share, l.pool}, true
+				return permit{l.share, l.pool}, true
 			}
-			held, next = ticket{l.share}, l.pool
+			held, next = permit{l.share}, l.pool
 		case l.own <- struct{}{}:
 			held.leave()
-			return ticket{l.own}, true
+			return permit{l.own}, true
 		case <-tick.C:
 			if giveUp() {
 				held.leave()
-				return ticket{}, false
+				return permit{}, false
 			}
 		case <-ctx.Done():
 			held.leave()
-			return ticket{}, false
+			return permit{}, false
 		}
 	}
 }
 
-func (t ticket) leave() {
+func (t permit) leave() {
 	for _, p := range t {
 		if p != nil {
 			<-p

@@ -70,7 +70,7 @@ func openMemory(_ context.Context, url string) (Store, error) {
 		m = &memory{name: a.Bucket, objects: map[string]Object{}}
 		memories.named[a.Bucket] = m
 	}
-	return borrow(m, a.Prefix, a.String()), nil
+	return withPrefix(m, a.Prefix, a.String()), nil
 }
 
 // versionOf derives a version from content, as S3 does.

@@ -104,7 +104,7 @@ func Use(s Store) Opener {
 		if err := address.CheckPrefix(prefix); err != nil {
 			return nil, err
 		}
-		return borrow(s, prefix, url), nil
+		return withPrefix(s, prefix, url), nil
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 // uses the object name, which must be new, and then deletes it. A store that
 // fails the proof gets an ErrInvalid that names what it lacks.
 func Probe(ctx context.Context, s Store, name string) error {
-	ctx = onTrial(ctx)
+	ctx = whileProbing(ctx)
 	err := probe(ctx, s, name)
 	// A leftover does no harm, but a store that refuses deletes would fill up.
 	if deleted := s.Delete(ctx, []string{name}); err == nil && !retryable(deleted) {

@@ -9,9 +9,9 @@ import (
 	"github.com/slatekv/slatekv/objstore/internal/address"
 )
 
-// quickTries is how often a kind of request that has never worked is refused
+// refusalTries is how often a kind of request that has never worked is refused
 // before the refusal is believed.
-const quickTries = 3
+const refusalTries = 3
 
 // refused reports whether the store, and not a check of the arguments, turned a
 // request down.
@@ -22,42 +22,44 @@ func refused(err error) bool {
 	return errors.Is(err, ErrDenied) || errors.Is(err, ErrInvalid)
 }
 
-// A record holds the kinds of request that a store has carried out. Stores
+// An opSet holds the kinds of request that a store has carried out. Stores
 // refuse good requests while they restart, or when a token or a clock slips, so a
 // refusal of one of these kinds says nothing about the caller's settings.
-type record [opCount]atomic.Bool
+type opSet [opCount]atomic.Bool
 
-func (r *record) of(o op) *atomic.Bool {
+func (r *opSet) of(o op) *atomic.Bool {
 	if o == opRead {
 		o = opGet
 	}
 	return &r[o]
 }
 
-func (r *record) has(o op) bool { return r.of(o).Load() }
+func (r *opSet) has(o op) bool { return r.of(o).Load() }
 
-func (r *record) add(o op) {
+func (r *opSet) add(o op) {
 	if !r.has(o) { // a write for each request would slow reads on other cores
 		r.of(o).Store(true)
 	}
 }
 
-type trialKey struct{}
+type probingKey struct{}
 
-// onTrial returns a context for requests that test what a store supports, and
+// whileProbing returns a context for requests that test what a store supports, and
 // whose refusal is therefore believed whatever has worked before.
-func onTrial(ctx context.Context) context.Context { return context.WithValue(ctx, trialKey{}, true) }
+func whileProbing(ctx context.Context) context.Context {
+	return context.WithValue(ctx, probingKey{}, true)
+}
 
-// doubts counts a refusal, and reports whether to take it for a passing fault.
-func (t *retrier) doubts(ctx context.Context) bool {
+// isTransient counts a refusal, and reports whether to take it for a passing fault.
+func (t *retrier) isTransient(ctx context.Context) bool {
 	c := t.client
 	t.refusals++
-	if c.worked.has(t.op) && ctx.Value(trialKey{}) == nil {
+	if c.worked.has(t.op) && ctx.Value(probingKey{}) == nil {
 		return true
 	}
 	// A store that now refuses reads as well is not objecting to this kind of request.
-	if t.refusals == quickTries-1 && c.worked.has(opGet) {
-		t.refusesAll = !answered(c.ask(ctx, absentName, firstTimeout))
+	if t.refusals == refusalTries-1 && c.worked.has(opGet) {
+		t.refusesAll = !answered(c.ping(ctx, absentName, firstTimeout))
 	}
 	return t.refusesAll
 }

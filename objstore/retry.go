@@ -27,8 +27,8 @@ const (
 )
 
 var (
-	errTimeout = fmt.Errorf("%w: the store did not answer in time", ErrUnavailable)
-	errNoPlace = fmt.Errorf("%w: the store answers none of the requests in flight", ErrUnavailable)
+	errTimeout  = fmt.Errorf("%w: the store did not answer in time", ErrUnavailable)
+	errNoPermit = fmt.Errorf("%w: the store answers none of the requests in flight", ErrUnavailable)
 )
 
 func retryable(err error) bool { return err != nil && errors.Is(err, ErrUnavailable) }
@@ -86,12 +86,12 @@ func (t *retrier) prepare(ctx context.Context, err error, took time.Duration) er
 	took, wait := min(took, t.allowed()), jitter(t.pause)
 	switch {
 	case refused(err):
-		if t.doubts(ctx) {
+		if t.isTransient(ctx) {
 			err = asUnavailable(err)
-		} else if t.refusals >= quickTries || t.left <= took+wait {
+		} else if t.refusals >= refusalTries || t.left <= took+wait {
 			return err
 		}
-	case !retryable(err), errors.Is(err, errNoPlace), errors.Is(err, ErrFull):
+	case !retryable(err), errors.Is(err, errNoPermit), errors.Is(err, ErrFull):
 		return err
 	case errors.Is(err, errTimeout):
 		if took = t.diagnose(ctx, took); took == 0 {
@@ -120,10 +120,10 @@ func (t *retrier) diagnose(ctx context.Context, took time.Duration) time.Duratio
 		return took
 	}
 	spent := func() time.Duration { return took + min(time.Since(began), limit) }
-	if !answered(c.ask(ctx, absentName, limit)) {
+	if !answered(c.ping(ctx, absentName, limit)) {
 		return spent()
 	}
-	if t.object != "" && t.locked < lockedPatience*c.patience && !answered(c.ask(ctx, t.object, limit)) {
+	if t.object != "" && t.locked < lockedPatience*c.patience && !answered(c.ping(ctx, t.object, limit)) {
 		t.locked += spent()
 		t.timeout = firstTimeout
 		return 0
@@ -140,8 +140,8 @@ func (t *retrier) diagnose(ctx context.Context, took time.Duration) time.Duratio
 	return spent()
 }
 
-// ask reads one byte of name, on a new connection, to see if the store answers within limit.
-func (c *Client) ask(ctx context.Context, name string, limit time.Duration) error {
+// ping reads one byte of name, on a new connection, to see if the store answers within limit.
+func (c *Client) ping(ctx context.Context, name string, limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	err := c.readOnce(transfer.Watch(ctx, &transfer.Attempt{Failure: errTimeout}), name, make([]byte, 1), 0)

@@ -1,10 +1,3 @@
-// Package objstore is the small interface through which slatekv reaches an
-// object store, with stores in memory and in a folder.
-//
-// Cloud providers live in sub-packages, and register their URL schemes when
-// imported:
-//
-//	import _ "github.com/slatekv/slatekv/objstore/s3"
 package objstore
 
 import (

@@ -100,7 +100,7 @@ func (w *window) enter(ctx context.Context, b *body, interval time.Duration, giv
 		case <-ctx.Done():
 		}
 		if ctx.Err() != nil || giveUp() {
-			w.leave(f, errNoPlace)
+			w.leave(f, errNoPermit)
 			return nil
 		}
 	}

@@ -104,15 +104,9 @@ func (b bearer) Do(r *policy.Request) (*http.Response, error) {
 	return r.Next()
 }
 
-func (p *provider) Refused() {
-	if p.login != nil {
-		p.login.Refused()
-	}
-}
+func (p *provider) Refused() { p.login.Refused() }
 
 func (p *provider) Close() {
-	if p.login != nil {
-		p.login.Close()
-	}
+	p.login.Close()
 	p.transport.Close()
 }

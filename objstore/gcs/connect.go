@@ -79,16 +79,10 @@ func sourceOf(creds *auth.Credentials) remote.Source[*auth.Token] {
 // Token implements [auth.TokenProvider].
 func (p *provider) Token(ctx context.Context) (*auth.Token, error) { return p.login.Get(ctx) }
 
-func (p *provider) Refused() {
-	if p.login != nil {
-		p.login.Refused()
-	}
-}
+func (p *provider) Refused() { p.login.Refused() }
 
 func (p *provider) Close() {
-	if p.login != nil {
-		p.login.Close()
-	}
+	p.login.Close()
 	_ = p.client.Close() // over HTTP it cannot fail
 	p.transport.Close()
 }

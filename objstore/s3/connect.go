@@ -30,7 +30,7 @@ type service struct {
 
 	renewed atomic.Pointer[time.Time] // when the caller's credentials were last dropped
 
-	lax         atomic.Bool // a reply came from something that may be MinIO
+	maybeMinIO  atomic.Bool // a reply came from something that may be MinIO
 	takesQuotes atomic.Bool // an If-Match in quotes has been met
 	wantsBare   atomic.Bool // only an If-Match without quotes is met, and it is enforced
 }
@@ -76,8 +76,8 @@ func connect(ctx context.Context, params url.Values) (*service, error) {
 	return v, nil
 }
 
-// borrow returns a service that uses the caller's client.
-func borrow(client *sdk.Client) *service {
+// wrapClient returns a service that uses the caller's client.
+func wrapClient(client *sdk.Client) *service {
 	o := client.Options()
 	v := &service{client: client, transport: remote.Through(o.HTTPClient)}
 	if standard := sdk.New(sdk.Options{}).Options().ExpressCredentials; reflect.TypeOf(o.ExpressCredentials) == reflect.TypeOf(standard) {

@@ -49,10 +49,10 @@ var kinds = map[string]error{
 // wantsVirtualHost holds the codes with which servers refuse a bucket's name in the path.
 var wantsVirtualHost = map[string]bool{"SecondLevelDomainForbidden": true, "PathStyleDomainForbidden": true, "VirtualHostDomainRequired": true}
 
-// heard notes what a reply says about the server.
-func (s *store) heard(reply *http.Response) {
+// noteReply notes what a reply says about the server.
+func (s *store) noteReply(reply *http.Response) {
 	if server := reply.Header.Get("Server"); server != "" && server != "AmazonS3" {
-		s.lax.Store(true)
+		s.maybeMinIO.Store(true)
 	}
 	s.reached.Store(true)
 }
@@ -63,7 +63,7 @@ func (s *store) success(result middleware.Metadata) *smithyhttp.Response {
 	if !ok { // the caller's own middleware has answered
 		return &smithyhttp.Response{Response: &http.Response{ContentLength: -1}}
 	}
-	s.heard(reply.Response)
+	s.noteReply(reply.Response)
 	return reply
 }
 
@@ -88,7 +88,7 @@ func (s *store) failure(ctx context.Context, err error) error {
 		}
 		return remote.Broken(ctx, err, s.reached.Load())
 	}
-	s.heard(reply.Response)
+	s.noteReply(reply.Response)
 	code, region := api.ErrorCode(), reply.Header.Get("X-Amz-Bucket-Region")
 	kind := cmp.Or(kinds[code], remote.Refusal(reply.StatusCode))
 	if remote.MayBeCredentials(reply.StatusCode) && !errors.Is(kind, objstore.ErrFull) {
@@ -104,7 +104,7 @@ func (s *store) failure(ctx context.Context, err error) error {
 		advice = "; renew the AWS credentials"
 	case errors.Is(kind, objstore.ErrFull):
 		advice = "; free space, or raise the quota"
-	case s.foreign && s.pathStyle && wantsVirtualHost[code]:
+	case s.customEndpoint && s.pathStyle && wantsVirtualHost[code]:
 		advice = "; add addressing=virtual to the URL"
 	case region != "" && region != s.client.Options().Region:
 		advice = fmt.Sprintf("; the bucket is in %s, so add region=%[1]s to the URL", region)

@@ -22,22 +22,17 @@ func isExpress(bucket string) bool {
 // sessions holds one S3 Express session for each bucket. The SDK's own provider
 // renews a session under the context of some request, which then ends and aborts it.
 type sessions struct {
-	service *service
-
-	mu       sync.Mutex
-	byBucket map[string]*remote.Login[aws.Credentials]
+	service  *service
+	byBucket sync.Map // of *remote.Login[aws.Credentials]
 }
 
 func (s *sessions) of(bucket string) *remote.Login[aws.Credentials] {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.byBucket == nil {
-		s.byBucket = map[string]*remote.Login[aws.Credentials]{}
+	login, ok := s.byBucket.Load(bucket)
+	if !ok {
+		create := func(ctx context.Context) (aws.Credentials, time.Time, error) { return s.create(ctx, bucket) }
+		login, _ = s.byBucket.LoadOrStore(bucket, remote.NewLogin(create))
 	}
-	if s.byBucket[bucket] == nil {
-		s.byBucket[bucket] = remote.NewLogin(func(ctx context.Context) (aws.Credentials, time.Time, error) { return s.create(ctx, bucket) })
-	}
-	return s.byBucket[bucket]
+	return login.(*remote.Login[aws.Credentials])
 }
 
 // Retrieve implements [sdk.ExpressCredentialsProvider].
@@ -61,11 +56,8 @@ func (s *sessions) create(ctx context.Context, bucket string) (aws.Credentials, 
 }
 
 func (s *sessions) close() {
-	s.mu.Lock()
-	logins := s.byBucket
-	s.byBucket = nil
-	s.mu.Unlock()
-	for _, login := range logins {
-		login.Close()
+	for _, login := range s.byBucket.Range {
+		login.(*remote.Login[aws.Credentials]).Close()
 	}
+	s.byBucket.Clear()
 }

@@ -62,9 +62,6 @@ func (k *kmsKeys) observe(ctx context.Context, name string, out *sdk.GetObjectOu
 func (k *kmsKeys) remember(folder string, r root) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.roots == nil {
-		k.roots = map[string]root{}
-	}
 	if !r.modified.Before(k.roots[folder].modified) { // replies may arrive out of order
 		k.roots[folder] = r
 	}

@@ -40,7 +40,7 @@ func Open(ctx context.Context, url string) (objstore.Store, error) {
 		return nil, fmt.Errorf("open %s: %w AWS settings: %w", a, objstore.ErrInvalid, err)
 	}
 	s := newStore(a, v, release)
-	s.pathStyle = addressing == "path" || addressing == "" && s.foreign && !isExpress(a.Bucket)
+	s.pathStyle = addressing == "path" || addressing == "" && s.customEndpoint && !isExpress(a.Bucket)
 	o := v.client.Options()
 	s.once(&o)
 	if s.direct, err = newDirect(ctx, o, a.Bucket); err != nil {
@@ -76,7 +76,7 @@ func New(client *sdk.Client, bucket, prefix string, o Options) (objstore.Store, 
 	if _, err := address.URL(a.String()); err != nil {
 		return nil, err
 	}
-	v := borrow(client)
+	v := wrapClient(client)
 	return newStore(a, v, v.Close), nil
 }
 
@@ -84,9 +84,10 @@ func newStore(a address.Address, v *service, release func()) *store {
 	o := v.client.Options()
 	s := &store{
 		service: v, release: release, bucket: a.Bucket, prefix: a.Prefix,
-		foreign: o.BaseEndpoint != nil, pathStyle: o.UsePathStyle,
+		customEndpoint: o.BaseEndpoint != nil, pathStyle: o.UsePathStyle,
 		traits: objstore.Traits{URL: a.String(), ListsWholeFolders: isExpress(a.Bucket)},
 	}
+	s.keys.roots = map[string]root{}
 	s.keys.bucket = lineage.Bucket{Endpoint: aws.ToString(o.BaseEndpoint), Name: a.Bucket}
 	if id := a.Params.Get("kms_key"); id != "" {
 		s.keys.given = lineage.Key{Algorithm: string(types.ServerSideEncryptionAwsKms), ID: id}

@@ -38,7 +38,7 @@ func (s *store) ReadAt(ctx context.Context, name string, dst []byte, off int64) 
 			return s.failure(ctx, err)
 		}
 		defer reply.Body.Close()
-		s.heard(reply)
+		s.noteReply(reply)
 		if reply.StatusCode < 300 {
 			return remote.ReadRange(ctx, reply, reply.Body, dst, off)
 		}
@@ -54,7 +54,7 @@ func (s *store) ReadAt(ctx context.Context, name string, dst []byte, off int64) 
 	}
 	defer out.Body.Close()
 	if tryDirect {
-		s.direct.rest()
+		s.direct.suspend()
 	}
 	return remote.ReadRange(ctx, s.success(out.ResultMetadata).Response, out.Body, dst, off)
 }
@@ -68,7 +68,7 @@ type direct struct {
 	signer          *v4.Signer
 	bucket          url.URL
 	service, region string
-	restUntil       atomic.Int64 // Unix time
+	suspendedUntil  atomic.Int64 // Unix time
 }
 
 // newDirect returns nil for a bucket that needs more than a plain signature.
@@ -93,10 +93,10 @@ func newDirect(ctx context.Context, o sdk.Options, bucket string) (*direct, erro
 	return d, nil
 }
 
-func (d *direct) ready() bool { return d != nil && time.Now().Unix() >= d.restUntil.Load() }
+func (d *direct) ready() bool { return d != nil && time.Now().Unix() >= d.suspendedUntil.Load() }
 
-// rest leaves reads to the SDK for a while, since it got what direct was refused.
-func (d *direct) rest() { d.restUntil.Store(time.Now().Add(time.Minute).Unix()) }
+// suspend leaves reads to the SDK for a while, since it got what direct was refused.
+func (d *direct) suspend() { d.suspendedUntil.Store(time.Now().Add(time.Minute).Unix()) }
 
 func (d *direct) get(ctx context.Context, key, span string) (*http.Response, error) {
 	const emptySHA256 = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"

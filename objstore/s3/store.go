@@ -31,7 +31,7 @@ type store struct {
 	release        func()
 	bucket, prefix string
 	traits         objstore.Traits
-	foreign        bool    // the endpoint is not the SDK's choice
+	customEndpoint bool    // the endpoint is not the SDK's choice
 	pathStyle      bool    // the bucket's name goes in the path, not in the host
 	direct         *direct // nil if every read goes through the SDK
 	keys           kmsKeys
@@ -141,7 +141,7 @@ func (s *store) delete(ctx context.Context, names []string) error {
 		objects[i].Key = new(s.prefix + name)
 	}
 	options := []func(*sdk.Options){s.once}
-	if s.foreign && !isExpress(s.bucket) {
+	if s.customEndpoint && !isExpress(s.bucket) {
 		options = append(options, sdk.WithAPIOptions(useContentMD5))
 	}
 	out, err := s.client.DeleteObjects(ctx, &sdk.DeleteObjectsInput{Bucket: &s.bucket, Delete: &types.Delete{Objects: objects, Quiet: new(true)}}, options...)

@@ -19,7 +19,7 @@ import (
 func (s *store) swap(ctx context.Context, name string, data []byte, match objstore.Version) (objstore.Version, error) {
 	// MinIO takes If-Match on a missing object as met. Looking first leaves only a
 	// delete between the two requests.
-	if s.foreign && (s.lax.Load() || !s.reached.Load()) {
+	if s.customEndpoint && (s.maybeMinIO.Load() || !s.reached.Load()) {
 		if err := s.ReadAt(ctx, name, make([]byte, 1), 0); errors.Is(err, objstore.ErrNotExist) {
 			return "", objstore.ErrCondition
 		} else if err != nil && !errors.Is(err, objstore.ErrShort) {
@@ -32,7 +32,7 @@ func (s *store) swap(ctx context.Context, name string, data []byte, match objsto
 		if err == nil {
 			s.takesQuotes.Store(true)
 		}
-		if !errors.Is(err, objstore.ErrCondition) || !s.foreign || s.takesQuotes.Load() || bare == "" || bare == match {
+		if !errors.Is(err, objstore.ErrCondition) || !s.customEndpoint || s.takesQuotes.Load() || bare == "" || bare == match {
 			return version, err
 		}
 		// Ceph refuses every ETag that is in quotes, as the standard has them.

@@ -70,7 +70,7 @@ type Faulty struct {
 
 // NewFaulty wraps s, at first with no faults. The seed fixes the series of draws.
 func NewFaulty(s objstore.Store, seed uint64) *Faulty {
-	f := &Faulty{store: s, killed: make(chan struct{}), rand: rand.New(rand.NewPCG(seed, 0))}
+	f := &Faulty{store: s, killed: make(chan struct{}), rand: rand.New(rand.NewPCG(seed, 0)), log: log{byOp: map[Op]int{}}}
 	f.changed.L = &f.mu
 	return f
 }

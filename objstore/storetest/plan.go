@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -50,14 +51,13 @@ type plan struct {
 func (f *Faulty) plan(e Event) plan {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	e.N = f.log.count(e.Op)
+	f.log.byOp[e.Op]++
+	f.log.total++
+	e.N = f.log.total
 	p := plan{Faults: f.faults, event: e}
 	upTo := func(d time.Duration) time.Duration { return time.Duration(f.rand.Int64N(int64(max(d, 0)) + 1)) }
 	p.there, p.back = p.Latency/2+upTo(p.Delay), p.Latency/2+upTo(p.Delay)
-	if p.LateBy == 0 {
-		p.LateBy = 10 * time.Second
-	}
-	p.lateBy = upTo(p.LateBy)
+	p.lateBy = upTo(cmp.Or(p.LateBy, 10*time.Second))
 	meets := func(share float64) bool { return f.rand.Float64() < share }
 	switch {
 	case p.Outage:
@@ -127,10 +127,7 @@ func (f *Faulty) run(ctx context.Context, p plan, request func(context.Context) 
 		transfer.Announce(ctx, int64(p.download()))
 		err = f.carry(ctx, &p.Link.down, p.download())
 	}
-	if err := f.awake(); err != nil {
-		return err
-	}
-	return err
+	return cmp.Or(f.awake(), err)
 }
 
 func (f *Faulty) apply(request func() error) error {
@@ -175,9 +172,7 @@ func (f *Faulty) travel(ctx context.Context, d time.Duration) error {
 	if d <= 0 || ctx.Err() != nil {
 		return ctx.Err()
 	}
-	t := time.NewTimer(d)
-	defer t.Stop()
-	return f.wait(ctx, t.C)
+	return f.wait(ctx, time.After(d))
 }
 
 func (f *Faulty) wait(ctx context.Context, until <-chan time.Time) error {

@@ -37,8 +37,7 @@ const traceLength = 1000
 type log struct {
 	total   int
 	byOp    map[Op]int
-	records []record // a ring
-	next    int
+	records []record // oldest first
 }
 
 type record struct {
@@ -47,25 +46,14 @@ type record struct {
 	step  string
 }
 
-func (l *log) count(op Op) int {
-	if l.byOp == nil {
-		l.byOp = map[Op]int{}
-	}
-	l.byOp[op]++
-	l.total++
-	return l.total
-}
-
 func (f *Faulty) record(e Event, step string, err error) {
 	e.Err = err
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	l := &f.log
-	if len(l.records) < traceLength {
-		l.records = append(l.records, record{})
+	f.log.records = append(f.log.records, record{time.Now(), e, step})
+	if len(f.log.records) > traceLength {
+		f.log.records = f.log.records[1:]
 	}
-	l.records[l.next%traceLength] = record{time.Now(), e, step}
-	l.next++
 }
 
 // Requests returns how many requests of the given kinds have started, or of all
@@ -88,8 +76,7 @@ func (f *Faulty) Trace() string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var b strings.Builder
-	for i := f.log.next - len(f.log.records); i < f.log.next; i++ {
-		r := f.log.records[i%traceLength]
+	for _, r := range f.log.records {
 		e, outcome := r.event, "ok"
 		if e.Err != nil {
 			outcome = e.Err.Error()

@@ -69,7 +69,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, errResumed
 	}
 	if r.Body != nil && r.Body != http.NoBody {
-		body := &lentBody{body: r.Body}
+		body := &guardedBody{body: r.Body}
 		defer body.Close()
 		r = r.WithContext(r.Context())
 		r.Body, r.GetBody = body, nil
@@ -93,16 +93,16 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// A lentBody is never read after Close. net/http may go on reading a body after
+// A guardedBody is never read after Close. net/http may go on reading a body after
 // an early reply, by which time the Azure SDK has unmapped its memory.
-type lentBody struct {
+type guardedBody struct {
 	body   io.ReadCloser
 	once   sync.Once
 	mu     sync.Mutex
 	closed bool
 }
 
-func (b *lentBody) Read(p []byte) (int, error) {
+func (b *guardedBody) Read(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed {
@@ -111,7 +111,7 @@ func (b *lentBody) Read(p []byte) (int, error) {
 	return b.body.Read(p)
 }
 
-func (b *lentBody) Close() error {
+func (b *guardedBody) Close() error {
 	b.once.Do(func() { b.body.Close() }) // first, to end a Read that waits on a pipe
 	b.mu.Lock()
 	defer b.mu.Unlock()

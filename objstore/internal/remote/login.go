@@ -25,7 +25,7 @@ type Source[T any] func(ctx context.Context) (T, time.Time, error)
 
 // A Login keeps credentials fresh for any number of requests. One fetch runs at a
 // time, apart from the request that began it, so a slow one outlasts that
-// request's deadline and serves its retry.
+// request's deadline and serves its retry. A nil Login may be refused and closed.
 type Login[T any] struct {
 	source   Source[T]
 	ctx      context.Context
@@ -79,6 +79,9 @@ func (l *Login[T]) Get(ctx context.Context) (T, error) {
 
 // Refused says that the store has turned a request down, perhaps for its credentials.
 func (l *Login[T]) Refused() {
+	if l == nil {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.start()
@@ -87,6 +90,9 @@ func (l *Login[T]) Refused() {
 
 // Close ends any fetch, and waits for it.
 func (l *Login[T]) Close() {
+	if l == nil {
+		return
+	}
 	l.mu.Lock()
 	l.cancel()
 	l.mu.Unlock()

@@ -49,7 +49,7 @@ func NewTransport(pool *http.Transport) *Transport {
 	pool.IdleConnTimeout, pool.ResponseHeaderTimeout = time.Minute, 0
 	pool.ReadBufferSize, pool.WriteBufferSize = 16<<10, smallBody+4<<10
 	pool.DisableCompression = true
-	// HTTP/2 would put a hedge on the same slow connection as its twin.
+	// HTTP/2 would put a hedge on the same slow connection as the request that it repeats.
 	pool.Protocols = new(http.Protocols)
 	pool.Protocols.SetHTTP1(true)
 	if pool.TLSClientConfig == nil {
