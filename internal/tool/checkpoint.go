@@ -62,21 +62,21 @@ func (t *tool) listCheckpoints() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return t.report(append([]db.Checkpoint{}, list...), "%s", checkpointSheet(list))
+			return t.report(append([]db.Checkpoint{}, list...), "%s", checkpointTable(list))
 		}),
 	}
 	t.jsonFlag(cmd)
 	return cmd
 }
 
-func checkpointSheet(list []db.Checkpoint) sheet {
-	s := sheet{{"CHECKPOINT", "SEQ", "CREATED", "EXPIRES"}}
+func checkpointTable(list []db.Checkpoint) table {
+	s := table{{"CHECKPOINT", "SEQ", "CREATED", "EXPIRES"}}
 	for _, c := range list {
-		expires := moment(c.Expires)
+		expires := timestamp(c.Expires)
 		if c.Clone {
 			expires = "when its clone lets go"
 		}
-		s.add(printable(c.Name), fmt.Sprint(c.Seq), moment(c.Created), expires)
+		s.add(printable(c.Name), fmt.Sprint(c.Seq), timestamp(c.Created), expires)
 	}
 	return s
 }
@@ -93,7 +93,7 @@ func (t *tool) extendCheckpoint() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return t.report(c, "%s", checkpointSheet([]db.Checkpoint{c}))
+			return t.report(c, "%s", checkpointTable([]db.Checkpoint{c}))
 		}),
 	}
 	cmd.Flags().DurationVar(&ttl, "ttl", 0, "let it expire this long from now, or never if 0")

@@ -52,8 +52,8 @@ tried again while the others go on; the process exits if all of them have failed
 				}
 				group.Go(serve)
 			}
-			for _, w := range f.wards {
-				group.Go(func() error { return f.keep(ctx, w) })
+			for _, m := range f.members {
+				group.Go(func() error { return f.run(ctx, m) })
 			}
 			return group.Wait()
 		},
@@ -66,11 +66,11 @@ tried again while the others go on; the process exits if all of them have failed
 // A fleet is the databases of one compactor process, which share its limits.
 type fleet struct {
 	options compactor.Options
-	wards   []*ward
+	members []*member
 }
 
-// A ward is one database of a fleet.
-type ward struct {
+// A member is one database of a fleet.
+type member struct {
 	url  string
 	name string // safe to show, and unique in the fleet
 
@@ -88,10 +88,10 @@ func newFleet(urls []string, o *compactor.Options) (f *fleet, err error) {
 		name := withoutSecrets(url)
 		if slices.Contains(urls[:i], url) {
 			return nil, fmt.Errorf("%s is given twice", name)
-		} else if slices.ContainsFunc(f.wards, func(w *ward) bool { return w.name == name }) {
+		} else if slices.ContainsFunc(f.members, func(m *member) bool { return m.name == name }) {
 			name = fmt.Sprintf("%s#%d", name, i+1)
 		}
-		f.wards = append(f.wards, &ward{url: url, name: name})
+		f.members = append(f.members, &member{url: url, name: name})
 	}
 	return f, nil
 }
@@ -108,12 +108,12 @@ func withoutSecrets(raw string) string {
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
 }
 
-// keep compacts w until ctx ends, or every database of the fleet has failed.
-func (f *fleet) keep(ctx context.Context, w *ward) error {
-	o, log := f.options, f.options.Logger.With("database", w.name)
+// run compacts m until ctx ends, or every database of the fleet has failed.
+func (f *fleet) run(ctx context.Context, m *member) error {
+	o, log := f.options, f.options.Logger.With("database", m.name)
 	o.Progress = func(now compactor.Stats) {
-		before, failure := w.state()
-		w.set(now, nil)
+		before, failure := m.state()
+		m.set(now, nil)
 		if failure != nil || before.LastContact.IsZero() {
 			log.Info("compacting", "runs", now.Runs, "debt", now.Debt)
 		} else if now.Jobs > before.Jobs {
@@ -121,14 +121,14 @@ func (f *fleet) keep(ctx context.Context, w *ward) error {
 		}
 	}
 	for {
-		err := compactor.Run(ctx, w.url, &o)
+		err := compactor.Run(ctx, m.url, &o)
 		if err == nil {
 			log.Info("stopped")
 			return nil
 		}
-		stats, _ := w.state()
+		stats, _ := m.state()
 		stats.Failures, stats.LastFailure = stats.Failures+1, err.Error()
-		w.set(stats, err)
+		m.set(stats, err)
 		if all := f.totalFailure(); all != nil {
 			return all
 		}
@@ -144,8 +144,8 @@ func (f *fleet) keep(ctx context.Context, w *ward) error {
 // totalFailure returns every database's failure, or nil if any has none.
 func (f *fleet) totalFailure() error {
 	var failures []error
-	for _, w := range f.wards {
-		_, failure := w.state()
+	for _, m := range f.members {
+		_, failure := m.state()
 		if failure == nil {
 			return nil
 		}
@@ -154,14 +154,14 @@ func (f *fleet) totalFailure() error {
 	return errors.Join(failures...)
 }
 
-func (w *ward) state() (compactor.Stats, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.stats, w.failure
+func (m *member) state() (compactor.Stats, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.stats, m.failure
 }
 
-func (w *ward) set(stats compactor.Stats, failure error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.stats, w.failure = stats, failure
+func (m *member) set(stats compactor.Stats, failure error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.stats, m.failure = stats, failure
 }

@@ -70,7 +70,6 @@ func (t *tool) detach() *cobra.Command {
 }
 
 func (t *tool) releaseClone() *cobra.Command {
-	var yes bool
 	cmd := &cobra.Command{
 		Use:   "release-clone URL CLONE",
 		Short: "Stop keeping tables for a clone that was deleted by hand",
@@ -81,7 +80,7 @@ To free them at once, delete the checkpoint that info shows as released.`,
 		Example: "  slatekv release-clone ./data ./staging",
 		Args:    arguments(cobra.ExactArgs(2)),
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
-			if !yes {
+			if !t.yes {
 				if err := t.confirm("released", "Is "+printable(withoutSecrets(args[1]))+" gone for good, and not just moved?"); err != nil {
 					return err
 				}
@@ -89,7 +88,7 @@ To free them at once, delete the checkpoint that info shows as released.`,
 			return db.ReleaseClone(ctx, args[0], args[1], o)
 		}),
 	}
-	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
+	t.yesFlag(cmd)
 	return cmd
 }
 

@@ -12,7 +12,6 @@ import (
 )
 
 func (t *tool) destroy() *cobra.Command {
-	var yes bool
 	cmd := &cobra.Command{
 		Use:   "destroy URL",
 		Short: "Delete a database and its checkpoints for good",
@@ -21,7 +20,7 @@ depends on the database. If it is interrupted, run it again.`,
 		Example: "  slatekv destroy ./staging --yes",
 		Args:    arguments(cobra.ExactArgs(1)),
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
-			if !yes {
+			if !t.yes {
 				if err := t.confirmDestroy(ctx, args[0], o); err != nil {
 					return err
 				}
@@ -29,7 +28,7 @@ depends on the database. If it is interrupted, run it again.`,
 			return t.stderr.busy("destroying", func() error { return db.Destroy(ctx, args[0], o) })
 		}),
 	}
-	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
+	t.yesFlag(cmd)
 	t.writerFlags(cmd)
 	return cmd
 }

@@ -25,6 +25,10 @@ func (t *tool) checkpointFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&t.checkpoint, "checkpoint", "", "read the checkpoint with this `NAME`, not the present")
 }
 
+func (t *tool) yesFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&t.yes, "yes", false, "do not ask")
+}
+
 func (t *tool) writerFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&t.takeover, "takeover", false, "go ahead even if the database has a live writer, which stops it")
 	cmd.Flags().Uint64Var(&t.generation, "generation", 0, "write as generation `N`, if the database's writers carry one")

@@ -68,7 +68,7 @@ func (t *tool) reportImport(im *importer) error {
 		summary += fmt.Sprintf(", of which %d replaced an earlier one with the same key", repeated)
 	}
 	return t.report(struct {
-		mark
+		position
 		Repeated int64 `json:"repeated"`
 	}{im.written, repeated}, "%s\n", summary)
 }
@@ -76,8 +76,8 @@ func (t *tool) reportImport(im *importer) error {
 // maxBatch bounds a batch of rows that are larger than their input, as records with long names are.
 const maxBatch = 1 << 20
 
-// A mark is how far an import had come when it wrote a batch.
-type mark struct {
+// A position is how far an import had come when it wrote a batch.
+type position struct {
 	Rows int64  `json:"rows"`
 	Seq  db.Seq `json:"seq"`
 	line int
@@ -91,12 +91,12 @@ type importer struct {
 	console    *console
 	repeats    *rowio.Repeats
 
-	db      *db.DB // nil until it is needed
-	rows    *rowio.Reader
-	batch   db.Batch
-	held    int // the bytes of the batch's keys and values
-	written mark
-	marks   []mark // the first is durable, and the others may not be
+	db        *db.DB // nil until it is needed
+	rows      *rowio.Reader
+	batch     db.Batch
+	held      int // the bytes of the batch's keys and values
+	written   position
+	positions []position // the first is durable, and the others may not be
 
 	size int64 // of the file, or zero for a pipe
 	read atomic.Int64
@@ -129,7 +129,7 @@ func (im *importer) run(ctx context.Context, o rowio.ReadOptions) error {
 
 func (im *importer) open(ctx context.Context) (err error) {
 	if im.db == nil {
-		im.marks = []mark{{}}
+		im.positions = []position{{}}
 		im.db, err = im.openWriter(ctx)
 	}
 	return err
@@ -195,9 +195,9 @@ func (im *importer) flush(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	im.written = mark{im.written.Rows + int64(im.batch.Len()), seq, im.rows.Line()}
-	im.marks = append(im.marks, im.written)
-	if len(im.marks)%256 == 0 {
+	im.written = position{im.written.Rows + int64(im.batch.Len()), seq, im.rows.Line()}
+	im.positions = append(im.positions, im.written)
+	if len(im.positions)%256 == 0 {
 		im.durable()
 	}
 	im.batch.Reset()
@@ -205,18 +205,18 @@ func (im *importer) flush(ctx context.Context) error {
 	return err
 }
 
-// durable returns the last mark that is known to be durable, and forgets earlier ones.
-func (im *importer) durable() mark {
+// durable returns the last position that is known to be durable, and forgets earlier ones.
+func (im *importer) durable() position {
 	upTo := im.db.Stats().Durable
-	for len(im.marks) > 1 && im.marks[1].Seq <= upTo {
-		im.marks = im.marks[1:]
+	for len(im.positions) > 1 && im.positions[1].Seq <= upTo {
+		im.positions = im.positions[1:]
 	}
-	return im.marks[0]
+	return im.positions[0]
 }
 
 // finish closes the database, and adds to any failure an account of what it holds.
 func (im *importer) finish(ctx context.Context, failure error) error {
-	if failure = closing(ctx, failure, im.db.Close); failure == nil {
+	if failure = closeAfter(ctx, failure, im.db.Close); failure == nil {
 		return nil
 	}
 	safe := im.durable()

@@ -27,10 +27,10 @@ func (t *tool) info() *cobra.Command {
 			}
 			text := overview(&info).String()
 			if len(info.Runs) > 0 {
-				text += "\n" + runSheet(&info).String()
+				text += "\n" + runTable(&info).String()
 			}
 			if len(info.Checkpoints) > 0 {
-				text += "\n" + checkpointSheet(info.Checkpoints).String()
+				text += "\n" + checkpointTable(info.Checkpoints).String()
 			}
 			return t.report(info, "%s", text)
 		}),
@@ -39,7 +39,7 @@ func (t *tool) info() *cobra.Command {
 	return cmd
 }
 
-func overview(info *db.Info) (s sheet) {
+func overview(info *db.Info) (s table) {
 	s.add("Database", printable(info.URL))
 	status := info.Status
 	if info.Backup {
@@ -78,7 +78,7 @@ func overview(info *db.Info) (s sheet) {
 	s.addList("Readers", readers)
 	s.add("Checkpoints", strconv.Itoa(len(info.Checkpoints)))
 	for _, c := range info.Released {
-		s.add("Released", fmt.Sprintf("%s, whose tables stay until %s", printable(c.Name), moment(c.Expires)))
+		s.add("Released", fmt.Sprintf("%s, whose tables stay until %s", printable(c.Name), timestamp(c.Expires)))
 	}
 	if info.Settings.KeyID != "" {
 		s.addList("Encryption", keyLines(info))
@@ -115,7 +115,7 @@ func keyLines(info *db.Info) (lines []string) {
 }
 
 // addList adds a line for each item, with the label on the first.
-func (s *sheet) addList(label string, items []string) {
+func (s *table) addList(label string, items []string) {
 	if len(items) == 0 {
 		s.add(label, "none")
 	}
@@ -129,7 +129,7 @@ func lease(live bool, ends time.Time) string {
 	if !live {
 		return "dead"
 	}
-	return "live, with a lease until " + moment(ends)
+	return "live, with a lease until " + timestamp(ends)
 }
 
 func settingsLine(info *db.Info) string {
@@ -152,8 +152,8 @@ func settingsLine(info *db.Info) string {
 	return strings.Join(parts, ", ")
 }
 
-func runSheet(info *db.Info) sheet {
-	s := sheet{{"RUN", "TABLES", "ROWS", "SIZE", "KEYS"}}
+func runTable(info *db.Info) table {
+	s := table{{"RUN", "TABLES", "ROWS", "SIZE", "KEYS"}}
 	for _, r := range info.Runs {
 		last := r.Keys.End
 		if n := len(last); n > 1 && last[n-1] == 0 { // a range ends just past its last key

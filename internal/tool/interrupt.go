@@ -8,18 +8,18 @@ import (
 	"time"
 )
 
-// grace is how long an interrupted command may take to close its database.
-const grace = 20 * time.Second
+// closeGrace is how long an interrupted command may take to close its database.
+const closeGrace = 20 * time.Second
 
 var (
 	errClosedPipe = errors.New("the output was closed")
 	errAbandoned  = errors.New("abandoned")
 )
 
-// lingering returns the context for winding up, which outlasts ctx by grace.
-func lingering(ctx context.Context) (context.Context, context.CancelFunc) {
+// withGrace returns the context for winding up, which outlasts ctx by closeGrace.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	unwatch := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
+	unwatch := context.AfterFunc(ctx, func() { time.AfterFunc(closeGrace, cancel) })
 	return late, func() { unwatch(); cancel() }
 }
 

@@ -17,8 +17,7 @@ import (
 const maxRanges = 20
 
 func (t *tool) repair() *cobra.Command {
-	var terms db.RepairOptions
-	var yes bool
+	var options db.RepairOptions
 	cmd := &cobra.Command{
 		Use:   "repair URL",
 		Short: "Mend damaged tables from a backup, or give them up",
@@ -31,17 +30,17 @@ so that no older value comes back. It disturbs no writer. The exit code is 2 if 
 		Args:    arguments(cobra.ExactArgs(1)),
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return refuseEmpty(cmd, "from") },
 		RunE: t.runInBulk(func(ctx context.Context, args []string, o *db.Options) error {
-			terms.AdminOptions = *t.withProgress("verifying", o)
+			options.AdminOptions = *t.withProgress("verifying", o)
 			var refusal error
-			if !yes {
-				terms.Confirm = func(r db.RepairReport) error {
+			if !t.yes {
+				options.Confirm = func(r db.RepairReport) error {
 					t.stderr.endProgress()
 					fmt.Fprint(t.stderr, t.repairResult(r))
 					refusal = t.confirm("given up", "Lose these rows for good?")
 					return refusal
 				}
 			}
-			report, err := db.Repair(ctx, args[0], &terms)
+			report, err := db.Repair(ctx, args[0], &options)
 			if refusal != nil || err != nil && len(report.Tables)+len(report.Others) == 0 {
 				return cmp.Or(refusal, err)
 			}
@@ -49,9 +48,9 @@ so that no older value comes back. It disturbs no writer. The exit code is 2 if 
 			return errors.Join(err, t.report(result, "%s", result))
 		}),
 	}
-	cmd.Flags().StringVar(&terms.From, "from", "", "take damaged tables from the `BACKUP` at this URL")
-	cmd.Flags().BoolVar(&terms.GiveUp, "give-up", false, "lose the rows that cannot be read, and hide the older values of their keys")
-	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
+	cmd.Flags().StringVar(&options.From, "from", "", "take damaged tables from the `BACKUP` at this URL")
+	cmd.Flags().BoolVar(&options.GiveUp, "give-up", false, "lose the rows that cannot be read, and hide the older values of their keys")
+	t.yesFlag(cmd)
 	t.hexFlag(cmd)
 	t.jsonFlag(cmd)
 	return cmd
@@ -97,14 +96,14 @@ func (t *tool) repairResult(r db.RepairReport) repairResult {
 	keys := func(r db.Range) keyRange { return keyRange{t.keyText(r.Start), t.keyText(r.End)} }
 	result := repairResult{Tables: []damagedTable{}, Others: []damage{}}
 	for _, each := range r.Tables {
-		table := damagedTable{
+		damaged := damagedTable{
 			damage: damageOf(each.Damage), Keys: keys(each.Keys), Rows: each.Rows, InUse: each.InUse, Holders: each.Holders,
 			SavedRows: each.SavedRows, HiddenRows: each.HiddenRows, Restored: each.Restored, GivenUp: each.GivenUp,
 		}
 		for _, lost := range each.Unreadable {
-			table.Unreadable = append(table.Unreadable, keys(lost))
+			damaged.Unreadable = append(damaged.Unreadable, keys(lost))
 		}
-		result.Tables = append(result.Tables, table)
+		result.Tables = append(result.Tables, damaged)
 	}
 	for _, other := range r.Others {
 		result.Others = append(result.Others, damageOf(other))
@@ -114,8 +113,8 @@ func (t *tool) repairResult(r db.RepairReport) repairResult {
 
 func (r repairResult) String() string {
 	var text strings.Builder
-	for _, table := range r.Tables {
-		fmt.Fprintf(&text, "%s: %s\n%s", table.Object, table.Problem, table.sheet())
+	for _, d := range r.Tables {
+		fmt.Fprintf(&text, "%s: %s\n%s", d.Object, d.Problem, d.table())
 	}
 	for _, other := range r.Others {
 		fmt.Fprintf(&text, "%s: %s\n  It is no table, so repair cannot mend it.\n", other.Object, other.Problem)
@@ -123,7 +122,7 @@ func (r repairResult) String() string {
 	return cmp.Or(text.String(), "no damage\n")
 }
 
-func (d damagedTable) sheet() (s sheet) {
+func (d damagedTable) table() (s table) {
 	s.add("  Held", fmt.Sprintf("%s, %s", count(d.Rows, "row"), d.Keys))
 	if d.Restored {
 		s.add("  Restored", "from the backup; nothing is lost")

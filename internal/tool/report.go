@@ -26,12 +26,12 @@ func (t *tool) report(result any, format string, args ...any) error {
 	return err
 }
 
-// A sheet is lines of cells, which print in aligned columns.
-type sheet [][]string
+// A table is lines of cells, which print in aligned columns.
+type table [][]string
 
-func (s *sheet) add(cells ...string) { *s = append(*s, cells) }
+func (s *table) add(cells ...string) { *s = append(*s, cells) }
 
-func (s sheet) String() string {
+func (s table) String() string {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, cells := range s {
@@ -50,8 +50,8 @@ func count[N int | int64](n N, noun string) string {
 
 func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 
-// moment prints a time, of which the zero one never comes.
-func moment(t time.Time) string {
+// timestamp prints a time, of which the zero one never comes.
+func timestamp(t time.Time) string {
 	if t.IsZero() {
 		return "never"
 	}

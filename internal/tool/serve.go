@@ -18,8 +18,8 @@ import (
 	"github.com/slatekv/slatekv/metrics"
 )
 
-// silence is how far a poll of the store may be overdue in a healthy compactor.
-const silence = 30 * time.Second
+// maxOverdue is how far a poll of the store may be overdue in a healthy compactor.
+const maxOverdue = 30 * time.Second
 
 // listenAddress puts an address that names no host on loopback.
 func listenAddress(address string) string {
@@ -33,9 +33,9 @@ func listenAddress(address string) string {
 func (f *fleet) listen(ctx context.Context, address string) (serve func() error, err error) {
 	registry := prometheus.NewRegistry()
 	all := []prometheus.Collector{collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})}
-	for _, w := range f.wards {
-		all = append(all, metrics.ForCompactor(w.name, func() compactor.Stats {
-			stats, _ := w.state()
+	for _, m := range f.members {
+		all = append(all, metrics.ForCompactor(m.name, func() compactor.Stats {
+			stats, _ := m.state()
 			return stats
 		}))
 	}
@@ -67,27 +67,27 @@ func (f *fleet) listen(ctx context.Context, address string) (serve func() error,
 func (f *fleet) health(reply http.ResponseWriter, _ *http.Request) {
 	status := http.StatusOK
 	var text strings.Builder
-	for _, w := range f.wards {
-		ailment := w.ailment(silence + f.options.PollInterval)
-		if ailment != "" {
+	for _, m := range f.members {
+		problem := m.problem(maxOverdue + f.options.PollInterval)
+		if problem != "" {
 			status = http.StatusServiceUnavailable
 		}
-		fmt.Fprintf(&text, "%s: %s\n", w.name, cmp.Or(ailment, "ok"))
+		fmt.Fprintf(&text, "%s: %s\n", m.name, cmp.Or(problem, "ok"))
 	}
 	reply.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	reply.WriteHeader(status)
 	fmt.Fprint(reply, text.String())
 }
 
-// ailment says what is wrong with w, if anything is.
-func (w *ward) ailment(patience time.Duration) string {
-	switch stats, failure := w.state(); {
+// problem says what is wrong with m, if anything is.
+func (m *member) problem(patience time.Duration) string {
+	switch stats, failure := m.state(); {
 	case failure != nil:
 		return "failed: " + failure.Error()
 	case stats.LastContact.IsZero():
 		return "starting"
 	case time.Since(stats.LastContact) > patience:
-		return "no contact with the store since " + moment(stats.LastContact)
+		return "no contact with the store since " + timestamp(stats.LastContact)
 	}
 	return ""
 }

@@ -34,7 +34,7 @@ func TestHealthFollowsTheLastContactWithTheStore(t *testing.T) {
 		{time.Now().Add(-time.Second), http.StatusOK, "ok"},
 		{time.Now().Add(-time.Minute), http.StatusServiceUnavailable, "no contact"},
 	} {
-		f.wards[0].set(compactor.Stats{LastContact: step.contact}, nil)
+		f.members[0].set(compactor.Stats{LastContact: step.contact}, nil)
 		reply := httptest.NewRecorder()
 		f.health(reply, nil)
 		if reply.Code != step.status || !strings.HasPrefix(reply.Body.String(), "s3://bucket/app: "+step.says) {

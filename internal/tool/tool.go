@@ -1,5 +1,3 @@
-// Package tool is the slatekv command. It reaches a database only through the
-// library's public packages.
 package tool
 
 import (
@@ -36,7 +34,7 @@ type tool struct {
 	config, keyFile string
 	hex, json       bool
 	checkpoint      string
-	takeover        bool
+	takeover, yes   bool
 	encrypt         bool
 	generation      uint64
 }

@@ -150,11 +150,12 @@ type openEnds struct{ start, end bool }
 // bounds returns the bounds among the arguments. It refuses an empty one, which is what a
 // shell makes of a variable that was never set.
 func (open openEnds) bounds(args []string) (b bounds, err error) {
-	want := 1
-	for _, isOpen := range []bool{open.start, open.end} {
-		if !isOpen {
-			want++
-		}
+	want := 3
+	if open.start {
+		want--
+	}
+	if open.end {
+		want--
 	}
 	if len(args) != want {
 		return b, fmt.Errorf("accepts %d arg(s), received %d", want, len(args))

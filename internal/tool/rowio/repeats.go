@@ -2,7 +2,7 @@ package rowio
 
 import (
 	"bufio"
-	"container/heap"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"hash/maphash"
@@ -86,8 +86,8 @@ func (r *Repeats) save(run []uint64) (err error) {
 
 // merge counts the hashes that are also in an earlier run.
 func (r *Repeats) merge() (count int64, err error) {
-	// Every run starts on a made-up head of zero, which is dropped uncounted.
-	var runs runHeap
+	// The runs stay sorted by their heads. Each starts on a made-up head of zero, which is dropped uncounted.
+	var runs []*savedRun
 	var start int64
 	for _, end := range r.ends {
 		runs = append(runs, &savedRun{rest: bufio.NewReader(io.NewSectionReader(r.file, start, end-start))})
@@ -101,15 +101,16 @@ func (r *Repeats) merge() (count int64, err error) {
 			count++
 		}
 		last = least.head
+		runs = slices.Delete(runs, 0, 1)
 		_, err := io.ReadFull(least.rest, next[:])
 		if errors.Is(err, io.EOF) {
-			heap.Pop(&runs)
 			continue
 		} else if err != nil {
 			return count, err
 		}
 		least.head = binary.LittleEndian.Uint64(next[:])
-		heap.Fix(&runs, 0)
+		at, _ := slices.BinarySearchFunc(runs, least, func(a, b *savedRun) int { return cmp.Compare(a.head, b.head) })
+		runs = slices.Insert(runs, at, least)
 	}
 	return count, nil
 }
@@ -117,18 +118,4 @@ func (r *Repeats) merge() (count int64, err error) {
 type savedRun struct {
 	head uint64
 	rest *bufio.Reader
-}
-
-// A runHeap has first the run whose head is least.
-type runHeap []*savedRun
-
-func (h *runHeap) Len() int           { return len(*h) }
-func (h *runHeap) Less(i, j int) bool { return (*h)[i].head < (*h)[j].head }
-func (h *runHeap) Swap(i, j int)      { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
-func (h *runHeap) Push(run any)       { *h = append(*h, run.(*savedRun)) }
-
-func (h *runHeap) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
 }

@@ -32,12 +32,8 @@ const (
 var fieldNames = [numFields]string{"key", "key_base64", "value", "value_base64", "expires"}
 
 func fieldNamed(name []byte) (field, bool) {
-	for f, known := range fieldNames {
-		if string(name) == known {
-			return field(f), true
-		}
-	}
-	return 0, false
+	i := slices.IndexFunc(fieldNames[:], func(known string) bool { return string(name) == known })
+	return field(i), i >= 0
 }
 
 // Fields name the parts of a record: its columns, or the members of its object. The
