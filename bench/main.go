@@ -98,7 +98,7 @@ func (b *bench) parse(args []string, ofShapes bool) ([]string, error) {
 		f.Records, f.Warmup, f.Duration = 10_000_000, 15*time.Second, 30*time.Second
 		set.StringVar(&b.store, "store", "", "an s3:// `URL` for slatekv, in place of a folder")
 		set.Var((*settings.Size)(&f.Disk), "cache-disk", "the size of slatekv's disk tier, with --store")
-		for _, c := range contests {
+		for _, c := range benchmarks {
 			known = append(known, c.name)
 		}
 	}

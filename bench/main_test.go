@@ -46,7 +46,7 @@ func wantRows(t *testing.T, labels []string, args ...string) {
 
 func TestEveryWorkloadRunsOnBothSides(t *testing.T) {
 	var names []string
-	for _, c := range contests {
+	for _, c := range benchmarks {
 		names = append(names, c.name)
 	}
 	wantRows(t, names, names...)
@@ -110,7 +110,7 @@ func TestShapesHaveTheRowsThatTheyPromise(t *testing.T) {
 func TestAWrongOrMissingRowFailsEveryKindOfRead(t *testing.T) {
 	for _, side := range []side{ours, peer} {
 		err := setup{Side: side, URL: t.TempDir(), Cache: 32 << 20}.with(t.Context(), func(e engine) error {
-			ctx, c := t.Context(), newCrowd(e, shapes[0], flags{Records: 20, Size: 1 << 20, Clients: 1})
+			ctx, c := t.Context(), newGroup(e, shapes[0], flags{Records: 20, Size: 1 << 20, Clients: 1})
 			u := c[0]
 			err := c.each(ctx, harness.NewPhase(0), c.order(true), (*user).put)
 			_, swapped := u.client.Put(ctx, u.key(5), u.value(6), false)

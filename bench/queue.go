@@ -17,7 +17,7 @@ type queue struct{ start, head, tail dataset.Row }
 //
 // In "turn" the consumer remembers where the head is. In "turn-from-start" it seeks
 // from the start of its queue, past all that it has deleted, as a naive one does.
-func (r *runner) queues(ctx context.Context, c crowd) error {
+func (r *runner) queues(ctx context.Context, c group) error {
 	for i, step := range []string{"turn", "turn-from-start"} {
 		queues := make([]queue, len(c))
 		var backlog []dataset.Row

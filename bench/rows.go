@@ -11,20 +11,20 @@ import (
 	"github.com/slatekv/slatekv/internal/bench/dataset"
 )
 
-// A maker returns a row's key or its value, which is valid until its next call. It is
+// A generator returns a row's key or its value, which is valid until its next call. It is
 // a pure function of the row, and keys ascend with their rows, so that any get or
 // scan can be checked.
-type maker func(dataset.Row) []byte
+type generator func(dataset.Row) []byte
 
-func plainKeys(int64) maker { return codec(dataset.MinValueSize).Key }
+func plainKeys(int64) generator { return codec(dataset.MinValueSize).Key }
 
 func codec(valueSize int) *dataset.Codec {
 	return dataset.Shape{KeySize: 20, ValueSize: valueSize}.Codec()
 }
 
 // noise makes incompressible values.
-func noise(size int) func() maker {
-	return func() maker {
+func noise(size int) func() generator {
+	return func() generator {
 		c := codec(size)
 		return func(row dataset.Row) []byte { return c.Value(row, dataset.Loaded) }
 	}
@@ -34,7 +34,7 @@ func noise(size int) func() maker {
 func draw(row dataset.Row, purpose uint64) uint64 { return rand.NewPCG(uint64(row), purpose).Uint64() }
 
 // longKeys are paths of 1 KiB. Each thousand share all but their last eight bytes.
-func longKeys(int64) maker {
+func longKeys(int64) generator {
 	key := bytes.Repeat([]byte("tenants/regions/"), 64)
 	return func(row dataset.Row) []byte {
 		binary.BigEndian.PutUint64(key[512:], uint64(row/1000))
@@ -45,7 +45,7 @@ func longKeys(int64) maker {
 
 // uuidKeys are version 4 UUIDs as text. Each is drawn from its row's own share of all
 // UUIDs, so they are spread like random ones and yet their order is known.
-func uuidKeys(rows int64) maker {
+func uuidKeys(rows int64) generator {
 	share := math.MaxUint64 / uint64(rows)
 	key := []byte("xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx")
 	return func(row dataset.Row) []byte {
@@ -63,7 +63,7 @@ func uuidKeys(rows int64) maker {
 }
 
 // timeKeys are a name and a time in nanoseconds, about a millisecond apart.
-func timeKeys(int64) maker {
+func timeKeys(int64) generator {
 	const epoch, gap = 1_700_000_000e9, 1e6
 	key := []byte("events/")
 	return func(row dataset.Row) []byte {
@@ -73,7 +73,7 @@ func timeKeys(int64) maker {
 }
 
 // jsonValues are orders of about 400 bytes, whose field names repeat and numbers vary.
-func jsonValues() maker {
+func jsonValues() generator {
 	var v []byte
 	number := func(before string, n uint64) { v = strconv.AppendUint(append(v, before...), n, 10) }
 	word := func(before string, n uint64, words ...string) {

@@ -19,8 +19,8 @@ import (
 // A shape is a kind of data or of use that slatebench's workloads do not have.
 type shape struct {
 	name     string
-	keys     func(rows int64) maker
-	values   func() maker
+	keys     func(rows int64) generator
+	values   func() generator
 	shuffled bool // the load is in random order
 	compress bool
 	ttl      time.Duration
@@ -57,7 +57,7 @@ func (b *bench) compareShapes(ctx context.Context, names []string) {
 			continue
 		}
 		b.compare(ctx, s.name, func(side side) ([]measurement, error) {
-			dir := b.folderHome(side).local
+			dir := b.folderLocation(side).local
 			measured, err := trial{Kind: shapeKind, Name: s.name, Local: dir, Flags: b.flags, Setup: setup{
 				Side: side, URL: dir, Cache: b.flags.Cache, Writes: true, Compress: s.compress, TTL: s.ttl,
 			}}.spawn(ctx)
@@ -69,7 +69,7 @@ func (b *bench) compareShapes(ctx context.Context, names []string) {
 func (r *runner) shape(ctx context.Context) error {
 	s := shapes[slices.IndexFunc(shapes, func(s shape) bool { return s.name == r.Name })]
 	return r.Setup.with(ctx, func(e engine) error {
-		c := newCrowd(e, s, r.Flags)
+		c := newGroup(e, s, r.Flags)
 		if s.queue {
 			return r.queues(ctx, c)
 		}
@@ -104,13 +104,13 @@ func (r read) once(ctx context.Context, u *user) error {
 	return u.scan(ctx, u.key(row), row, min(r.rows, u.rows-int64(row)))
 }
 
-// A crowd is all the clients of a shape.
-type crowd []*user
+// A group is all the clients of a shape.
+type group []*user
 
-func newCrowd(e engine, s shape, f flags) crowd {
+func newGroup(e engine, s shape, f flags) group {
 	rowSize := int64(len(s.keys(1)(0)) + len(s.values()(0)))
 	rows := max(1, min(f.Records, f.Size/rowSize))
-	c := make(crowd, cmp.Or(s.clients, f.Clients))
+	c := make(group, cmp.Or(s.clients, f.Clients))
 	for id := range c {
 		u := &user{client: e.client(), id: id, rows: rows, key: s.keys(rows), value: s.values()}
 		u.random.Seed(uint64(id), 0)
@@ -121,7 +121,7 @@ func newCrowd(e engine, s shape, f flags) crowd {
 }
 
 // order lists every row. Both sides get the same shuffle.
-func (c crowd) order(shuffled bool) []dataset.Row {
+func (c group) order(shuffled bool) []dataset.Row {
 	rows := make([]dataset.Row, c[0].rows)
 	for i := range rows {
 		rows[i] = dataset.Row(i)
@@ -133,7 +133,7 @@ func (c crowd) order(shuffled bool) []dataset.Row {
 }
 
 // each shares rows out among the clients.
-func (c crowd) each(ctx context.Context, p *harness.Phase, rows []dataset.Row, do func(*user, context.Context, dataset.Row) error) error {
+func (c group) each(ctx context.Context, p *harness.Phase, rows []dataset.Row, do func(*user, context.Context, dataset.Row) error) error {
 	var taken atomic.Int64
 	return p.Run(ctx, len(c), func(ctx context.Context, id int) error {
 		for i := taken.Add(1) - 1; i < int64(len(rows)) && ctx.Err() == nil; i = taken.Add(1) - 1 {
@@ -146,7 +146,7 @@ func (c crowd) each(ctx context.Context, p *harness.Phase, rows []dataset.Row, d
 }
 
 // repeat returns the task in which every client does one thing over and over.
-func (c crowd) repeat(ctx context.Context, do func(context.Context, *user) error) task {
+func (c group) repeat(ctx context.Context, do func(context.Context, *user) error) task {
 	return func(p *harness.Phase) (int64, error) {
 		var total atomic.Int64
 		err := p.Run(ctx, len(c), func(ctx context.Context, id int) (err error) {
@@ -166,7 +166,7 @@ type user struct {
 	client     client
 	id         int
 	rows       int64
-	key, value maker
+	key, value generator
 	random     rand.PCG
 	buffer     []byte
 

@@ -9,7 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/pprof"
+	"strings"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/bench/harness"
@@ -111,28 +111,19 @@ func (s setup) with(ctx context.Context, use func(engine) error) error {
 type task func(*harness.Phase) (int64, error)
 
 // measure times a task, and profiles it if that was asked for.
-func (r *runner) measure(ctx context.Context, step string, length time.Duration, work task) (err error) {
+func (r *runner) measure(ctx context.Context, step string, length time.Duration, work task) error {
+	var profile string
 	if r.Flags.Profiles != "" && r.Setup.Side == ours {
-		file := r.Name
-		if step != "" {
-			file += "." + step
-		}
-		f, failure := os.Create(filepath.Join(r.Flags.Profiles, file+".prof"))
-		if failure != nil {
-			return failure
-		}
-		defer func() { err = errors.Join(err, f.Close()) }()
-		if err := pprof.StartCPUProfile(f); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
+		profile = filepath.Join(r.Flags.Profiles, strings.TrimSuffix(r.Name+"."+step, ".")+".prof")
 	}
-	p := harness.NewPhase(length)
-	count, err := work(p)
-	rate := float64(count) / p.Now().Seconds()
-	r.sampler.Sample(ctx)
-	r.measured = append(r.measured, measurement{step, rate, r.sampler.PeakRSS()})
-	return err
+	return harness.Profile(profile, func() error {
+		p := harness.NewPhase(length)
+		count, err := work(p)
+		rate := float64(count) / p.Now().Seconds()
+		r.sampler.Sample(ctx)
+		r.measured = append(r.measured, measurement{step, rate, r.sampler.PeakRSS()})
+		return err
+	})
 }
 
 // measureWarm runs a task for the warm-up, and then again to time it.

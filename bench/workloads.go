@@ -23,8 +23,8 @@ const (
 	auditBudget = 2 * time.Second
 )
 
-// A contest is one of slatebench's workloads, or the load of their rows.
-type contest struct {
+// A benchmark is one of slatebench's workloads, or the load of their rows.
+type benchmark struct {
 	name   string
 	writes bool
 	// onFolder keeps slatekv off the bucket, whose bandwidth or delay would set the rate.
@@ -32,7 +32,7 @@ type contest struct {
 	extra    bool // it runs only when it is named
 }
 
-var contests = []contest{
+var benchmarks = []benchmark{
 	{name: orderedLoad},
 	{name: "point-read-uniform"},
 	{name: "point-read-skewed"},
@@ -50,8 +50,8 @@ func (f flags) rows() dataset.Shape {
 	return dataset.Shape{Records: f.Records, KeySize: 20, ValueSize: 400}
 }
 
-// A home is where one side keeps its databases.
-type home struct {
+// A location is where one side keeps its databases.
+type location struct {
 	side     side
 	url      string
 	local    string
@@ -59,14 +59,14 @@ type home struct {
 	loaded   []measurement // nil until the rows are there
 }
 
-func (b *bench) folderHome(s side) *home {
+func (b *bench) folderLocation(s side) *location {
 	dir := filepath.Join(b.dir, string(s))
-	return &home{side: s, url: dir, local: dir}
+	return &location{side: s, url: dir, local: dir}
 }
 
-// compareWorkloads prints one row for each contest. Each side loads its rows once.
+// compareWorkloads prints one row for each benchmark. Each side loads its rows once.
 func (b *bench) compareWorkloads(ctx context.Context, names []string) (err error) {
-	theirs, folder := b.folderHome(peer), b.folderHome(ours)
+	theirs, folder := b.folderLocation(peer), b.folderLocation(ours)
 	usual, where := folder, "a folder"
 	if b.store != "" {
 		url, failure := objstore.Join(b.store, "slatekv-bench-"+rand.Text())
@@ -75,25 +75,25 @@ func (b *bench) compareWorkloads(ctx context.Context, names []string) (err error
 		}
 		defer func() { err = errors.Join(err, suite.Erase(ctx, url)) }()
 		cacheDir := filepath.Join(b.dir, "cache")
-		usual, where = &home{side: ours, url: url, local: cacheDir, cacheDir: cacheDir}, "the store, with its disk tier preloaded"
+		usual, where = &location{side: ours, url: url, local: cacheDir, cacheDir: cacheDir}, "the store, with its disk tier preloaded"
 	}
 	b.begin(ctx, "Workload", fmt.Sprintf("%s rows (%s) and %d clients, with slatekv on %s",
 		count(b.flags.Records), size(b.flags.rows().Bytes()), b.flags.Clients, where))
-	for _, c := range contests {
+	for _, c := range benchmarks {
 		if len(names) == 0 && c.extra || len(names) > 0 && !slices.Contains(names, c.name) {
 			continue
 		}
-		homes, label := map[side]*home{ours: usual, peer: theirs}, c.name
+		locations, label := map[side]*location{ours: usual, peer: theirs}, c.name
 		if c.onFolder && usual != folder {
-			homes[ours], label = folder, label+" (folder)"
+			locations[ours], label = folder, label+" (folder)"
 		}
-		b.compare(ctx, label, func(s side) ([]measurement, error) { return b.enter(ctx, homes[s], c) })
+		b.compare(ctx, label, func(s side) ([]measurement, error) { return b.runSide(ctx, locations[s], c) })
 	}
 	return nil
 }
 
-// enter runs one side of a contest. One that writes gets a database of its own.
-func (b *bench) enter(ctx context.Context, h *home, c contest) (_ []measurement, err error) {
+// runSide runs one side of a benchmark. One that writes gets a database of its own.
+func (b *bench) runSide(ctx context.Context, h *location, c benchmark) (_ []measurement, err error) {
 	base, err := objstore.Join(h.url, "rows")
 	if err != nil {
 		return nil, err

@@ -79,7 +79,7 @@ func (in *instance) start(ctx context.Context) error {
 	module, err := in.op.runtime.InstantiateModule(context.WithValue(ctx, instanceKey{}, in), in.op.compiled,
 		wazero.NewModuleConfig().WithName("").WithStartFunctions("_initialize"))
 	if err != nil {
-		return in.broke(err)
+		return in.fail(err)
 	}
 	in.running = running{
 		module: module, memory: module.Memory(),
@@ -95,8 +95,8 @@ func (in *instance) discard() {
 	in.running = running{}
 }
 
-// broke discards the module, and returns err without wazero's stack trace.
-func (in *instance) broke(err error) error {
+// fail discards the module, and returns err without wazero's stack trace.
+func (in *instance) fail(err error) error {
 	in.discard()
 	if h, ok := errors.AsType[halt](err); ok {
 		return h.error
@@ -111,7 +111,7 @@ func (in *instance) call(f api.Function, key []byte, args ...uint64) (uint64, er
 	err := f.CallWithStack(in.ctx, in.stack[:])
 	in.watch.key = nil
 	if err != nil {
-		return 0, in.broke(err)
+		return 0, in.fail(err)
 	}
 	return in.stack[0], nil
 }
@@ -136,7 +136,7 @@ func (in *instance) input(size int64) ([]byte, error) {
 	}
 	buffer, ok := in.memory.Read(in.buffer, in.capacity)
 	if !ok {
-		return nil, in.broke(fmt.Errorf("buffer(%d) returned an address outside its memory", in.capacity))
+		return nil, in.fail(fmt.Errorf("buffer(%d) returned an address outside its memory", in.capacity))
 	}
 	return buffer[:size], nil
 }
@@ -165,7 +165,7 @@ func (in *instance) merge(dst, key []byte, parts [][]byte) ([]byte, error) {
 	}
 	result, ok := in.memory.Read(uint32(packed>>32), uint32(packed))
 	if !ok {
-		return nil, in.broke(errors.New("merge returned a result outside its memory"))
+		return nil, in.fail(errors.New("merge returned a result outside its memory"))
 	} else if len(result) > kv.MaxValue {
 		return nil, fmt.Errorf("merge returned %d bytes, and a value may have %d", len(result), kv.MaxValue)
 	}

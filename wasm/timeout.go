@@ -13,12 +13,12 @@ import (
 )
 
 const (
-	// tank is the fuel between two looks at the clock: tens of microseconds of most code.
-	tank = 1 << 19
-	// A key whose merge has timed out gets 1/suspectShare of the timeout, for the
-	// length of probation timeouts. Its operands stay stored, so every write,
+	// fuelPerCheck is the fuel between two looks at the clock: tens of microseconds of most code.
+	fuelPerCheck = 1 << 19
+	// A key whose merge has timed out gets 1/slowKeyShare of the timeout, for the
+	// length of slowKeyPeriod timeouts. Its operands stay stored, so every write,
 	// read and compaction that meets them would otherwise wait in full again.
-	suspectShare, probation = 100, 60
+	slowKeyShare, slowKeyPeriod = 100, 60
 )
 
 // A halt is the reason why refuel stopped a call.
@@ -32,10 +32,10 @@ func refuel(ctx context.Context, results []uint64) {
 		panic(halt{kv.ErrClosed})
 	} else if err := ctx.Err(); err != nil {
 		panic(halt{err})
-	} else if err := in.watch.lap(time.Now(), in.op.limits.Timeout, &in.op.suspects); err != nil {
+	} else if err := in.watch.lap(time.Now(), in.op.limits.Timeout, &in.op.slowKeys); err != nil {
 		panic(halt{err})
 	}
-	results[0] = tank
+	results[0] = fuelPerCheck
 }
 
 // A stopwatch times one call from its first refuelling, so most never read the clock.
@@ -46,8 +46,8 @@ type stopwatch struct {
 }
 
 // lap returns an error if the call has had its time.
-func (w *stopwatch) lap(now time.Time, timeout time.Duration, s *suspects) error {
-	before, short := w.spent, timeout/suspectShare
+func (w *stopwatch) lap(now time.Time, timeout time.Duration, s *slowKeys) error {
+	before, short := w.spent, timeout/slowKeyShare
 	if !w.last.IsZero() {
 		// One long lap is a pause of the process, which must not fail a sound call.
 		w.spent += min(now.Sub(w.last), timeout/4+1)
@@ -56,7 +56,7 @@ func (w *stopwatch) lap(now time.Time, timeout time.Duration, s *suspects) error
 	switch {
 	case w.spent > timeout:
 		if w.key != nil {
-			s.add(w.key, now, now.Add(probation*timeout))
+			s.add(w.key, now, now.Add(slowKeyPeriod*timeout))
 		}
 		return fmt.Errorf("it ran for more than %v", timeout)
 	case before <= short && w.spent > short && w.key != nil && s.has(w.key, now):
@@ -65,14 +65,14 @@ func (w *stopwatch) lap(now time.Time, timeout time.Duration, s *suspects) error
 	return nil
 }
 
-// suspects are the keys on probation. Each took an instance a whole timeout to add,
+// slowKeys are the keys that have lately timed out. Each took an instance a whole timeout to add,
 // so they are few.
-type suspects struct {
+type slowKeys struct {
 	mu    sync.Mutex
 	until map[uint64]time.Time // by hash
 }
 
-func (s *suspects) add(key []byte, now, until time.Time) {
+func (s *slowKeys) add(key []byte, now, until time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.until == nil {
@@ -82,7 +82,7 @@ func (s *suspects) add(key []byte, now, until time.Time) {
 	s.until[xxhash.Sum64(key)] = until
 }
 
-func (s *suspects) has(key []byte, now time.Time) bool {
+func (s *slowKeys) has(key []byte, now time.Time) bool {
 	hash := xxhash.Sum64(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()

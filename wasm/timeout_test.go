@@ -6,7 +6,7 @@ import (
 )
 
 func TestAKeyThatTimedOutIsStoppedEarlyForAWhile(t *testing.T) {
-	var s suspects
+	var s slowKeys
 	now := time.Now()
 	spin := func(key string, want time.Duration) {
 		t.Helper()
@@ -32,7 +32,7 @@ func TestAPauseOfTheProcessFailsNoCall(t *testing.T) {
 	w, now := stopwatch{key: []byte("key")}, time.Now()
 	for _, lap := range []time.Duration{0, time.Millisecond, time.Hour, time.Millisecond} {
 		now = now.Add(lap)
-		if err := w.lap(now, time.Second, new(suspects)); err != nil {
+		if err := w.lap(now, time.Second, new(slowKeys)); err != nil {
 			t.Fatal(err)
 		}
 	}

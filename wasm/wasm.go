@@ -81,7 +81,7 @@ type Operator struct {
 
 	instances []*instance // each is started when calls first overlap that much
 	recent    sync.Pool   // of those, a hint at the one that this CPU used last
-	suspects  suspects
+	slowKeys  slowKeys
 	closed    atomic.Bool
 }
 

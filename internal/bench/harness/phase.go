@@ -7,11 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"runtime/pprof"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
 // ErrWrong marks an answer that the database should not have given.
@@ -50,12 +54,7 @@ func (p *Phase) Running(at time.Duration) bool { return at < p.length && !p.stop
 // SleepUntil waits for a time, or for ctx to end.
 func (p *Phase) SleepUntil(ctx context.Context, at time.Duration) error {
 	if wait := at - p.Now(); wait > 0 {
-		timer := time.NewTimer(wait)
-		defer timer.Stop()
-		select {
-		case <-timer.C:
-		case <-ctx.Done():
-		}
+		_ = kv.Sleep(ctx, wait, nil) // it returns the cause, which may be a different client's error
 	}
 	return ctx.Err()
 }
@@ -105,4 +104,20 @@ func (p *Phase) Count(names ...string) (n int64) {
 		n += p.Op(name).Count()
 	}
 	return n
+}
+
+// Profile calls work, and writes a CPU profile of it to path unless that is empty.
+func Profile(path string, work func() error) error {
+	if path == "" {
+		return work()
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	if err = pprof.StartCPUProfile(file); err == nil {
+		err = work()
+		pprof.StopCPUProfile()
+	}
+	return errors.Join(err, file.Close())
 }

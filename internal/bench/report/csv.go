@@ -13,9 +13,9 @@ import (
 func writeCSV(w io.Writer, suites []suite) error {
 	records := [][]string{{"run", "workload", "table", "row", "column", "value"}}
 	for _, s := range suites {
-		for _, r := range s.runs {
+		for _, r := range s.Runs {
 			cells(r, func(table, row, column, value string) {
-				records = append(records, []string{inert(s.name), inert(r.Workload), inert(table), inert(row), inert(column), value})
+				records = append(records, []string{inert(s.Name), inert(r.Workload), inert(table), inert(row), inert(column), value})
 			})
 		}
 	}

@@ -18,8 +18,8 @@ var assets embed.FS
 
 // A suite is the results in one folder. To a reader of the report it is one "run".
 type suite struct {
-	name string
-	runs []*result.Run
+	Name string
+	Runs []*result.Run
 }
 
 // Rebuild reads the results in dirs, writes report.html and report.csv into the folder
@@ -79,9 +79,6 @@ func save(path string, suites []suite, write func(io.Writer, []suite) error) err
 
 func writePage(w io.Writer, suites []suite) error {
 	page, err := template.New("page.html").Funcs(template.FuncMap{
-		"name":      func(s suite) string { return s.name },
-		"runs":      func(s suite) []*result.Run { return s.runs },
-		"charts":    func(s sheet) []chart { return s.charts },
 		"sheets":    sheets,
 		"headlines": headlines,
 		"verdict":   judge,

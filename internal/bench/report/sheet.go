@@ -21,7 +21,7 @@ const untilDurable = "until durable"
 type sheet struct {
 	result.Table
 	latency bool    // every column but the first is in milliseconds
-	charts  []chart // one for each row; for each column of a timeline; or none
+	Charts  []chart // one for each row; for each column of a timeline; or none
 }
 
 func newSheet(title, heading string, columns ...string) sheet {
@@ -82,7 +82,7 @@ func own(t result.Table) sheet {
 			for second, row := range t.Rows {
 				l.points = append(l.points, point{float64(second + 1), row.Values[i]})
 			}
-			s.charts = append(s.charts, chart{Title: column, Lines: []line{l}})
+			s.Charts = append(s.Charts, chart{Title: column, Lines: []line{l}})
 		}
 	}
 	return s
@@ -109,7 +109,7 @@ func counts(r *result.Run, title, heading string, flows map[string]result.Flow, 
 		if f.Total > 0 {
 			f.Rate.Avg = f.PerSecond
 			s.add(name, spread(1, f.Rate, float64(f.Total))...)
-			s.charts = append(s.charts, gauge(r, name, "per second", func(s result.Second) float64 { return s.Rate(tick(s, name).Count) }))
+			s.Charts = append(s.Charts, gauge(r, name, "per second", func(s result.Second) float64 { return s.Rate(tick(s, name).Count) }))
 		}
 	}
 	return s
@@ -121,7 +121,7 @@ func volumes(r *result.Run, title, heading string, flows map[string]result.Flow,
 		if f.Bytes > 0 {
 			f.ByteRate.Avg = f.BytesPerSecond
 			s.add(name, spread(mib, f.ByteRate, float64(f.Bytes))...)
-			s.charts = append(s.charts, gauge(r, name, "MiB/s", func(s result.Second) float64 { return s.Rate(tick(s, name).Bytes) / mib }))
+			s.Charts = append(s.Charts, gauge(r, name, "MiB/s", func(s result.Second) float64 { return s.Rate(tick(s, name).Bytes) / mib }))
 		}
 	}
 	return s
@@ -133,7 +133,7 @@ func latencies(r *result.Run) sheet {
 	add := func(name string, l result.Latency, tick func(result.Second) result.Tick) {
 		if l.Samples > 0 {
 			s.add(name, float64(l.Samples), l.AvgMs, l.P01Ms, l.P1Ms, l.P50Ms, l.P99Ms, l.P999Ms, l.MinMs, l.MaxMs)
-			s.charts = append(s.charts, percentiles(r, name, tick))
+			s.Charts = append(s.Charts, percentiles(r, name, tick))
 		}
 	}
 	for name, op := range busiestFirst(r.Ops) {
@@ -153,7 +153,7 @@ func costs(r *result.Run) sheet {
 		if m.Total > 0 && !r.Free {
 			s.add(name, float64(m.Total), m.Dollars, m.DollarsPerMonth)
 			price := m.Dollars / float64(m.Total)
-			s.charts = append(s.charts, gauge(r, name, "dollars an hour", func(s result.Second) float64 { return s.Rate(s.Store[name].Count) * price * 3600 }))
+			s.Charts = append(s.Charts, gauge(r, name, "dollars an hour", func(s result.Second) float64 { return s.Rate(s.Store[name].Count) * price * 3600 }))
 		}
 	}
 	return s
@@ -164,7 +164,7 @@ func resources(r *result.Run) sheet {
 	for _, res := range result.Resources() {
 		if summary, ok := r.Resources[res.Name]; ok {
 			s.add(res.Label+", "+res.Unit, spread(res.Scale, summary)...)
-			s.charts = append(s.charts, gauge(r, res.Label, res.Unit, func(s result.Second) float64 { return res.Of(s.Usage) / res.Scale }))
+			s.Charts = append(s.Charts, gauge(r, res.Label, res.Unit, func(s result.Second) float64 { return res.Of(s.Usage) / res.Scale }))
 		}
 	}
 	return s

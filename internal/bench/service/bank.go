@@ -74,18 +74,18 @@ func (s shape) request(id requestID) request {
 	return r
 }
 
-// A clerk applies requests. It is for one goroutine.
-type clerk struct {
+// An applier applies requests. It is for one goroutine.
+type applier struct {
 	key, value []byte
 	attempts   int64
 }
 
-func newClerk() *clerk { return &clerk{key: make([]byte, 0, 9), value: make([]byte, 0, 16)} }
+func newApplier() *applier { return &applier{key: make([]byte, 0, 9), value: make([]byte, 0, 16)} }
 
 var noWaitTxn = &db.TxnOptions{NoWait: true}
 
 // apply checks the funds, moves them and removes the request, in one transaction.
-func (c *clerk) apply(ctx context.Context, d *db.DB, id requestID) (db.Seq, error) {
+func (c *applier) apply(ctx context.Context, d *db.DB, id requestID) (db.Seq, error) {
 	return d.UpdateWith(ctx, noWaitTxn, func(tx *db.Txn) error {
 		c.attempts++
 		value, err := c.get(ctx, tx, queueTag, uint64(id), 12)
@@ -118,7 +118,7 @@ func (r request) move(from, to *account) {
 	to.balance += uint64(r.amount)
 }
 
-func (c *clerk) account(ctx context.Context, tx *db.Txn, number uint32) (account, error) {
+func (c *applier) account(ctx context.Context, tx *db.Txn, number uint32) (account, error) {
 	value, err := c.get(ctx, tx, accountTag, uint64(number), 16)
 	if err != nil {
 		return account{}, err
@@ -127,7 +127,7 @@ func (c *clerk) account(ctx context.Context, tx *db.Txn, number uint32) (account
 }
 
 // get reads a row that must exist and have a size.
-func (c *clerk) get(ctx context.Context, tx *db.Txn, tag byte, n uint64, size int) ([]byte, error) {
+func (c *applier) get(ctx context.Context, tx *db.Txn, tag byte, n uint64, size int) ([]byte, error) {
 	value, err := tx.GetInto(ctx, c.value, tagged(c.key, tag, n))
 	if errors.Is(err, db.ErrNotFound) || err == nil && len(value) != size {
 		return nil, harness.Wrong("row %c%d is missing or malformed: %.24x", tag, n, value)

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -53,12 +54,7 @@ func NewLedger(h Host, c Config) *Ledger { return &Ledger{host: h, config: c} }
 // weight makes the digest depend on which account an amount went to.
 func weight(account uint64) uint64 { return account*account*0x9e3779b97f4a7c15 + account }
 
-func (l *Ledger) rate() float64 {
-	if l.config.Rate == 0 {
-		return fullLoad
-	}
-	return l.config.Rate
-}
+func (l *Ledger) rate() float64 { return cmp.Or(l.config.Rate, fullLoad) }
 
 // Warm deposits for the length of the phase.
 func (l *Ledger) Warm(ctx context.Context, p *harness.Phase) error { return l.load(ctx, p, l.rate()) }
@@ -89,7 +85,7 @@ func (l *Ledger) load(ctx context.Context, p *harness.Phase, rate float64) error
 	return confirming(ctx, l.host.DB(), func(ctx context.Context, c confirmer) error {
 		if rate == fullLoad {
 			return p.Run(ctx, ledgerWriters, func(ctx context.Context, _ int) error {
-				t := l.newTeller(p, c)
+				t := l.newDepositor(p, c)
 				for now := p.Now(); p.Running(now); now = p.Now() {
 					if err := t.deposit(ctx, l.config.Batch, now); err != nil {
 						return err
@@ -99,7 +95,7 @@ func (l *Ledger) load(ctx context.Context, p *harness.Phase, rate float64) error
 			})
 		}
 		if rate > 0 {
-			t, s := l.newTeller(p, c), newSchedule(p, rate, p.Length())
+			t, s := l.newDepositor(p, c), newSchedule(p, rate, p.Length())
 			err := s.run(ctx, l.config.Batch, func(first, end int64) error {
 				if first > 0 && end < s.count && !p.Running(p.Now()) {
 					return errOver
@@ -114,8 +110,8 @@ func (l *Ledger) load(ctx context.Context, p *harness.Phase, rate float64) error
 	})
 }
 
-// A teller is one goroutine's means of depositing.
-type teller struct {
+// A depositor is one goroutine's means of depositing.
+type depositor struct {
 	*Ledger
 	phase     *harness.Phase
 	confirmer confirmer
@@ -123,12 +119,12 @@ type teller struct {
 	batch     db.Batch
 }
 
-func (l *Ledger) newTeller(p *harness.Phase, c confirmer) *teller {
-	return &teller{Ledger: l, phase: p, confirmer: c, random: rand.NewPCG(l.seeds.Add(1), 0x5eed)}
+func (l *Ledger) newDepositor(p *harness.Phase, c confirmer) *depositor {
+	return &depositor{Ledger: l, phase: p, confirmer: c, random: rand.NewPCG(l.seeds.Add(1), 0x5eed)}
 }
 
 // deposit writes one batch of n deposits, of which the first was due at a time.
-func (t *teller) deposit(ctx context.Context, n int64, due time.Duration) error {
+func (t *depositor) deposit(ctx context.Context, n int64, due time.Duration) error {
 	var key, operand [8]byte
 	var sum, digest uint64
 	t.batch.Reset()

@@ -49,12 +49,10 @@ type receipt struct {
 // confirming runs work, and returns once every write that it handed over is durable.
 func confirming(ctx context.Context, d *db.DB, work func(context.Context, confirmer) error) error {
 	c := make(confirmer, 4096)
-	g, ctx := errgroup.WithContext(ctx)
-	g.Go(func() error {
+	return together(ctx, func(ctx context.Context) error {
 		defer close(c)
 		return work(ctx, c)
-	})
-	g.Go(func() error {
+	}, func(ctx context.Context) error {
 		for r := range c {
 			if err := d.WaitDurable(ctx, r.seq); err != nil {
 				return err
@@ -63,7 +61,6 @@ func confirming(ctx context.Context, d *db.DB, work func(context.Context, confir
 		}
 		return nil
 	})
-	return g.Wait()
 }
 
 // after calls then once the write is durable. All such calls are made by one

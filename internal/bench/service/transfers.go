@@ -111,20 +111,20 @@ func (s *step) accept(ctx context.Context, d *db.DB, c confirmer, work *backlog)
 }
 
 func (s *step) apply(ctx context.Context, d *db.DB, c confirmer, work *backlog) error {
-	clerk := newClerk()
+	applier := newApplier()
 	for {
 		share, err := work.take(ctx, workerShare)
 		if err != nil || share.first == share.end {
 			return err
 		}
 		var seq db.Seq
-		clerk.attempts = 0
+		applier.attempts = 0
 		for i := share.first; i < share.end; i++ {
-			if seq, err = clerk.apply(ctx, d, s.first+requestID(i)); err != nil {
+			if seq, err = applier.apply(ctx, d, s.first+requestID(i)); err != nil {
 				return err
 			}
 		}
-		s.reruns.Add(clerk.attempts - (share.end - share.first))
+		s.reruns.Add(applier.attempts - (share.end - share.first))
 		if err := c.after(ctx, seq, func() {
 			s.applied, s.lastApplied = s.applied+share.end-share.first, s.record(OpApply, share)
 		}); err != nil {
@@ -253,7 +253,7 @@ func (t *Transfers) crash(ctx context.Context, shape shape) error {
 // recover applies the requests that are still queued, from first on. It returns the
 // number after the last request that the database holds, and how many it applied.
 func (t *Transfers) recover(ctx context.Context, first requestID) (end requestID, applied int, err error) {
-	d, clerk := t.host.DB(), newClerk()
+	d, applier := t.host.DB(), newApplier()
 	value, err := d.Get(ctx, nextRequestKey)
 	if err != nil && !errors.Is(err, db.ErrNotFound) {
 		return 0, 0, err
@@ -264,7 +264,7 @@ func (t *Transfers) recover(ctx context.Context, first requestID) (end requestID
 		return 0, 0, err
 	}
 	for _, id := range ids {
-		if _, err := clerk.apply(ctx, d, id); err != nil {
+		if _, err := applier.apply(ctx, d, id); err != nil {
 			return 0, 0, err
 		}
 	}

@@ -55,17 +55,17 @@ func (a area) erase(ctx context.Context) error {
 	var names []string
 	for object, err := range a.store.ListAll(ctx, a.prefix) {
 		if err != nil {
-			return a.litter(err)
+			return a.leftBehind(err)
 		}
 		names = append(names, object.Name)
 	}
 	if err := a.store.Delete(ctx, names); err != nil {
-		return a.litter(err)
+		return a.leftBehind(err)
 	}
 	return nil
 }
 
-func (a area) litter(err error) error {
+func (a area) leftBehind(err error) error {
 	return fmt.Errorf("clean up: %w; delete %s in %s yourself", err, a.prefix, a.store.Traits().URL)
 }
 

@@ -69,7 +69,7 @@ func (s *Suite) keptDataSet(ctx context.Context) (area, error) {
 	}
 	ctx = context.WithoutCancel(ctx) // a finished load is worth keeping
 	if _, err := home.store.Put(ctx, pointer, []byte(pointerPrefix+name), objstore.Condition{Absent: true}); err != nil && !errors.Is(err, objstore.ErrCondition) {
-		return area{}, mine.litter(err)
+		return area{}, mine.leftBehind(err)
 	}
 	place, err := find()
 	if err == nil && place != mine {

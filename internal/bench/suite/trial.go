@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
-	"runtime/pprof"
 	"slices"
 	"time"
 
@@ -25,7 +24,7 @@ type trial struct {
 	undo     []func(context.Context) error // run last to first
 }
 
-func (t *trial) later(undo func(context.Context) error) { t.undo = append(t.undo, undo) }
+func (t *trial) onCleanUp(undo func(context.Context) error) { t.undo = append(t.undo, undo) }
 
 func (t *trial) cleanUp(ctx context.Context) (err error) {
 	for _, undo := range slices.Backward(t.undo) {
@@ -46,7 +45,7 @@ func (t *trial) prepare(ctx context.Context) error {
 		return err
 	}
 	t.subject = subject{url: url, options: options, progress: t.progress, name: t.workload.Name}
-	t.later(place.erase)
+	t.onCleanUp(place.erase)
 	if !t.workload.loaded {
 		return nil
 	}
@@ -57,7 +56,7 @@ func (t *trial) prepare(ctx context.Context) error {
 	options = withoutDisk(options)
 	if t.config.Keep {
 		// Erasing alone would leave the clone's checkpoint in the kept data set.
-		t.later(func(ctx context.Context) error {
+		t.onCleanUp(func(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTime)
 			defer cancel()
 			if err := db.Destroy(ctx, url, &options); !errors.Is(err, db.ErrNoDatabase) {
@@ -79,7 +78,7 @@ func (t *trial) options(ctx context.Context) (o db.Options, err error) {
 		if o.WALStore, err = place.url(); err != nil {
 			return o, err
 		}
-		t.later(place.erase)
+		t.onCleanUp(place.erase)
 	}
 	if o.CacheDisk == 0 || t.area.store.Traits().Local {
 		o = withoutDisk(o)
@@ -89,14 +88,14 @@ func (t *trial) options(ctx context.Context) (o db.Options, err error) {
 			return o, err
 		}
 		o.CacheDir = dir
-		t.later(func(context.Context) error { return os.RemoveAll(dir) })
+		t.onCleanUp(func(context.Context) error { return os.RemoveAll(dir) })
 	}
 	if t.workload.operator != nil {
 		if o.MergeOperator, err = t.workload.operator(ctx); err != nil {
 			return o, err
 		}
 		if closer, ok := o.MergeOperator.(io.Closer); ok {
-			t.later(func(context.Context) error { return closer.Close() })
+			t.onCleanUp(func(context.Context) error { return closer.Close() })
 		}
 	}
 	return o, nil
@@ -154,23 +153,14 @@ func (t *trial) warm(ctx context.Context, job job, watcher *observer, run *resul
 	return err
 }
 
-func (t *trial) measure(ctx context.Context, job job, watcher *observer, run *result.Run) (err error) {
-	if t.config.CPUProfile != "" {
-		file, startErr := os.Create(t.config.CPUProfile)
-		if startErr != nil {
-			return startErr
-		}
-		defer func() { err = errors.Join(err, file.Close()) }()
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
-	}
-	t.subject.Say("measuring")
-	seen, err := watcher.observe(ctx, "measured", t.config.Duration, job.Measure)
-	t.subject.Say("measurement over")
-	seen.report(run, t.workload)
-	return err
+func (t *trial) measure(ctx context.Context, job job, watcher *observer, run *result.Run) error {
+	return harness.Profile(t.config.CPUProfile, func() error {
+		t.subject.Say("measuring")
+		seen, err := watcher.observe(ctx, "measured", t.config.Duration, job.Measure)
+		t.subject.Say("measurement over")
+		seen.report(run, t.workload)
+		return err
+	})
 }
 
 // audit reopens the database with cold caches, so that it checks what the store holds.

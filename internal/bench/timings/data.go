@@ -16,7 +16,7 @@ import (
 var noWait = &db.WriteOptions{NoWait: true}
 
 // each applies op to every row, in order and in batches.
-func (l *life) each(ctx context.Context, d *db.DB, op func(b *db.Batch, key, value []byte)) error {
+func (l *database) each(ctx context.Context, d *db.DB, op func(b *db.Batch, key, value []byte)) error {
 	var b db.Batch
 	for key, value := range l.shape.Rows() {
 		op(&b, key, value)
@@ -32,7 +32,7 @@ func (l *life) each(ctx context.Context, d *db.DB, op func(b *db.Batch, key, val
 }
 
 // shrink waits, giving no command, until the database is at most 1.3 times live.
-func (l *life) shrink(ctx context.Context, after string, live float64) error {
+func (l *database) shrink(ctx context.Context, after string, live float64) error {
 	for start := time.Now(); ; {
 		stored, err := l.stored(ctx)
 		if err != nil {
@@ -46,7 +46,7 @@ func (l *life) shrink(ctx context.Context, after string, live float64) error {
 	}
 }
 
-func (l *life) load(ctx context.Context) error {
+func (l *database) load(ctx context.Context) error {
 	return l.write(ctx, func(d *db.DB) error {
 		took, err := timed("ordered load with the WAL on", 1, func() error { return l.each(ctx, d, (*db.Batch).Put) })
 		if err != nil {
@@ -59,7 +59,7 @@ func (l *life) load(ctx context.Context) error {
 	})
 }
 
-func (l *life) reclaim(ctx context.Context) error {
+func (l *database) reclaim(ctx context.Context) error {
 	return l.write(ctx, func(d *db.DB) error {
 		n := 0
 		err := l.each(ctx, d, func(b *db.Batch, key, _ []byte) {
@@ -75,9 +75,9 @@ func (l *life) reclaim(ctx context.Context) error {
 	})
 }
 
-func (l *life) key(row int64) []byte { return slices.Clone(l.shape.Codec().Key(dataset.Row(row))) }
+func (l *database) key(row int64) []byte { return slices.Clone(l.shape.Codec().Key(dataset.Row(row))) }
 
-func (l *life) keys(n int) (keys [][]byte) {
+func (l *database) keys(n int) (keys [][]byte) {
 	codec := l.shape.Codec()
 	for range n {
 		keys = append(keys, slices.Clone(codec.Key(dataset.Row(rand.Int64N(l.shape.Records)))))
@@ -85,7 +85,7 @@ func (l *life) keys(n int) (keys [][]byte) {
 	return keys
 }
 
-func (l *life) reads(ctx context.Context) error {
+func (l *database) reads(ctx context.Context) error {
 	return l.write(ctx, func(d *db.DB) error {
 		cold := &db.ReadOptions{NoCache: true}
 		if _, err := d.GetMany(ctx, l.keys(int(min(l.shape.Records/2000, 25_000))), nil); err != nil { // brings the filters in
@@ -124,15 +124,15 @@ func (l *life) reads(ctx context.Context) error {
 	})
 }
 
-// starved repeats the reads with a cache too small for the filters of a large database.
-func (l *life) starved(ctx context.Context) error {
+// smallCache repeats the reads with a cache too small for the filters of a large database.
+func (l *database) smallCache(ctx context.Context) error {
 	small := *l
 	small.ram = 64 << 20
 	fmt.Printf("with %d MiB of cache:\n", small.ram>>20)
 	return small.reads(ctx)
 }
 
-func (l *life) clones(ctx context.Context) error {
+func (l *database) clones(ctx context.Context) error {
 	middle := l.key(l.shape.Records / 2)
 	copies := []string{l.below("union"), l.below("clone"), l.below("low"), l.below("high")}
 	clone := func(dst string, keys db.Range) func() error {

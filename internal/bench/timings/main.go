@@ -25,8 +25,8 @@ import (
 	_ "github.com/slatekv/slatekv/objstore/all"
 )
 
-// A life is the database under test. Each step opens it, and leaves it closed.
-type life struct {
+// A database is the one under test. Each step opens it, and leaves it closed.
+type database struct {
 	root, url string
 	shape     dataset.Shape
 	ram       int64
@@ -34,20 +34,20 @@ type life struct {
 
 var steps = []struct {
 	name string
-	run  func(*life, context.Context) error
+	run  func(*database, context.Context) error
 }{
-	{"open", (*life).open},
-	{"reads", (*life).reads},
-	{"starved", (*life).starved},
-	{"clones", (*life).clones},
-	{"reader", (*life).reader},
-	{"handover", (*life).handover},
-	{"kill", (*life).kill},
-	{"reclaim", (*life).reclaim},
+	{"open", (*database).open},
+	{"reads", (*database).reads},
+	{"starved", (*database).smallCache},
+	{"clones", (*database).clones},
+	{"reader", (*database).reader},
+	{"handover", (*database).handover},
+	{"kill", (*database).kill},
+	{"reclaim", (*database).reclaim},
 }
 
 func main() {
-	l := life{shape: dataset.Shape{KeySize: 20, ValueSize: 400}}
+	l := database{shape: dataset.Shape{KeySize: 20, ValueSize: 400}}
 	store := flag.String("store", "mem://timings", "the `URL` below which to work")
 	flag.Int64Var(&l.shape.Records, "records", 1_000_000, "rows to load")
 	flag.Int64Var(&l.ram, "ram", 640<<20, "`bytes` for the cache")
@@ -60,7 +60,7 @@ func main() {
 	}
 }
 
-func (l *life) run(ctx context.Context, store string, only []string) (err error) {
+func (l *database) run(ctx context.Context, store string, only []string) (err error) {
 	if l.root, err = objstore.Join(store, "timings-"+rand.Text()); err != nil {
 		return err
 	}
@@ -82,15 +82,15 @@ func (l *life) run(ctx context.Context, store string, only []string) (err error)
 	return nil
 }
 
-func (l *life) below(name string) string {
+func (l *database) below(name string) string {
 	url, _ := objstore.Join(l.root, name) // root is itself the result of a Join
 	return url
 }
 
-func (l *life) options() *db.Options { return &db.Options{CacheRAM: l.ram} }
+func (l *database) options() *db.Options { return &db.Options{CacheRAM: l.ram} }
 
 // write opens the database, calls f, and closes it.
-func (l *life) write(ctx context.Context, f func(*db.DB) error) error {
+func (l *database) write(ctx context.Context, f func(*db.DB) error) error {
 	d, err := db.Open(ctx, l.url, l.options())
 	if err != nil {
 		return err
@@ -99,7 +99,7 @@ func (l *life) write(ctx context.Context, f func(*db.DB) error) error {
 }
 
 // stored returns the bytes that the database occupies.
-func (l *life) stored(ctx context.Context) (bytes float64, err error) {
+func (l *database) stored(ctx context.Context) (bytes float64, err error) {
 	store, err := objstore.Open(ctx, l.url)
 	if err != nil {
 		return 0, err

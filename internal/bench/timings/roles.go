@@ -20,7 +20,7 @@ import (
 var silent = slog.New(slog.DiscardHandler)
 
 // reopen returns how long Open takes.
-func (l *life) reopen(ctx context.Context) (took time.Duration, err error) {
+func (l *database) reopen(ctx context.Context) (took time.Duration, err error) {
 	start := time.Now()
 	err = l.write(ctx, func(*db.DB) error {
 		took = time.Since(start)
@@ -29,7 +29,7 @@ func (l *life) reopen(ctx context.Context) (took time.Duration, err error) {
 	return took, err
 }
 
-func (l *life) open(ctx context.Context) (err error) {
+func (l *database) open(ctx context.Context) (err error) {
 	times := make([]time.Duration, 9)
 	for i := range times {
 		if times[i], err = l.reopen(ctx); err != nil {
@@ -41,7 +41,7 @@ func (l *life) open(ctx context.Context) (err error) {
 }
 
 // reader times writes from durable until a reader's own polling shows them.
-func (l *life) reader(ctx context.Context) error {
+func (l *database) reader(ctx context.Context) error {
 	return l.write(ctx, func(d *db.DB) error {
 		r, err := db.OpenReader(ctx, l.url, nil)
 		if err != nil {
@@ -73,13 +73,13 @@ type load struct {
 	reads    atomic.Int64 // of whichever is the writer, or has become it
 	promoted atomic.Bool
 
-	mu             sync.Mutex
-	lastAck        time.Time
-	longestSilence time.Duration
+	mu           sync.Mutex
+	lastAck      time.Time
+	longestPause time.Duration
 }
 
 // startLoad also has one client write durably, and sends half the reads to mirror.
-func (l *life) startLoad(ctx context.Context, d *db.DB, mirror db.Readable) *load {
+func (l *database) startLoad(ctx context.Context, d *db.DB, mirror db.Readable) *load {
 	ld := &load{lastAck: time.Now()}
 	ld.writer.Store(d)
 	ctx, cancel := context.WithCancel(ctx)
@@ -113,7 +113,7 @@ func (l *life) startLoad(ctx context.Context, d *db.DB, mirror db.Readable) *loa
 func (ld *load) acknowledge() {
 	ld.mu.Lock()
 	defer ld.mu.Unlock()
-	ld.longestSilence, ld.lastAck = max(ld.longestSilence, time.Since(ld.lastAck)), time.Now()
+	ld.longestPause, ld.lastAck = max(ld.longestPause, time.Since(ld.lastAck)), time.Now()
 }
 
 // hitRate returns the share of the next seconds' reads that need no table.
@@ -123,7 +123,7 @@ func (ld *load) hitRate(ctx context.Context, d *db.DB) float64 {
 	return 1 - float64(d.Stats().Cache.Rows.Misses-misses)/float64(ld.reads.Load()-reads)
 }
 
-func (l *life) handover(ctx context.Context) error {
+func (l *database) handover(ctx context.Context) error {
 	o := l.options()
 	o.Logger = silent
 	old, err := db.Open(ctx, l.url, o)
@@ -149,11 +149,11 @@ func (l *life) handover(ctx context.Context) error {
 	after := ld.hitRate(ctx, d)
 	ld.stop()
 	fmt.Printf("promotion under load: durable writes paused %v; the hit rate went from %.1f%% to %.1f%%\n",
-		ld.longestSilence.Round(time.Millisecond), 100*before, 100*after)
+		ld.longestPause.Round(time.Millisecond), 100*before, 100*after)
 	return d.Close(ctx)
 }
 
-func (l *life) kill(ctx context.Context) error {
+func (l *database) kill(ctx context.Context) error {
 	store, err := objstore.Open(ctx, l.url)
 	if err != nil {
 		return err
@@ -161,14 +161,14 @@ func (l *life) kill(ctx context.Context) error {
 	defer store.Close()
 	var times []time.Duration
 	for _, lifetime := range []time.Duration{3 * time.Second, 7 * time.Second, 11 * time.Second} {
-		mortal := storetest.NewFaulty(store, 1)
-		d, err := db.OpenStore(ctx, mortal, &db.Options{Logger: silent})
+		faulty := storetest.NewFaulty(store, 1)
+		d, err := db.OpenStore(ctx, faulty, &db.Options{Logger: silent})
 		if err != nil {
 			return err
 		}
 		ld := l.startLoad(ctx, d, nil)
 		_ = kv.Sleep(ctx, lifetime, nil)
-		mortal.Kill()
+		faulty.Kill()
 		ld.stop()
 		_ = d.Close(ctx) // it can reach the store no more, so this only frees its memory
 		took, err := l.reopen(ctx)

@@ -39,7 +39,7 @@ type client struct {
 	recent     recentWrites
 
 	phase   *harness.Phase
-	lag     *lagWatch
+	lag     lagWatch
 	since   time.Duration // when the present call began, or was due
 	tallies [len(opNames)]*harness.Tally
 

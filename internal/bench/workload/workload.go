@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/slatekv/slatekv/internal/bench/dataset"
 	"github.com/slatekv/slatekv/internal/bench/harness"
 )
@@ -116,9 +118,16 @@ func (j *Job) Drive(ctx context.Context, p *harness.Phase) error {
 	if j.spec.step == nil {
 		return p.SleepUntil(ctx, p.Length())
 	}
-	lag := watchLag(ctx, p, j.target)
+	var lag lagWatch
+	var watcher errgroup.Group
+	watching, stop := context.WithCancel(ctx)
+	if target, ok := j.target.(Lagging); ok {
+		lag = make(lagWatch, 1<<17)
+		watcher.Go(func() error { return lag.run(watching, p, target) })
+	}
 	err := p.Run(ctx, len(j.clients), func(ctx context.Context, id int) error { return j.clients[id].run(ctx, p, lag) })
-	return errors.Join(err, lag.stop())
+	stop()
+	return errors.Join(err, watcher.Wait())
 }
 
 // Rows returns how many rows the target should now hold.
@@ -131,7 +140,7 @@ func (j *Job) Rows() int64 {
 
 // run is the hot loop. It reads the clock once for each call: in a closed loop, one
 // call's end is the next one's start.
-func (c *client) run(ctx context.Context, p *harness.Phase, lag *lagWatch) error {
+func (c *client) run(ctx context.Context, p *harness.Phase, lag lagWatch) error {
 	c.phase, c.lag = p, lag
 	for op := range c.tallies {
 		c.tallies[op] = p.Op(opNames[op]).Tally()
