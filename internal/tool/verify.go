@@ -43,7 +43,8 @@ each row whose operands cannot be merged. The exit code is 2 if there is any.`,
 				Damaged []damage `json:"damage"`
 				BadRows []badRow `json:"unmergeable,omitzero"`
 			}
-			if admin := t.withProgress("verifying", o); t.checkpoint != "" {
+			admin := t.withProgress("verifying", o)
+			if t.checkpoint != "" {
 				result.VerifyReport, err = db.VerifyCheckpoint(ctx, args[0], t.checkpoint, admin)
 			} else {
 				result.VerifyReport, err = db.Verify(ctx, args[0], admin)
