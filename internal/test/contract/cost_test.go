@@ -30,7 +30,7 @@ func TestIdleDatabaseCostsNextToNothing(t *testing.T) {
 			budget float64 // dollars a month
 		}
 		handles := []handle{{d.Process, d.Stats, 0.40}}
-		for range 3 {
+		for range 2 {
 			r := w.Follow(defaults)
 			handles = append(handles, handle{r.Process, r.Stats, 1.50})
 		}

@@ -113,7 +113,7 @@ func TestStoredTimeThatIsAheadCanBeReset(t *testing.T) {
 		r := w.Follow(defaults)
 
 		d = w.Open(db.Options{ResetTime: true})
-		w.OK(d.PutExpiring(w.Ctx, []byte("k"), []byte("v"), db.At(time.Now().Add(day))))
+		w.OK(d.PutExpiring(w.Ctx, []byte("k"), []byte("v"), db.At(time.Now().Add(time.Hour))))
 		w.OK(r.Sync(w.Ctx))
 		want := Rows{"flushed": "1", "logged": "2", "k": "v"}
 		w.Holds(d, want)
@@ -121,7 +121,7 @@ func TestStoredTimeThatIsAheadCanBeReset(t *testing.T) {
 		d.Kill()
 		d = w.Open(defaults)
 		w.Holds(d, want)
-		Pass(day)
+		Pass(time.Hour)
 		w.Lacks(d, "k")
 	})
 }

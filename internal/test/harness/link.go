@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
@@ -73,8 +74,9 @@ type Link struct {
 	hooks []storetest.Hook
 }
 
-func (w *World) newLink(seed uint64) *Link {
-	l := &Link{Faulty: storetest.NewFaulty(w.Store, seed), world: w}
+// NewLink returns a link to store, which is the world's or a wrapper of it.
+func (w *World) NewLink(store objstore.Store, seed uint64) *Link {
+	l := &Link{Faulty: storetest.NewFaulty(store, seed), world: w}
 	l.SetHook(func(ctx context.Context, e storetest.Event) error {
 		for i := 0; i < len(l.installed()); i++ { // a parked request also meets later hooks
 			if err := l.installed()[i](ctx, e); err != nil {

@@ -42,7 +42,7 @@ func (w *World) Keyless() *db.Options { return &db.Options{Stores: w.Base.Stores
 
 // Faulty returns the base options with a link of their own.
 func (w *World) Faulty(seed uint64) (*db.Options, *Link) {
-	o, link := w.Options(), w.newLink(seed)
+	o, link := w.Options(), w.NewLink(w.Store, seed)
 	o.Stores = objstore.Use(link)
 	return o, link
 }

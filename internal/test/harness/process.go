@@ -22,7 +22,7 @@ type Process struct {
 
 // Process returns a new process that has opened nothing yet.
 func (w *World) Process(o db.Options) *Process {
-	link := w.newLink(w.Seed)
+	link := w.NewLink(w.Store, w.Seed)
 	o.Stores, o.Logger = objstore.Use(link), Quiet
 	return &Process{Options: o, World: w, Link: link}
 }

@@ -1,4 +1,4 @@
-// Package harness is what the tests of whole databases stand on. Tests import it with a dot.
+// Package harness is what the tests of whole databases stand on. Stories import it with a dot.
 //
 // A [World] is one test and its store, in simulated time. A [Process] is a program in
 // that world: it opens a [Writer] or a [Reader], and reaches the store through its own

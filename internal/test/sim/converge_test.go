@@ -102,7 +102,7 @@ func (p *process) checkNoGarbage() {
 		if n := len(state.Retired) + len(state.Segments) + len(state.Checkpoints); n > 0 {
 			p.failf("the manifest still lists garbage: %+v %+v %+v", state.Retired, state.Segments, state.Checkpoints)
 		}
-		for _, url := range []string{p.url, p.place("wal")} {
+		for _, url := range []string{p.url, p.URLOf("wal")} {
 			store, err := p.stores(ctx, url)
 			if err != nil {
 				return err

@@ -64,7 +64,7 @@ func (p *process) shareWithNeighbour(o *db.Options) (end func()) {
 // liveNextDoor writes the model's keys in a database of its own, and reads them back.
 func (c *client) liveNextDoor(o *db.Options) {
 	if !c.try("open next door", func(ctx context.Context) (err error) {
-		c.db, err = db.Open(ctx, c.place("beside-"+c.name), o)
+		c.db, err = db.Open(ctx, c.URLOf("beside-"+c.name), o)
 		return err
 	}) {
 		return

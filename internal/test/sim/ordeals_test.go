@@ -70,7 +70,7 @@ func (c *client) sendSlowly() {
 // tableNames returns the names of the database's tables in the store, live or not.
 func (c *client) tableNames() (names []string) {
 	c.try("list the tables", func(ctx context.Context) error {
-		for attrs, err := range objstore.NewClient(c.store, objstore.ClientOptions{}).ListAll(ctx, "db/") {
+		for attrs, err := range objstore.NewClient(c.Store, objstore.ClientOptions{}).ListAll(ctx, "db/") {
 			if err != nil {
 				return err
 			}
@@ -108,7 +108,7 @@ func (c *client) breakAndRepair() {
 	c.lodge("victim", nil)
 	c.try("compact", c.compactAll)
 	time.Sleep(time.Minute) // for upkeep to come to rest
-	backup, admin := c.place("spare"), db.AdminOptions{Options: *c.options()}
+	backup, admin := c.URLOf("spare"), db.AdminOptions{Options: *c.options()}
 	c.try("damage and repair", func(ctx context.Context) error {
 		if _, err := db.Backup(ctx, backup, db.Source{URL: c.url}, &admin); err != nil {
 			return err
@@ -132,14 +132,14 @@ func (c *client) damageTable(ctx context.Context) error {
 	}
 	name := "db/" + pick(c.dice, slices.Collect(state.Tables())...).ID.Name()
 	if c.dice.oneIn(3) {
-		return c.store.Delete(ctx, []string{name})
+		return c.Store.Delete(ctx, []string{name})
 	}
-	stored, err := c.store.Get(ctx, name, "")
+	stored, err := c.Store.Get(ctx, name, "")
 	if err != nil {
 		return err
 	}
 	data := slices.Clone(stored.Data)
 	data[c.dice.IntN(len(data))] ^= 1
-	_, err = c.store.Put(ctx, name, data, objstore.Condition{Match: stored.Version})
+	_, err = c.Store.Put(ctx, name, data, objstore.Condition{Match: stored.Version})
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/internal/store/pin"
+	"github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -48,9 +49,9 @@ func (s watched) Delete(ctx context.Context, names []string) error {
 
 func (s watched) Room() (free int64, known bool) { return objstore.Room(s.Store) }
 
-func isTable(name string) bool { return strings.Contains(name, "/tables/") }
+func isTable(name string) bool { return strings.Contains(name, harness.Tables) }
 
-func isPin(name string) bool { return strings.Contains(name, "/pins/") }
+func isPin(name string) bool { return strings.Contains(name, harness.Pins) }
 
 func (s watched) touch(name string, deleting, revoking bool) {
 	w := s.by.world

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
@@ -21,7 +22,7 @@ type process struct {
 	*world
 	name   string
 	dice   dice // of its main goroutine
-	link   *storetest.Faulty
+	link   *harness.Link
 	stores objstore.Opener
 	skew   atomic.Int64 // how far its clock is ahead, in nanoseconds
 
@@ -48,8 +49,8 @@ func (w *world) spawn(d dice, role string) *process {
 	p := &process{world: w, dice: d, lease: pick(d, 3*time.Second, 10*time.Second, longestLease)}
 	p.alive, p.die = context.WithCancel(context.Background())
 	p.fate.dice = d.fork()
-	p.link = storetest.NewFaulty(watched{w.store, p}, d.Uint64())
-	p.link.SetHook(p.meet)
+	p.link = w.NewLink(watched{w.Store, p}, d.Uint64())
+	p.link.On(p.meet)
 	p.stores, p.staleness = p.openStore, pick(d, time.Second, 5*time.Second, 30*time.Second)
 	if w.skewed {
 		p.setClock(d)

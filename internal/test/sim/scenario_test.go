@@ -125,7 +125,7 @@ func (p *process) writerOptions() *db.Options {
 	o.NoWAL = !p.separateWAL && p.retention == 0 && d.Float64() < p.noWAL
 	o.Retention = p.retention
 	if p.separateWAL {
-		o.WALStore = p.place("wal")
+		o.WALStore = p.URLOf("wal")
 	}
 	if p.cramped {
 		o.Memory = o.MemtableSize << d.IntN(3)

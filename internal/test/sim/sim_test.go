@@ -52,7 +52,7 @@ func live(t *testing.T, s scenario, story func(*world)) {
 	var w *world
 	defer func() { w.report(t) }() // also if synctest panics over a goroutine that was left
 	synctest.Test(t, func(bubble *testing.T) {
-		w = newWorld(s)
+		w = newWorld(bubble, s)
 		if s.diskCache {
 			w.disk = bubble.TempDir()
 		}

@@ -67,7 +67,7 @@ func (p *process) leave(timeout time.Duration, r, from *relic, f func(context.Co
 }
 
 func (p *process) newRelic(kind string, keys db.Range) *relic {
-	return &relic{url: p.place(fmt.Sprint(kind, p.tick())), keys: keys}
+	return &relic{url: p.URLOf(fmt.Sprint(kind, p.tick())), keys: keys}
 }
 
 func (p *process) checkpoint(timeout time.Duration, create func(context.Context, string) (db.Checkpoint, error), permitted ...error) *relic {

@@ -11,16 +11,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
 // A world is one store, the processes that share it, and all that they have seen.
 type world struct {
+	*harness.World
 	scenario
 	history
 	dice  dice
-	store objstore.Store
 	url   string
 	disk  string   // the folder of the disk caches
 	names []string // every key of the model, in order
@@ -51,35 +53,25 @@ type entry struct {
 	args   []any
 }
 
-func newWorld(s scenario) *world {
-	w := &world{scenario: s, dice: newDice(s.seed), store: objstore.NewMemory(), names: keyNames(s.keys), pins: map[string]lease{}}
+func newWorld(t *testing.T, s scenario) *world {
+	w := &world{scenario: s, dice: newDice(s.seed), names: keyNames(s.keys), pins: map[string]lease{}}
+	w.World = harness.NewWorld(t, objstore.NewMemory())
 	if s.smallDisk {
-		w.capped = storetest.WithCapacity(w.store, ampleDisk)
-		w.store = w.capped
+		w.capped = storetest.WithCapacity(w.Store, ampleDisk)
+		w.Store = w.capped
 	}
 	if s.rewriteGap > 0 {
-		w.store = storetest.WithRewriteGap(w.store, s.rewriteGap)
+		w.Store = storetest.WithRewriteGap(w.Store, s.rewriteGap)
 	}
 	if s.bandwidth > 0 {
 		w.network = storetest.NewLink(s.bandwidth)
 	}
-	w.url = w.place("db")
+	w.url = w.URLOf("db")
 	w.storming, w.calm = context.WithCancel(context.Background())
 	return w
 }
 
-// place returns the URL of a prefix in the store.
-func (w *world) place(name string) string { return w.store.Traits().URL + "/" + name }
-
-func sleep(ctx context.Context, d time.Duration) (whole bool) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
+func sleep(ctx context.Context, d time.Duration) (whole bool) { return kv.Sleep(ctx, d, nil) == nil }
 
 func (w *world) everyone() []*process {
 	w.mu.Lock()
@@ -210,7 +202,7 @@ func (w *world) trace() (lines []string) {
 		lines = append(lines, fmt.Sprintln(e.at.UTC().Format(clockFormat), e.who, fmt.Sprintf(e.format, e.args...)))
 	}
 	for i := range lines {
-		lines[i] = strings.ReplaceAll(lines[i], w.place(""), "")
+		lines[i] = strings.ReplaceAll(lines[i], w.URLOf(""), "")
 	}
 	slices.SortStableFunc(lines, func(a, b string) int { return strings.Compare(a[:n], b[:n]) })
 	return lines
