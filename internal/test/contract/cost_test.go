@@ -82,7 +82,7 @@ func TestShortLivesStayCheap(t *testing.T) {
 			p, began := w.Process(db.Options{Memory: 8 << 20, MemtableSize: memtable, CacheRAM: 8 << 20}).Slowed(RoundTrip), time.Now()
 			opened, err := db.Open(w.Ctx, w.URL, &p.Options)
 			w.OK(err)
-			d, q := &Writer{opened, p}, &quarters[i/n]
+			d, q := &Writer{DB: opened, Process: p}, &quarters[i/n]
 			q.openTrips += float64(time.Since(began)/RoundTrip) / float64(n)
 
 			d.MustPut(Key(i), Noise(Key(i), 100))

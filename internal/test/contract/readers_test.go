@@ -199,7 +199,7 @@ func TestPromotionKeepsTheCacheAndBarelyPausesWrites(t *testing.T) {
 			d, err := r.Promote(w.Ctx, nil)
 			w.OK(err)
 			r.AtExit(d.Close)
-			successor = &Writer{d, r.Process}
+			successor = &Writer{DB: d, Process: r.Process}
 			successor.MustPut("first", "1")
 		})
 		w.Logf("writes paused for at most %v", time.Since(began))
@@ -233,7 +233,7 @@ func TestPromotionWhoseSwapLandedUnseenCanBeFollowed(t *testing.T) {
 			d, err := r.Promote(r.World.Ctx, o)
 			r.World.OK(err)
 			r.AtExit(d.Close)
-			return &Writer{d, r.Process}
+			return &Writer{DB: d, Process: r.Process}
 		}
 	}
 	Variants(t, map[string]func(r *Reader) *Writer{
