@@ -47,12 +47,11 @@ func (t *tool) createCheckpoint() *cobra.Command {
 		}),
 	}
 	cmd.Flags().DurationVar(&ttl, "ttl", 0, "let it expire after this long (default: never)")
-	t.jsonFlag(cmd)
-	return cmd
+	return with(cmd, t.jsonFlag)
 }
 
 func (t *tool) listCheckpoints() *cobra.Command {
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:     "list URL",
 		Short:   "List the checkpoints",
 		Example: "  slatekv checkpoint list ./data",
@@ -64,9 +63,7 @@ func (t *tool) listCheckpoints() *cobra.Command {
 			}
 			return t.report(append([]db.Checkpoint{}, list...), "%s", checkpointTable(list))
 		}),
-	}
-	t.jsonFlag(cmd)
-	return cmd
+	}, t.jsonFlag)
 }
 
 func checkpointTable(list []db.Checkpoint) table {
@@ -98,8 +95,7 @@ func (t *tool) extendCheckpoint() *cobra.Command {
 	}
 	cmd.Flags().DurationVar(&ttl, "ttl", 0, "let it expire this long from now, or never if 0")
 	_ = cmd.MarkFlagRequired("ttl") // it fails only for an unknown flag
-	t.jsonFlag(cmd)
-	return cmd
+	return with(cmd, t.jsonFlag)
 }
 
 func (t *tool) deleteCheckpoint() *cobra.Command {

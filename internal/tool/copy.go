@@ -12,7 +12,7 @@ import (
 
 func (t *tool) clone() *cobra.Command {
 	var b bounds
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:   "clone SRC DST",
 		Short: "Make a new database that shares another's tables",
 		Long: `Make a new database from SRC, a checkpoint of it, or a range of its keys. From then
@@ -26,15 +26,11 @@ on each has its own writes. The clone shares the tables of SRC until it is detac
 			}
 			return db.Clone(ctx, args[1], db.Source{URL: args[0], Checkpoint: t.checkpoint, Keys: keys}, o)
 		}),
-	}
-	b.flags(cmd)
-	t.hexFlag(cmd)
-	t.checkpointFlag(cmd)
-	return cmd
+	}, b.flags, t.hexFlag, t.checkpointFlag)
 }
 
 func (t *tool) union() *cobra.Command {
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:     "union DST SRC...",
 		Short:   "Join databases whose keys do not overlap",
 		Long:    "Make a new database that is a clone of several, whose ranges of keys must not overlap.",
@@ -51,9 +47,7 @@ func (t *tool) union() *cobra.Command {
 			}
 			return err
 		}),
-	}
-	t.checkpointFlag(cmd)
-	return cmd
+	}, t.checkpointFlag)
 }
 
 func (t *tool) detach() *cobra.Command {
@@ -70,7 +64,7 @@ func (t *tool) detach() *cobra.Command {
 }
 
 func (t *tool) releaseClone() *cobra.Command {
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:   "release-clone URL CLONE",
 		Short: "Stop keeping tables for a clone that was deleted by hand",
 		Long: `Make URL stop keeping tables for a clone whose objects were deleted without destroy.
@@ -87,13 +81,11 @@ To free them at once, delete the checkpoint that info shows as released.`,
 			}
 			return db.ReleaseClone(ctx, args[0], args[1], o)
 		}),
-	}
-	t.yesFlag(cmd)
-	return cmd
+	}, t.yesFlag)
 }
 
 func (t *tool) backup() *cobra.Command {
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:   "backup SRC DST",
 		Short: "Copy a database to any store",
 		Long: `Copy one moment of SRC to DST, which becomes a database that depends on nothing else.
@@ -108,8 +100,5 @@ DST must be empty, or an untouched backup of SRC, and then only new tables are s
 			return t.report(r, "backed up to write %d: %s in %s, of which %s had to be sent\n",
 				r.Seq, size(r.Bytes), count(r.Tables, "table"), size(r.CopiedBytes))
 		}),
-	}
-	t.checkpointFlag(cmd)
-	t.jsonFlag(cmd)
-	return cmd
+	}, t.checkpointFlag, t.jsonFlag)
 }

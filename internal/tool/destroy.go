@@ -12,7 +12,7 @@ import (
 )
 
 func (t *tool) destroy() *cobra.Command {
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:   "destroy URL",
 		Short: "Delete a database and its checkpoints for good",
 		Long: `Delete a database and its checkpoints for good, after asking. It refuses while a clone
@@ -27,10 +27,7 @@ depends on the database. If it is interrupted, run it again.`,
 			}
 			return t.stderr.busy("destroying", func() error { return db.Destroy(ctx, args[0], o) })
 		}),
-	}
-	t.yesFlag(cmd)
-	t.writerFlags(cmd)
-	return cmd
+	}, t.yesFlag, t.writerFlags)
 }
 
 func (t *tool) confirmDestroy(ctx context.Context, url string, o *db.Options) error {

@@ -11,7 +11,13 @@ import (
 	"github.com/slatekv/slatekv/db"
 )
 
-// Flags that mean the same on every command that has them.
+// with gives cmd some of the flags below, which mean the same on every command.
+func with(cmd *cobra.Command, flags ...func(*cobra.Command)) *cobra.Command {
+	for _, add := range flags {
+		add(cmd)
+	}
+	return cmd
+}
 
 func (t *tool) hexFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&t.hex, "hex", false, "keys and values are hexadecimal, in and out")

@@ -51,11 +51,7 @@ and the message says what was written before it.`,
 		}
 		return t.reportImport(im)
 	})
-	flags.add(cmd)
-	t.hexFlag(cmd)
-	t.jsonFlag(cmd)
-	t.rowWriterFlags(cmd)
-	return cmd
+	return with(cmd, flags.add, t.hexFlag, t.jsonFlag, t.rowWriterFlags)
 }
 
 func (t *tool) reportImport(im *importer) error {

@@ -14,7 +14,7 @@ import (
 )
 
 func (t *tool) info() *cobra.Command {
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:     "info URL",
 		Short:   "Show a database at a glance",
 		Long:    "Show a database's runs, sizes, space overhead and compaction debt, and its writer, compactors, readers and checkpoints.",
@@ -34,9 +34,7 @@ func (t *tool) info() *cobra.Command {
 			}
 			return t.report(info, "%s", text)
 		}),
-	}
-	t.jsonFlag(cmd)
-	return cmd
+	}, t.jsonFlag)
 }
 
 func overview(info *db.Info) (s table) {

@@ -19,7 +19,7 @@ import (
 const outputChunk = 256 << 10
 
 func (t *tool) get() *cobra.Command {
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:     "get URL KEY",
 		Short:   "Print the value of a key",
 		Long:    "Print the value of a key: its bytes alone, with no newline. The exit code is 1 if there is no such key.",
@@ -44,10 +44,7 @@ func (t *tool) get() *cobra.Command {
 				return err
 			})
 		}),
-	}
-	t.hexFlag(cmd)
-	t.checkpointFlag(cmd)
-	return cmd
+	}, t.hexFlag, t.checkpointFlag)
 }
 
 // A listing is a choice of rows, and how to print them.
@@ -79,15 +76,12 @@ Control characters, backslashes and bytes that are not UTF-8 are shown as \t, \n
 	l.flags(cmd)
 	cmd.Flags().BoolVar(&l.reverse, "reverse", false, "start with the highest key")
 	cmd.Flags().Uint64Var(&l.limit, "limit", 0, "stop after `N` rows")
-	t.hexFlag(cmd)
-	t.jsonFlag(cmd)
-	t.checkpointFlag(cmd)
-	return cmd
+	return with(cmd, t.hexFlag, t.jsonFlag, t.checkpointFlag)
 }
 
 func (t *tool) export() *cobra.Command {
 	l := listing{limit: math.MaxUint64, export: true}
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:   "export URL",
 		Short: "Print every row as JSON Lines, for import",
 		Long: `Print every row, as of one moment, as JSON Lines that import reads back exactly.
@@ -99,11 +93,7 @@ are not UTF-8, and "expires" if the row does.`,
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
 			return t.list(ctx, args[0], o, l)
 		}),
-	}
-	l.flags(cmd)
-	t.hexFlag(cmd)
-	t.checkpointFlag(cmd)
-	return cmd
+	}, l.flags, t.hexFlag, t.checkpointFlag)
 }
 
 // list prints rows. After a failure the output still ends with a whole line.

@@ -50,10 +50,7 @@ so that no older value comes back. It disturbs no writer. The exit code is 2 if 
 	}
 	cmd.Flags().StringVar(&options.From, "from", "", "take damaged tables from the `BACKUP` at this URL")
 	cmd.Flags().BoolVar(&options.GiveUp, "give-up", false, "lose the rows that cannot be read, and hide the older values of their keys")
-	t.yesFlag(cmd)
-	t.hexFlag(cmd)
-	t.jsonFlag(cmd)
-	return cmd
+	return with(cmd, t.yesFlag, t.hexFlag, t.jsonFlag)
 }
 
 // A repairResult is a report with its keys as text.

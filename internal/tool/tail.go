@@ -46,9 +46,7 @@ To resume later with --after, the writer must set a retention.`,
 		return err
 	})
 	cmd.Flags().Uint64Var(&after, "after", 0, "start after the write numbered `SEQ`, not now")
-	t.hexFlag(cmd)
-	t.jsonFlag(cmd)
-	return cmd
+	return with(cmd, t.hexFlag, t.jsonFlag)
 }
 
 // follow prints the commits after the given one, until it fails.

@@ -41,8 +41,7 @@ work with any other compactor. The tables that it replaces are left for gc.`,
 		},
 	}
 	cmd.Flags().BoolVar(&full, "full", false, "rewrite everything into one run, which frees all deleted rows and retires old encryption keys")
-	t.jsonFlag(cmd)
-	return cmd
+	return with(cmd, t.jsonFlag)
 }
 
 func (t *tool) gc() *cobra.Command {
@@ -80,6 +79,5 @@ func (t *tool) gc() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list what would go, and change nothing")
-	t.jsonFlag(cmd)
-	return cmd
+	return with(cmd, t.jsonFlag)
 }

@@ -30,7 +30,7 @@ type badRow struct {
 func damageOf(e *db.CorruptError) damage { return damage{e.Object, e.Err.Error()} }
 
 func (t *tool) verify() *cobra.Command {
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:   "verify URL",
 		Short: "Read everything, and name each damaged object",
 		Long: `Read every object that the database needs, and name each that is damaged or missing, and
@@ -68,15 +68,11 @@ each row whose operands cannot be merged. The exit code is 2 if there is any.`,
 			return cmp.Or(err, t.report(result, "%sread %s in %s (%s, %s): %s\n", text, size(result.Bytes),
 				count(result.Objects, "object"), count(result.Tables, "table"), count(result.Slots, "WAL slot"), verdict))
 		}),
-	}
-	t.checkpointFlag(cmd)
-	t.hexFlag(cmd)
-	t.jsonFlag(cmd)
-	return cmd
+	}, t.checkpointFlag, t.hexFlag, t.jsonFlag)
 }
 
 func (t *tool) inspect() *cobra.Command {
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:   "inspect URL OBJECT",
 		Short: "Decode one stored object",
 		Long: `Decode one stored object: the manifest, a table, a WAL slot, a pin or a checkpoint.
@@ -95,9 +91,7 @@ OBJECT is its name below URL, as errors, gc and "inspect URL MANIFEST" give it.`
 			}
 			return t.report(object, "%s", text)
 		}),
-	}
-	t.jsonFlag(cmd)
-	return cmd
+	}, t.jsonFlag)
 }
 
 // outline lays out an object as YAML, with the names and order of its JSON.

@@ -58,9 +58,7 @@ func (t *tool) put() *cobra.Command {
 	})
 	cmd.Flags().DurationVar(&ttl, "ttl", 0, "let the row expire after this long, such as 90s or 24h")
 	cmd.Flags().StringVar(&valueFile, "value-file", "", "take the value's bytes, as they are, from this `FILE` (- for standard input)")
-	t.hexFlag(cmd)
-	t.rowWriterFlags(cmd)
-	return cmd
+	return with(cmd, t.hexFlag, t.rowWriterFlags)
 }
 
 // openInput opens a file, or standard input for "-". A named pipe may take for ever.
@@ -85,7 +83,7 @@ func readValue(ctx context.Context, path string) ([]byte, error) {
 }
 
 func (t *tool) delete() *cobra.Command {
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:     "delete URL KEY",
 		Short:   "Remove a key",
 		Long:    "Remove a key, durably. It is no error if there is no such key.",
@@ -99,10 +97,7 @@ func (t *tool) delete() *cobra.Command {
 			o.MustExist = true
 			return t.write(ctx, args[0], o, func(d *db.DB) error { return d.Delete(ctx, key) })
 		}),
-	}
-	t.hexFlag(cmd)
-	t.rowWriterFlags(cmd)
-	return cmd
+	}, t.hexFlag, t.rowWriterFlags)
 }
 
 func (t *tool) deleteRange() *cobra.Command {
@@ -139,9 +134,7 @@ how many there are. Neither may be empty: a flag takes the place of an open end.
 	}
 	cmd.Flags().BoolVar(&open.start, "from-start", false, "in place of FROM, begin at the first key")
 	cmd.Flags().BoolVar(&open.end, "to-end", false, "in place of TO, go on to the last key")
-	t.hexFlag(cmd)
-	t.rowWriterFlags(cmd)
-	return cmd
+	return with(cmd, t.hexFlag, t.rowWriterFlags)
 }
 
 // openEnds says which bounds of delete-range a flag stands for.

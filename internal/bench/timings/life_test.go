@@ -1,9 +1,4 @@
-// Timings follows one database through its life on a store, and prints how long each
-// one-off step took: opening, cold reads, cloning, failover and so on. It works below
-// a random prefix, which it erases.
-//
-//	go run ./internal/bench/timings -store s3://bucket/scratch -records 10000000 [STEP...]
-package main
+package timings
 
 import (
 	"context"
@@ -11,10 +6,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log"
 	"os"
 	"os/signal"
 	"slices"
+	"testing"
 	"time"
 
 	"github.com/slatekv/slatekv/db"
@@ -46,40 +41,33 @@ var steps = []struct {
 	{"reclaim", (*database).reclaim},
 }
 
-func main() {
-	l := database{shape: dataset.Shape{KeySize: 20, ValueSize: 400}}
-	store := flag.String("store", "mem://timings", "the `URL` below which to work")
-	flag.Int64Var(&l.shape.Records, "records", 1_000_000, "rows to load")
-	flag.Int64Var(&l.ram, "ram", 640<<20, "`bytes` for the cache")
-	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := l.run(ctx, *store, flag.Args())
-	stop()
-	if err != nil {
-		log.Fatal(err)
-	}
-}
+var (
+	storeURL = flag.String("store", "mem://timings", "the `URL` below which to work")
+	records  = flag.Int64("records", 1_000_000, "rows to load")
+	ram      = flag.Int64("ram", 640<<20, "`bytes` for the cache")
+)
 
-func (l *database) run(ctx context.Context, store string, only []string) (err error) {
-	if l.root, err = objstore.Join(store, "timings-"+rand.Text()); err != nil {
-		return err
+func BenchmarkLife(b *testing.B) {
+	ctx, stop := signal.NotifyContext(b.Context(), os.Interrupt)
+	defer stop()
+	check := func(b *testing.B, err error) {
+		b.Helper()
+		if err != nil {
+			b.Fatal(err)
+		}
 	}
-	defer func() { err = errors.Join(err, suite.Erase(ctx, l.root)) }()
+	root, err := objstore.Join(*storeURL, "timings-"+rand.Text())
+	check(b, err)
+	defer func() { check(b, suite.Erase(ctx, root)) }()
+	l := &database{root: root, shape: dataset.Shape{Records: *records, KeySize: 20, ValueSize: 400}, ram: *ram}
 	l.url = l.below("db")
 	sampler := machine.NewSampler(ctx)
-	if err := l.load(ctx); err != nil {
-		return err
-	}
+	check(b, l.load(ctx))
 	for _, step := range steps {
-		if len(only) == 0 || slices.Contains(only, step.name) {
-			if err := step.run(l, ctx); err != nil {
-				return fmt.Errorf("%s: %w", step.name, err)
-			}
-		}
+		b.Run(step.name, func(b *testing.B) { check(b, step.run(l, ctx)) })
 	}
 	sampler.Sample(ctx)
 	fmt.Printf("peak RSS: %d MiB\n", sampler.PeakRSS()>>20)
-	return nil
 }
 
 func (l *database) below(name string) string {
