@@ -30,7 +30,6 @@ type DB struct {
 	reads
 	handle
 	writer    *write.Writer
-	updater   write.Updater
 	checking  *semaphore.Weighted // held by a write whose merges must be measured
 	collector *collection.Collector
 	lane      budget.Lane

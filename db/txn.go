@@ -19,8 +19,8 @@ import (
 // commits for each PUT. Commit and Rollback return only when what it read is
 // durable: do not act on what it read before then.
 //
-// It fails with ErrExpired if more than [Options.Memory], and at least 64 MiB, is
-// written while it is open.
+// If more than [Options.Memory], and at least 64 MiB, is written while it is open, its
+// commit reads again all that it depends on, and conflicts if any row differs.
 type Txn struct {
 	reads
 	db     *DB
@@ -56,8 +56,11 @@ func (d *DB) wrap(t *write.Txn) *Txn {
 }
 
 // Update runs f in a serializable transaction, and commits it durably unless f
-// fails. After a conflict it runs f again, so f should have no other effects. An
-// update that keeps conflicting is given priority over newer ones.
+// fails. After a conflict it runs f again, so f should have no other effects.
+//
+// An update that keeps conflicting claims what it has read, and other writes to those keys
+// wait for its next try. So it commits within a few tries, however long f takes. A claim
+// lapses once f has run for twice as long as before, plus 250 ms.
 func (d *DB) Update(ctx context.Context, f func(*Txn) error) error {
 	_, err := d.UpdateWith(ctx, nil, f)
 	return err
@@ -66,7 +69,7 @@ func (d *DB) Update(ctx context.Context, f func(*Txn) error) error {
 // UpdateWith is like Update with options. It returns the number of the commit, or
 // zero if f wrote nothing.
 func (d *DB) UpdateWith(ctx context.Context, o *TxnOptions, f func(*Txn) error) (Seq, error) {
-	return d.updater.Update(ctx, d.writer, write.TxnOptions(value(o)), func(t *write.Txn) error { return f(d.wrap(t)) })
+	return d.writer.Update(ctx, write.TxnOptions(value(o)), func(t *write.Txn) error { return f(d.wrap(t)) })
 }
 
 // PutIfAbsent durably sets the value of key unless it has one, and reports whether

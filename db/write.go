@@ -112,7 +112,7 @@ func (d *DB) writeChecked(ctx context.Context, ops batch.Ops, noWait bool) (Seq,
 	if err := d.checking.Acquire(ctx, 1); err != nil {
 		return 0, err
 	}
-	seq, err := d.updater.Apply(ctx, d.writer, ops, noWait)
+	seq, err := d.writer.Apply(ctx, ops, noWait)
 	d.checking.Release(1)
 	if err != nil || noWait {
 		return seq, err

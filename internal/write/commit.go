@@ -24,16 +24,32 @@ type Request struct {
 	Unchecked bool
 	// Check, if not nil, runs under the commit lock and may refuse the batch.
 	Check func() error
+
+	place  *place         // in the line, if the batch has one
+	waited *time.Duration // if not nil, gains the time spent waiting for claims
 }
 
 // Commit applies ops as one batch, and returns its number without waiting for it to be
-// durable.
+// durable. It waits for any update that has claimed a key of the batch.
 func (w *Writer) Commit(ctx context.Context, ops batch.Ops, r Request) (kv.Seq, error) {
+	seq, err := w.reserveAndCommit(ctx, ops, r)
+	if err != nil {
+		return w.recommit(ctx, err, ops, r)
+	}
+	return seq, nil
+}
+
+func (w *Writer) reserveAndCommit(ctx context.Context, ops batch.Ops, r Request) (kv.Seq, error) {
 	reserved, err := w.reserve(ctx, len(ops), ops.OnlyDeletes)
 	if err != nil {
 		return 0, err
 	}
 	return w.commit(ctx, ops, reserved, r)
+}
+
+// recommit commits a batch that a claim has held back, and returns any other refusal.
+func (w *Writer) recommit(ctx context.Context, refusal error, ops batch.Ops, r Request) (kv.Seq, error) {
+	return w.outwait(ctx, refusal, ops, r, func(r Request) (kv.Seq, error) { return w.reserveAndCommit(ctx, ops, r) })
 }
 
 // CommitOne is like Commit for one operation, which has been checked. It copies the
@@ -46,7 +62,11 @@ func (w *Writer) CommitOne(ctx context.Context, op *batch.Op, r Request) (kv.Seq
 	ops := batch.Borrow()
 	defer batch.Return(ops)
 	*ops = ops.Append(op)
-	return w.commit(ctx, *ops, reserved, r)
+	seq, err := w.commit(ctx, *ops, reserved, r)
+	if err != nil {
+		return w.recommit(ctx, err, *ops, r)
+	}
+	return seq, nil
 }
 
 // reserve waits until the disk and the memory have room for a batch.
@@ -102,6 +122,9 @@ func (w *Writer) applyAndUnlock(ops batch.Ops, now kv.Time, reserved int64, r Re
 	}()
 	defer hook.Catch(&panicked)
 
+	if err := w.watches.refuse(ops, r.place); err != nil {
+		return 0, err
+	}
 	if r.Unchecked && w.MayOverflow(len(ops)) {
 		return 0, ErrUnchecked
 	}
@@ -110,6 +133,7 @@ func (w *Writer) applyAndUnlock(ops batch.Ops, now kv.Time, reserved int64, r Re
 			return 0, err
 		}
 	}
+	w.watches.notify(ops)
 	b := batch.Committed{Stamp: w.number(now), Ops: ops}
 	cost := -reserved
 	if w.mem == nil {

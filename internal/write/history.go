@@ -2,9 +2,7 @@ package write
 
 import (
 	"context"
-	"fmt"
 
-	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/read"
 	"github.com/slatekv/slatekv/internal/read/memtable"
 )
@@ -92,16 +90,12 @@ func (o *origin) end() {
 	o.writer.history.trim()
 }
 
-// changed reports whether wrote holds for any memtable written since the origin.
-// It may be called only from the check that is passed to Commit.
-func (o *origin) changed(wrote func(mem *memtable.Memtable) bool) (bool, error) {
-	if o.entry.forgotten {
-		return false, fmt.Errorf("%w: more than %d MiB were written while the transaction was open", kv.ErrExpired, max(o.writer.history.limit, 0)>>20)
-	}
+// since yields the memtables that were written after the origin, or none if the history has
+// forgotten some of them. The caller holds Writer.mu.
+func (o *origin) since(yield func(*memtable.Memtable) bool) {
 	for e := o.entry; e != nil; e = e.next {
-		if e.mem != nil && e.mem.Last() > o.Seq && wrote(e.mem) {
-			return true, nil
+		if e.mem != nil && e.mem.Last() > o.Seq && !yield(e.mem) {
+			return
 		}
 	}
-	return false, nil
 }

@@ -43,16 +43,29 @@ func (w *Writer) ingest(ctx context.Context, f *flush, fill func(batch.Stamp, fu
 	if _, err := w.admit(ctx, 0); err != nil {
 		return 0, err
 	}
-	if err := w.lock(ctx); err != nil {
-		return 0, err
+	// To transactions, an ingest is a write to every key in its range.
+	keys := f.Tables[0].Range().Hull(f.Tables[len(f.Tables)-1].Range())
+	ops := batch.Ops(nil).Append(&batch.Op{Verb: batch.DeleteRange, Key: keys.Start, Value: keys.End})
+	enqueue := func(r Request) (kv.Seq, error) {
+		if err := w.lock(ctx); err != nil {
+			return 0, err
+		}
+		defer w.mu.Unlock()
+		if err := w.watches.refuse(ops, r.place); err != nil {
+			return 0, err
+		}
+		return w.enqueueIngest(f, ops), nil
 	}
-	defer w.mu.Unlock()
-	return w.enqueueIngest(f), nil
+	seq, err := enqueue(Request{})
+	if err != nil {
+		return w.outwait(ctx, err, ops, Request{}, enqueue)
+	}
+	return seq, nil
 }
 
 // enqueueIngest numbers f and shuts the gate, which opens when f is published.
 // No later batch may enter the WAL before that, or a crash could leave a gap.
-func (w *Writer) enqueueIngest(f *flush) kv.Seq {
+func (w *Writer) enqueueIngest(f *flush, ops batch.Ops) kv.Seq {
 	w.freeze()
 	stamp := w.number(w.Conn.Clock.Now())
 	seq := stamp.Seq
@@ -63,14 +76,10 @@ func (w *Writer) enqueueIngest(f *flush) kv.Seq {
 	w.push(f)
 	w.last, w.gate = seq, make(chan struct{})
 
-	// To open transactions, an ingest is a write to every key in its range.
-	keys := f.Tables[0].Range().Hull(f.Tables[len(f.Tables)-1].Range())
+	w.watches.notify(ops)
 	record := memtable.New(nil)
 	defer record.Unref()
-	record.Apply(&batch.Committed{
-		Stamp: batch.Stamp{Seq: seq},
-		Ops:   batch.Ops(nil).Append(&batch.Op{Verb: batch.DeleteRange, Key: keys.Start, Value: keys.End}),
-	})
+	record.Apply(&batch.Committed{Stamp: batch.Stamp{Seq: seq}, Ops: ops})
 	w.history.hold(record)
 	w.history.turn()
 	return seq

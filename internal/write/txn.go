@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/batch"
@@ -21,43 +22,6 @@ type TxnOptions struct {
 	// SnapshotIsolation checks what it writes, rather than what it reads.
 	SnapshotIsolation bool
 	NoWait            bool
-}
-
-// A footprint is the keys that must not have changed for a commit to succeed.
-type footprint struct {
-	keys   []hashedKey
-	ranges []kv.Range
-	bytes  []byte // holds the keys
-}
-
-type hashedKey struct {
-	key  []byte
-	hash kv.Hash
-}
-
-func (f *footprint) add(key []byte) {
-	if cap(f.bytes)-len(f.bytes) < len(key) {
-		f.bytes = make([]byte, 0, max(256, 2*cap(f.bytes), len(key)))
-	}
-	if f.keys == nil {
-		f.keys = make([]hashedKey, 0, 8)
-	}
-	f.bytes = append(f.bytes, key...)
-	f.keys = append(f.keys, hashedKey{f.bytes[len(f.bytes)-len(key):], kv.HashOf(key)})
-}
-
-func (f *footprint) writtenIn(mem *memtable.Memtable, since kv.Seq) bool {
-	for _, k := range f.keys {
-		if mem.Wrote(k.key, k.hash, since) {
-			return true
-		}
-	}
-	for _, r := range f.ranges {
-		if mem.WroteIn(r, since) {
-			return true
-		}
-	}
-	return false
 }
 
 // A Txn is used by one goroutine at a time.
@@ -78,7 +42,8 @@ type Txn struct {
 	own     *memtable.Memtable // ops[:laid], built only when a read needs it
 	laid    int
 
-	priority *priority // set if Update is running it
+	place  *place        // set if it runs under a claim
+	waited time.Duration // for the claims of others
 }
 
 // BeginTxn starts a transaction at the latest commit.
@@ -175,6 +140,7 @@ func (t *Txn) Commit(ctx context.Context) (kv.Seq, error) {
 		return 0, errEnded
 	}
 	seq, err := t.apply(ctx)
+	t.end()
 	return seq, t.awaitOutcome(ctx, seq, err)
 }
 
@@ -189,7 +155,6 @@ func (t *Txn) Rollback(ctx context.Context) error {
 
 // apply commits without waiting. It returns zero if there was nothing to write.
 func (t *Txn) apply(ctx context.Context) (kv.Seq, error) {
-	defer t.end()
 	if len(*t.ops) == 0 {
 		return 0, t.writer.Tree.Err()
 	}
@@ -199,19 +164,11 @@ func (t *Txn) apply(ctx context.Context) (kv.Seq, error) {
 	for _, trace := range t.traces {
 		t.depends.ranges = append(t.depends.ranges, trace.Ranges()...)
 	}
-	var op batch.Op
-	for ops := *t.ops; t.SnapshotIsolation && ops.Next(&op); {
-		if op.Verb == batch.DeleteRange {
-			t.depends.ranges = append(t.depends.ranges, op.Range().Clone())
-		} else if !op.Exempt {
-			t.depends.add(op.Key)
-		}
+	if t.SnapshotIsolation {
+		t.depends.addWrites(*t.ops)
 	}
-	if t.priority.mustYield(*t.ops) {
-		return 0, errConflict
-	}
-	request := Request{Show: t.NoWait && !t.hidden, Unchecked: t.merges, Check: t.check}
-	seq, err := t.writer.Commit(ctx, *t.ops, request)
+	request := Request{Show: t.NoWait && !t.hidden, Unchecked: t.merges, place: t.place, waited: &t.waited}
+	seq, err := t.commit(ctx, request)
 	if !errors.Is(err, ErrUnchecked) {
 		return seq, err
 	}
@@ -219,7 +176,7 @@ func (t *Txn) apply(ctx context.Context) (kv.Seq, error) {
 		return 0, err
 	}
 	request.Unchecked = false
-	return t.writer.Commit(ctx, *t.ops, request)
+	return t.commit(ctx, request)
 }
 
 // measureMerges reads every row that the transaction merges into, and refuses to take one
@@ -248,14 +205,6 @@ func (t *Txn) measureMerges(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func (t *Txn) check() error {
-	changed, err := t.origin.changed(func(mem *memtable.Memtable) bool { return t.depends.writtenIn(mem, t.origin.Seq) })
-	if changed {
-		return errConflict
-	}
-	return err
 }
 
 // awaitOutcome waits for the transaction's batch or, if it has none, for what it read:

@@ -2,9 +2,6 @@ package write
 
 import (
 	"context"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -14,147 +11,105 @@ import (
 const (
 	// patience is the number of conflicts after which an update claims its keys.
 	patience = 2
-	// maxYield bounds one wait for a senior, which may be waiting for the junior.
-	maxYield = 250 * time.Millisecond
+	// A claim lapses after minClaim, plus claimFactor times the longest try that had none.
+	// A try that has one is no measure, since it may have waited for its own claim.
+	minClaim    = 250 * time.Millisecond
+	claimFactor = 2
 )
 
-// An Updater reruns transactions until they commit, and lets none starve.
-//
-// An update that keeps losing claims the keys it depends on. Later updates that
-// would write them stand back until it is done, so the oldest always gets through.
-// Claims only order the attempts: every commit is still checked.
-type Updater struct {
-	tickets  atomic.Uint64
-	claiming atomic.Int32 // len(claims)
+// An update is one call of Update, across its tries.
+type update struct {
+	writer        *Writer
+	losses        int
+	longest       time.Duration // of the tries that had no claim
+	reads, writes kv.RangeSet   // of all tries
 
-	mu     sync.Mutex
-	claims []*priority // oldest first
-}
-
-// A priority is one call of Update, across its attempts.
-type priority struct {
-	updater *Updater
-	ticket  uint64
-	done    chan struct{} // made with its first claim
-	yieldTo *priority
-	ignores *priority // a senior for which it has waited long enough
-
-	keys   map[kv.Hash]bool // guarded by updater.mu
-	ranges kv.RangeSet
+	place *place      // set while it is in the line
+	lapse *time.Timer // set while it has a claim
 }
 
 // Update runs f in a transaction and commits it, again and again while it conflicts.
-// The commit is skipped if f fails.
-func (u *Updater) Update(ctx context.Context, w *Writer, o TxnOptions, f func(*Txn) error) (kv.Seq, error) {
-	s := &priority{updater: u, ticket: u.tickets.Add(1)}
-	defer s.withdraw()
-	for losses := 1; ; losses++ {
+// The commit is skipped if f fails. An update that keeps losing claims what it depends
+// on, and other writes to those keys wait for one try.
+func (w *Writer) Update(ctx context.Context, o TxnOptions, f func(*Txn) error) (kv.Seq, error) {
+	u := update{writer: w}
+	defer u.leave() // f may panic
+	for {
 		t, err := BeginTxn(ctx, w, o)
 		if err != nil {
 			return 0, err
 		}
-		t.priority = s
-		seq, lost, err := t.attempt(ctx, f)
+		t.place = u.place
+		began := time.Now()
+		seq, lost, err := u.try(ctx, t, f)
 		if !lost {
-			s.withdraw()
+			u.leave()
 			return seq, t.awaitOutcome(ctx, seq, err)
 		}
-		if losses >= patience || s.yieldTo != nil {
-			s.claim(&t.depends)
-		}
-		if err := s.standBack(ctx); err != nil {
+		if err := u.prepareRetry(ctx, t, time.Since(began)-t.waited); err != nil {
 			return 0, err
 		}
 	}
 }
 
-func (t *Txn) attempt(ctx context.Context, f func(*Txn) error) (seq kv.Seq, lost bool, err error) {
-	defer t.end() // f may panic
+func (u *update) try(ctx context.Context, t *Txn, f func(*Txn) error) (seq kv.Seq, lost bool, err error) {
+	defer t.end()
 	if err := f(t); err != nil {
 		return 0, false, err
 	} else if t.ended {
 		return 0, false, errEnded
 	}
 	seq, err = t.apply(ctx)
-	return seq, err == errConflict, err //nolint:errorlint // only this package's own verdict counts
+	lost = err == errConflict //nolint:errorlint // only this package's own verdict counts
+	if lost {
+		u.writes = union(u.writes, writesOf(*t.ops))
+	}
+	return seq, lost, err
 }
 
-func (s *priority) claim(f *footprint) {
-	keys := make(map[kv.Hash]bool, len(f.keys))
-	for _, k := range f.keys {
-		keys[k.hash] = true
+// prepareRetry learns from a lost try, and claims the keys for the next if that is due.
+// Each claim starts from the back of the line, so that those who have waited get through.
+func (u *update) prepareRetry(ctx context.Context, lost *Txn, took time.Duration) error {
+	u.losses++
+	claimed := u.place != nil
+	lapsed := u.leave()
+	switch {
+	case lapsed:
+		return ctx.Err() // the next try shows how long one takes now
+	case claimed:
+		u.reads = widen(u.reads, lost.depends.set())
+	default:
+		u.reads, u.longest = union(u.reads, lost.depends.set()), max(u.longest, took)
 	}
-	u := s.updater
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	s.keys, s.ranges = keys, kv.Union(f.ranges)
-	if s.done == nil {
-		s.done = make(chan struct{})
-		u.claims = slices.Insert(u.claims, u.olderThan(s), s)
-		u.claiming.Store(int32(len(u.claims)))
-	}
-}
-
-func (u *Updater) olderThan(s *priority) int {
-	n, _ := slices.BinarySearchFunc(u.claims, s, func(a, b *priority) int { return int(int64(a.ticket - b.ticket)) })
-	return n
-}
-
-func (s *priority) withdraw() {
-	if s.done == nil || s.keys == nil {
-		return
-	}
-	u := s.updater
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	at := u.olderThan(s)
-	u.claims, s.keys = slices.Delete(u.claims, at, at+1), nil
-	u.claiming.Store(int32(len(u.claims)))
-	close(s.done)
-}
-
-// mustYield reports whether ops write a key that an older update has claimed. It
-// picks the youngest such senior, so that waiters form a queue.
-func (s *priority) mustYield(ops batch.Ops) bool {
-	if s == nil || s.updater.claiming.Load() == 0 {
-		return false
-	}
-	u := s.updater
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	for _, senior := range slices.Backward(u.claims[:u.olderThan(s)]) {
-		if senior != s.ignores && senior.claims(ops) {
-			s.yieldTo = senior
-			return true
-		}
-	}
-	return false
-}
-
-func (s *priority) claims(ops batch.Ops) bool {
-	var op batch.Op
-	for ops.Next(&op) {
-		if _, inRange := s.ranges.Find(op.Key); !op.Exempt && (inRange || s.keys[kv.HashOf(op.Key)]) {
-			return true
-		}
-	}
-	return false
-}
-
-func (s *priority) standBack(ctx context.Context) error {
-	senior := s.yieldTo
-	s.yieldTo = nil
-	if senior == nil {
+	if u.losses < patience && lost.waited == 0 {
 		return ctx.Err()
 	}
-	s.ignores = senior
-	return kv.Sleep(ctx, maxYield, senior.done)
+	w := u.writer
+	p := w.line.join(u.reads, u.writes)
+	u.place = p
+	if err := w.claim(ctx, p); err != nil {
+		return err
+	}
+	u.lapse = time.AfterFunc(minClaim+claimFactor*u.longest, func() { w.leave(p) })
+	return nil
+}
+
+// leave gives up the update's place, and reports whether its claim had lapsed.
+func (u *update) leave() (lapsed bool) {
+	if u.lapse != nil {
+		lapsed = !u.lapse.Stop()
+	}
+	if u.place != nil {
+		u.writer.leave(u.place)
+	}
+	u.place, u.lapse = nil, nil
+	return lapsed
 }
 
 // Apply commits a ready batch as a transaction that reads only what it must measure. It
 // does not wait for the batch to be durable. With show, reads see it at once.
-func (u *Updater) Apply(ctx context.Context, w *Writer, ops batch.Ops, show bool) (kv.Seq, error) {
-	return u.Update(ctx, w, TxnOptions{NoWait: true}, func(t *Txn) error {
+func (w *Writer) Apply(ctx context.Context, ops batch.Ops, show bool) (kv.Seq, error) {
+	return w.Update(ctx, TxnOptions{NoWait: true}, func(t *Txn) error {
 		*t.ops, t.merges, t.hidden = append(*t.ops, ops...), true, !show
 		return nil
 	})

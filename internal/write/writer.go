@@ -94,6 +94,7 @@ type Writer struct {
 	durableSlots atomic.Uint64 // how many slots are durable
 	abandoned    atomic.Bool   // tables were given up since the mark was committed
 	throttle     throttle
+	line         line
 	onDisk       bool         // the store can say how much room it has
 	diskCredit   atomic.Int64 // the bytes that may be written before it is asked again
 	diskReported atomic.Bool  // a full disk has been reported since the last poll
@@ -107,6 +108,7 @@ type Writer struct {
 	wanted   kv.Seq   // with the WAL off, somebody is waiting for this batch
 	queue    []*flush // frozen memtables and ingests, oldest first
 	history  history
+	watches  watches
 	gate     chan struct{} // not nil while an ingest keeps writes out
 	closed   bool
 }

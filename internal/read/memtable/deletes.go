@@ -108,8 +108,8 @@ func (d *deletes) countAt(seq kv.Seq) int {
 	return sort.Search(len(d.log), func(i int) bool { return d.log[i].seq > seq })
 }
 
-func (d *deletes) overlapAfter(r kv.Range, seq kv.Seq) bool {
-	return d != nil && slices.ContainsFunc(d.log[d.countAt(seq):], func(each deletion) bool { return each.Overlaps(r) })
+func (d *deletes) overlapAfter(keys kv.RangeSet, seq kv.Seq) bool {
+	return d != nil && slices.ContainsFunc(d.log[d.countAt(seq):], func(each deletion) bool { return keys.Overlaps(each.Range) })
 }
 
 // HasRangeDeletes reports whether Covering can ever return true.

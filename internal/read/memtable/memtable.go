@@ -174,19 +174,21 @@ func (t *Memtable) Wrote(key []byte, h kv.Hash, seq kv.Seq) bool {
 	return n != nil && t.wrote(n, seq) || t.deletes.Load().covering(key, Latest).seq > seq
 }
 
-// WroteIn is like Wrote for every key in r.
-func (t *Memtable) WroteIn(r kv.Range, seq kv.Seq) bool {
+// WroteIn is like Wrote for every key in keys.
+func (t *Memtable) WroteIn(keys kv.RangeSet, seq kv.Seq) bool {
 	if t.Last() <= seq {
 		return false
 	}
 	for _, run := range t.sorted() {
-		for _, each := range t.within(run, r) {
-			if n, _ := t.arena.node(each); t.wrote(n, seq) {
-				return true
+		for _, r := range keys {
+			for _, each := range t.within(run, r) {
+				if n, _ := t.arena.node(each); t.wrote(n, seq) {
+					return true
+				}
 			}
 		}
 	}
-	return t.deletes.Load().overlapAfter(r, seq)
+	return t.deletes.Load().overlapAfter(keys, seq)
 }
 
 func (t *Memtable) wrote(n *node, seq kv.Seq) bool {
