@@ -13,6 +13,7 @@ import (
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/read/fold"
 	"github.com/slatekv/slatekv/internal/read/memtable"
+	"github.com/slatekv/slatekv/internal/read/run"
 	"github.com/slatekv/slatekv/internal/read/table"
 )
 
@@ -105,19 +106,23 @@ func (snap *Snapshot) cachedRow(g *getter, dst []byte) (cache.Row, bool) {
 // tombstone beneath them. It reports whether the tables can be left unread.
 func (snap *Snapshot) fromMemory(g *getter) (*kv.Entry, bool) {
 	if snap.own != nil {
-		if e, settled := g.visit(snap.own, snap.ownSeq); settled {
+		if e, settled := snap.visit(g, snap.own, snap.ownSeq); settled {
 			return e, true
 		}
 	}
 	for _, mem := range snap.view.mems {
-		if e, settled := g.visit(mem, snap.Seq); settled {
+		if e, settled := snap.visit(g, mem, snap.Seq); settled {
 			return e, true
 		}
 	}
 	return nil, false
 }
 
-func (g *getter) visit(mem *memtable.Memtable, seq kv.Seq) (*kv.Entry, bool) {
+func (snap *Snapshot) visit(g *getter, mem *memtable.Memtable, seq kv.Seq) (*kv.Entry, bool) {
+	g.mem.Now = 0
+	if mem.Timed() {
+		g.mem.Now = snap.now()
+	}
 	if e := mem.Get(g.key, g.hash, seq, &g.mem); e != nil {
 		if e.Kind <= kv.Tombstone {
 			return e, true
@@ -136,7 +141,7 @@ func (g *getter) visit(mem *memtable.Memtable, seq kv.Seq) (*kv.Entry, bool) {
 
 // fromTables returns the value or tombstone that the tables hold, and caches it.
 func (snap *Snapshot) fromTables(ctx context.Context, g *getter) (e *kv.Entry, err error) {
-	if g.memoryOnly {
+	if g.memoryOnly && !slices.ContainsFunc(snap.view.runs, func(r *run.Run) bool { return r.Chain(g.key) != nil }) {
 		return nil, errCold
 	}
 	snap.tree.noteTableRead()
@@ -144,7 +149,10 @@ func (snap *Snapshot) fromTables(ctx context.Context, g *getter) (e *kv.Entry, e
 	g.lookup.NoFill = g.noFill
 	g.lower.Reset()
 	for i, r := range snap.view.runs {
-		if g.fetched != nil {
+		chain := r.Chain(g.key)
+		if chain != nil {
+			e = nil
+		} else if g.fetched != nil {
 			e = g.fetched[i]
 		} else if e, err = r.Get(ctx, &g.lookup); err != nil {
 			return nil, err
@@ -153,10 +161,16 @@ func (snap *Snapshot) fromTables(ctx context.Context, g *getter) (e *kv.Entry, e
 			snap.remember(g, e)
 			return e, nil
 		}
-		if e != nil {
+		if e != nil && !g.noFill {
+			chain = r.IndexChain(g.key, e)
+		}
+		if e != nil && chain == nil {
 			g.lower.Push(e)
 		}
 		g.lookup.Release()
+		if chain != nil {
+			g.lower.PushIndex(chain, fold.Reading{Key: g.key, Operator: snap.tree.hooks.Current().ForReads, Now: snap.now()})
+		}
 		if g.lower.Complete() {
 			break
 		}

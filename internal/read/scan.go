@@ -41,6 +41,7 @@ func (snap *Snapshot) Scan(ctx context.Context, options table.IterOptions, trace
 	options.Range = kv.Range{Start: s.bounds[:split:split], End: s.bounds[split:]}
 	s.ctx, s.snapshot, s.keys, s.reverse, s.trace, s.passed, s.err = ctx, *snap, options.Range, options.Reverse, trace, 0, nil
 	s.merger.Init(ctx, options)
+	s.merger.ReadAt(snap.Now, snap.tree.hooks.Current().Operator)
 	if !options.Range.Empty() {
 		if snap.own != nil {
 			s.merger.AddMemtable(snap.own, snap.ownSeq)

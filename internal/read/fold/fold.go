@@ -2,18 +2,16 @@
 //
 // Operands have expiries of their own, so only neighbours that expire together
 // may be merged for good. What cannot be merged is stored as a kv.Chain: steps,
-// newest first, each a kind, an expiry and bytes.
+// newest first, each a kind, an expiry and bytes. A [Window] keeps reads of many such
+// steps cheap.
 package fold
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
-
-var errChain = fmt.Errorf("%w: malformed chain of merge operands", kv.ErrCorrupt)
 
 // A step is a value, a tombstone or one operand.
 type step struct {
@@ -31,7 +29,8 @@ type Stack struct {
 	entry kv.Entry
 	err   error
 
-	expiring bool // some step may have an expiry
+	expiring  bool // some step may have an expiry
+	momentary bool // some steps are right only at the time of a Reading
 }
 
 // Reset empties the stack.
@@ -39,22 +38,27 @@ func (s *Stack) Reset() {
 	if cap(s.buf) > 1<<20 {
 		*s = Stack{}
 	}
-	s.steps, s.buf, s.err, s.expiring = s.steps[:0], s.buf[:0], nil, false
+	s.steps, s.buf, s.err, s.expiring, s.momentary = s.steps[:0], s.buf[:0], nil, false, false
 }
 
 // Empty reports whether nothing has been pushed.
-func (s *Stack) Empty() bool { return len(s.steps) == 0 && s.err == nil }
+func (s *Stack) Empty() bool { return len(s.steps) == 0 && s.err == nil && !s.momentary }
 
 // Complete reports whether older entries no longer matter.
 func (s *Stack) Complete() bool {
 	return s.err != nil || len(s.steps) > 0 && s.steps[len(s.steps)-1].kind != kv.Operand
 }
 
-// Push copies e in beneath what the stack holds.
-func (s *Stack) Push(e *kv.Entry) {
-	if len(s.steps) == 0 {
+// adopt gives the row the number and time of e, if that is its newest entry.
+func (s *Stack) adopt(e *kv.Entry) {
+	if len(s.steps) == 0 && !s.momentary {
 		s.entry.Seq, s.entry.Written = e.Seq, e.Written
 	}
+}
+
+// Push copies e in beneath what the stack holds.
+func (s *Stack) Push(e *kv.Entry) {
+	s.adopt(e)
 	s.expiring = s.expiring || e.Expires != 0 || e.Kind == kv.Chain
 	start := len(s.buf)
 	s.buf = append(s.buf, e.Value...)
@@ -65,25 +69,7 @@ func (s *Stack) Push(e *kv.Entry) {
 		last.kind, last.expires, last.value = e.Kind, e.Expires, value
 		return
 	}
-	for len(value) > 0 && s.err == nil {
-		value, s.err = s.pushEncoded(value)
-	}
-}
-
-func (s *Stack) pushEncoded(b []byte) (rest []byte, err error) {
-	kind := kv.Kind(b[0])
-	expires, n := binary.Uvarint(b[1:])
-	if n <= 0 || kind > kv.Operand || s.Complete() {
-		return nil, errChain
-	}
-	b = b[1+n:]
-	size, n := binary.Uvarint(b)
-	if n <= 0 || size > uint64(len(b)-n) {
-		return nil, errChain
-	}
-	end := n + int(size)
-	s.steps = append(s.steps, step{kind, kv.Time(expires), b[n:end:end]})
-	return b[end:], nil
+	s.pushSteps(value)
 }
 
 // Floor records that nothing lies beneath.
@@ -101,7 +87,7 @@ func (s *Stack) Uniform() bool {
 			return false
 		}
 	}
-	return true
+	return !s.momentary
 }
 
 // expire drops the operands that have expired, and buries an expired value.
@@ -153,16 +139,11 @@ func (s *Stack) Resolve(key []byte, op kv.MergeOperator, now kv.Time) (*kv.Entry
 	if len(steps) == 0 || s.err != nil {
 		return nil, s.err
 	}
-	row := step{kv.Value, steps[0].expires, steps[0].value}
+	row := step{kv.Value, lastExpiry(steps), steps[0].value}
 	if steps[0].kind == kv.Operand {
 		var err error
 		if row.value, err = s.merge(key, steps, op); err != nil {
 			return nil, kv.ForKey(key, fmt.Errorf("%w: cannot merge the operands of a row, which a put or a delete would mend: %w", kv.ErrInvalid, err))
-		}
-	}
-	for _, each := range steps {
-		if row.expires != 0 && (each.expires == 0 || each.expires > row.expires) {
-			row.expires = each.expires
 		}
 	}
 	return s.emit(key, row), nil
@@ -219,8 +200,7 @@ func (s *Stack) Shrink(key []byte, op kv.MergeOperator) int {
 func (s *Stack) chain() step {
 	chain, start := step{kind: kv.Chain}, len(s.buf)
 	for _, each := range s.steps {
-		s.buf = binary.AppendUvarint(append(s.buf, byte(each.kind)), uint64(each.expires))
-		s.buf = append(binary.AppendUvarint(s.buf, uint64(len(each.value))), each.value...)
+		s.buf = appendStep(s.buf, each)
 		if each.expires != 0 && (chain.expires == 0 || each.expires < chain.expires) {
 			chain.expires = each.expires
 		}

@@ -173,7 +173,7 @@ func (a *arena) warm(nodes []ref) {
 	for i, r := range nodes {
 		layer[i] = ref(a.word(r).Load())
 	}
-	for len(layer) > 0 {
+	for depth := 0; len(layer) > 0 && depth <= foldAfter; depth++ {
 		for _, r := range layer {
 			a.word(r).Load()
 		}

@@ -31,8 +31,11 @@ type Iterator struct {
 // Init points the iterator at the rows of t in bounds. The caller keeps t alive.
 func (it *Iterator) Init(t *Memtable, seq kv.Seq, bounds kv.Range, reverse bool) {
 	it.table, it.seq, it.bounds, it.reverse, it.runs = t, seq, bounds, reverse, t.sorted()
-	it.Operator = t.operator
+	it.Operator, it.scratch.Now = t.operator, 0
 }
+
+// ReadAt follows Init, and says that the entries need be right only at now.
+func (it *Iterator) ReadAt(now kv.Time) { it.scratch.Now = now }
 
 // Seek implements kv.Iterator.
 func (it *Iterator) Seek(key []byte) {

@@ -36,11 +36,15 @@ type Memtable struct {
 	keys    atomic.Int32
 	order   order
 	deletes atomic.Pointer[deletes]
+	timed   atomic.Bool // hasOperands and hasExpiries, for readers
 
 	operator    kv.MergeOperator
 	counts      bool        // the operator is Int64Add, which is cheap enough to run in Apply
 	sums        sync.Map    // from *node to *sums
 	summed      atomic.Bool // sums is not empty
+	windows     sync.Map    // from *node to *windows
+	hasOperands bool
+	hasExpiries bool
 	largest     atomic.Int64
 	scratch     Scratch
 	group       [groupSize]hashedOp
@@ -122,6 +126,10 @@ func (t *Memtable) apply(op *hashedOp, b *batch.Committed, stamped ref) {
 	if op.Verb != batch.Delete {
 		expires = b.Expires(op.Expiry)
 	}
+	t.hasOperands, t.hasExpiries = t.hasOperands || v.kind == kv.Operand, t.hasExpiries || expires != 0
+	if t.hasOperands && t.hasExpiries && !t.Timed() {
+		t.timed.Store(true)
+	}
 	x, keys := t.index.Load(), t.Keys()
 	if keys == len(x.nodes) {
 		x = x.doubled()
@@ -151,6 +159,9 @@ func (t *Memtable) apply(op *hashedOp, b *batch.Committed, stamped ref) {
 
 // A Scratch is working memory for reads. The zero value is ready.
 type Scratch struct {
+	// Now, unless it is zero, is the only time at which the entries need be right.
+	Now kv.Time
+
 	entry kv.Entry
 	stack fold.Stack
 }

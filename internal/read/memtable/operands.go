@@ -26,6 +26,10 @@ type sums [2]sum
 
 // foldCounter adds a version that sums up the key's operands, so that reads stop there.
 func (t *Memtable) foldCounter(n *node, key []byte, stamped ref) {
+	if t.Timed() && !t.expireTogether(t.find(n, key, Latest, &t.scratch.entry)) {
+		n.bytes = 0 // readers sum these up, in a window
+		return
+	}
 	e := t.read(n, key, Latest, t.operator, &t.scratch)
 	t.arena.addVersion(n, version{stamp: stamped, kind: e.Kind, exempt: true, folded: true}, e.Value, e.Expires)
 	// What cannot be summed is folded again only when it has doubled.
@@ -57,6 +61,8 @@ func (t *Memtable) read(n *node, key []byte, seq kv.Seq, op kv.MergeOperator, s 
 		return nil
 	case s.entry.Kind != kv.Operand || t.arena.version(r).final():
 		return &s.entry
+	case s.Now != 0 && op != nil && t.Timed():
+		return t.foldAt(n, r, floor, op, s)
 	}
 	return t.fold(n, r, floor, op, s)
 }

@@ -47,12 +47,14 @@ type MergingIterator struct {
 	runs    int // among the sources
 	start   table.Start
 	stack   fold.Stack
+	reading fold.Reading // zero unless ReadAt was called
 	err     error
 }
 
 // Init starts a merger with no sources. Add them, newest first, and then Seek.
 func (m *MergingIterator) Init(ctx context.Context, options table.IterOptions) {
 	m.ctx, m.options, m.runs, m.err = ctx, options, 0, nil
+	m.reading = fold.Reading{}
 	m.options.Background = options.Pace == table.Bulk
 	if !m.options.Background {
 		m.options.Start = &m.start
@@ -76,6 +78,7 @@ func (m *MergingIterator) add(hides bool) *source {
 func (m *MergingIterator) AddMemtable(mem *memtable.Memtable, seq kv.Seq) {
 	s := m.add(mem.HasRangeDeletes())
 	s.memIter.Init(mem, seq, m.options.Range, m.options.Reverse)
+	s.memIter.ReadAt(m.reading.Now)
 	s.Iterator, s.mem, s.seq = &s.memIter, mem, seq
 }
 
@@ -148,7 +151,7 @@ func (m *MergingIterator) Gather() ([]byte, *fold.Stack, error) {
 	m.fresh = false
 	for {
 		top := m.heap[0]
-		m.stack.Push(top.entry)
+		m.push(top)
 		if m.stack.Complete() {
 			break
 		}

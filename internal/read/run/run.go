@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/read/fold"
 	"github.com/slatekv/slatekv/internal/read/table"
 	"github.com/slatekv/slatekv/manifest"
 )
@@ -34,9 +35,10 @@ func (m *member) stamp(e *kv.Entry) *kv.Entry {
 
 // A Run is an open run. It is safe for concurrent use.
 type Run struct {
-	members []member
-	deletes bool
-	limits  *table.Limits
+	members    []member
+	deletes    bool
+	longChains bool // some table may hold one
+	limits     *table.Limits
 
 	// ends abbreviates each member's upper bound after a prefix that all share,
 	// so that a search stays in a few cache lines.
@@ -51,6 +53,7 @@ func Open(cache *table.Cache, tables []manifest.TableMeta) *Run {
 		t := &tables[i]
 		r.members[i] = member{cache.Open(t), t.Range(), t.Size, t.Seq, t.Written, t.RangeDeletes > 0}
 		r.deletes = r.deletes || t.RangeDeletes > 0
+		r.longChains = r.longChains || t.Largest.Operands >= fold.LongChain
 	}
 	if n := len(tables); n > 0 {
 		first := r.members[0].keys.Start

@@ -45,6 +45,8 @@ type Reader struct {
 	info sst.Info
 
 	loading flight.Group
+
+	chains chains
 }
 
 // Open returns a reader of the table that info describes. It does no I/O.

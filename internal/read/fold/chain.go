@@ -1,0 +1,96 @@
+package fold
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/slatekv/slatekv/internal/base/kv"
+)
+
+// LongChain is the size from which a stored chain is worth an [Index].
+const LongChain = 2 << 10
+
+var errChain = fmt.Errorf("%w: malformed chain of merge operands", kv.ErrCorrupt)
+
+func appendStep(b []byte, s step) []byte {
+	b = binary.AppendUvarint(append(b, byte(s.kind)), uint64(s.expires))
+	return append(binary.AppendUvarint(b, uint64(len(s.value))), s.value...)
+}
+
+// cutStep decodes the first step of a chain, which is not empty.
+func cutStep(b []byte) (first step, rest []byte, err error) {
+	kind := kv.Kind(b[0])
+	expires, n := binary.Uvarint(b[1:])
+	if n <= 0 || kind > kv.Operand {
+		return step{}, nil, errChain
+	}
+	b = b[1+n:]
+	size, n := binary.Uvarint(b)
+	if n <= 0 || size > uint64(len(b)-n) {
+		return step{}, nil, errChain
+	}
+	end := n + int(size)
+	if kind != kv.Operand && end < len(b) {
+		return step{}, nil, errChain // nothing lies beneath a base
+	}
+	return step{kind, kv.Time(expires), b[n:end:end]}, b[end:], nil
+}
+
+// pushSteps pushes encoded steps, without copying their bytes.
+func (s *Stack) pushSteps(chain []byte) {
+	for len(chain) > 0 && s.err == nil {
+		var next step
+		if next, chain, s.err = cutStep(chain); s.err == nil {
+			s.steps = append(s.steps, next)
+		}
+	}
+}
+
+// An Index is a copy of a stored chain, with a [Window] over its operands. It is safe for
+// concurrent use.
+type Index struct {
+	head   kv.Entry // the chain's number and time
+	leaves [][]byte // oldest first
+	base   []byte
+	window Window
+	size   int
+}
+
+// NewIndex returns an index of e, or nil unless e is a long and well-formed chain.
+func NewIndex(e *kv.Entry) *Index {
+	if e.Kind != kv.Chain || len(e.Value) < LongChain {
+		return nil
+	}
+	x := &Index{head: kv.Entry{Seq: e.Seq, Written: e.Written}, size: len(e.Value)}
+	for rest := bytes.Clone(e.Value); len(rest) > 0 && x.base == nil; {
+		leaf := rest
+		for n := 0; n < LeafSize && len(rest) > 0; n++ {
+			next, after, err := cutStep(rest)
+			if err != nil {
+				return nil
+			} else if next.kind != kv.Operand {
+				x.base = rest
+				break
+			}
+			rest = after
+		}
+		x.leaves = append(x.leaves, leaf[:len(leaf)-len(rest)])
+		x.window.Grow()
+	}
+	slices.Reverse(x.leaves)
+	return x
+}
+
+// Size returns about how much memory the index takes once it has been read.
+func (x *Index) Size() int64 {
+	const perLeaf = 256
+	return int64(x.size + x.size/2 + perLeaf*len(x.leaves))
+}
+
+// PushIndex is like Push for the chain of x, but the stack is then right only at r.Now.
+func (s *Stack) PushIndex(x *Index, r Reading) {
+	s.PushWindow(&x.head, &x.window, len(x.leaves), r, func(leaf int) { s.pushSteps(x.leaves[leaf]) })
+	s.pushSteps(x.base)
+}
