@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/slatekv/slatekv/internal/bench/pattern"
 	"github.com/slatekv/slatekv/internal/bench/workload"
 )
 
@@ -32,6 +33,7 @@ type setup struct {
 	Writes   bool // memtables will be in use
 	NoWAL    bool
 	Compress bool
+	Counts   bool // it will hold counters
 	TTL      time.Duration
 }
 
@@ -45,6 +47,7 @@ func (s setup) open(ctx context.Context) (engine, error) {
 // An engine is an open database of either side.
 type engine interface {
 	workload.Target
+	pattern.Store
 	client() client
 	// flush puts all writes into tables, and compact then brings those into shape.
 	flush(ctx context.Context) error

@@ -26,6 +26,7 @@ func openPebble(s setup) (engine, error) {
 		CacheSize:                   s.Cache,
 		MemTableSize:                pebbleMemtable,
 		MemTableStopWritesThreshold: writeMemory / pebbleMemtable,
+		Merger:                      expiringList,
 		DisableWAL:                  s.NoWAL,
 		// The defaults would stall writes at 12 sublevels, compact on one core, and keep
 		// only 1,000 tables open.

@@ -20,6 +20,9 @@ func openSlatekv(ctx context.Context, s setup) (engine, error) {
 	if s.CacheDir != "" {
 		o.CacheDir, o.CacheDisk = s.CacheDir, s.Disk
 	}
+	if s.Counts {
+		o.MergeOperator = db.Int64Add()
+	}
 	d, err := db.Open(ctx, s.URL, o)
 	if err != nil {
 		return nil, err

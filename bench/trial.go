@@ -26,6 +26,7 @@ const (
 	loadKind     kind = "load"
 	workloadKind kind = "workload"
 	shapeKind    kind = "shape"
+	patternKind  kind = "pattern"
 )
 
 // A trial is one side's part in one comparison. Each has a process of its own, so none
@@ -82,6 +83,8 @@ func serve(ctx context.Context) error {
 		err = r.load(ctx)
 	case workloadKind:
 		err = r.workload(ctx)
+	case patternKind:
+		err = r.pattern(ctx)
 	case shapeKind:
 		err = r.shape(ctx)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/bench/dataset"
 	"github.com/slatekv/slatekv/internal/bench/harness"
+	"github.com/slatekv/slatekv/internal/bench/pattern"
 	"github.com/slatekv/slatekv/internal/bench/suite"
 	"github.com/slatekv/slatekv/internal/bench/workload"
 	"github.com/slatekv/slatekv/objstore"
@@ -40,6 +41,11 @@ var benchmarks = []benchmark{
 	{name: "balanced", writes: true},
 	{name: "range-scan"},
 	{name: "update-heavy", writes: true, onFolder: true},
+	{name: "job-queue", writes: true},
+	{name: "sessions", writes: true},
+	{name: "rate-limit", writes: true},
+	{name: "time-series", writes: true},
+	{name: "indexed-documents", writes: true},
 	{name: "point-read-missing", extra: true},
 	{name: "sustained-ingest", writes: true, extra: true},
 	{name: "overwrite", writes: true, onFolder: true, extra: true},
@@ -102,7 +108,12 @@ func (b *bench) runSide(ctx context.Context, h *location, c benchmark) (_ []meas
 		Side: h.side, URL: base, CacheDir: h.cacheDir, Cache: b.flags.Cache, Disk: b.flags.Disk, Writes: c.writes,
 	}}
 	spec, _ := workload.Find(c.name)
-	if h.loaded == nil && !spec.Ingests {
+	application, isPattern := pattern.Find(c.name)
+	if isPattern {
+		t.Kind, t.Setup.Counts = patternKind, application.Counts
+	}
+	startsEmpty := spec.Ingests || isPattern
+	if h.loaded == nil && !startsEmpty {
 		load := t
 		load.Kind, load.Name = loadKind, orderedLoad
 		load.Setup.Writes, load.Setup.NoWAL, load.Setup.CacheDir = true, true, ""
@@ -121,7 +132,7 @@ func (b *bench) runSide(ctx context.Context, h *location, c benchmark) (_ []meas
 			defer func() { err = errors.Join(err, os.RemoveAll(t.Setup.URL)) }()
 		}
 		t.Setup.NoWAL = spec.Ingests
-		if !spec.Ingests {
+		if !startsEmpty {
 			t.Base = base
 		}
 	}

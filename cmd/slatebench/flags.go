@@ -50,6 +50,7 @@ func addRunFlags(set *pflag.FlagSet) *runFlags {
 	set.Float64Var(&f.reads, "reads", 0, "the `share` of gets in read-heavy, balanced and update-heavy, in place of their own")
 	set.DurationVar(&c.Warmup, "warmup", 10*time.Second, "how long to run before measuring")
 	set.DurationVar(&c.Duration, "duration", 30*time.Second, "how long to measure")
+	set.DurationVar(&c.Settle, "settle", time.Minute, "the longest that an application pattern waits for dead rows to leave the store")
 	set.DurationVar(&c.AuditTime, "audit-time", 5*time.Second, "about how long the audit of a key-value workload may read")
 	set.BoolVar(&c.WAL, "wal", false, "keep the WAL on in sustained-ingest")
 	set.BoolVar(&f.wasm, "wasm", false, "run ledger-deposit with a WebAssembly operator")

@@ -45,6 +45,17 @@ func (a area) below(name string) area { return area{a.store, a.prefix + name + "
 // url returns the area's URL, which holds no credentials.
 func (a area) url() (string, error) { return objstore.Join(a.store.Traits().URL, a.prefix) }
 
+// size returns the bytes of all objects in the area.
+func (a area) size(ctx context.Context) (bytes int64, err error) {
+	for object, err := range a.store.ListAll(ctx, a.prefix) {
+		if err != nil {
+			return 0, err
+		}
+		bytes += object.Size
+	}
+	return bytes, nil
+}
+
 // erase deletes every object in the area, even if ctx has ended.
 func (a area) erase(ctx context.Context) error {
 	if ctx.Err() != nil && !a.store.Traits().Local {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/internal/bench/harness"
+	"github.com/slatekv/slatekv/internal/bench/pattern"
 	"github.com/slatekv/slatekv/internal/bench/result"
 	"github.com/slatekv/slatekv/internal/bench/service"
 	"github.com/slatekv/slatekv/internal/bench/workload"
@@ -51,6 +52,9 @@ func Catalog() []Workload {
 				return &keyValueJob{Job: j, subject: s, config: c}, err
 			},
 		})
+	}
+	for _, spec := range pattern.All() {
+		all = append(all, patternWorkload(spec))
 	}
 	ledger := Workload{
 		Name: "ledger-deposit", Summary: "Add to one of a million accounts with a merge",

@@ -31,6 +31,7 @@ type Config struct {
 	Keep             bool   // leave the data set in the store, or use the one that is there
 	Warmup, Duration time.Duration
 	AuditTime        time.Duration
+	Settle           time.Duration // the longest wait for upkeep after an application pattern
 
 	// Options are the engine's. With CacheDisk and no CacheDir, the disk tier is in a
 	// temporary folder. A local store never has one.
@@ -62,6 +63,7 @@ func (c *Config) Check(workloads []Workload) error {
 		{c.Warmup >= 0 && c.Warmup <= maxPhase, "--warmup must be from 0 to 24h"},
 		{c.Duration >= time.Millisecond && c.Duration <= maxPhase, "--duration must be from 1ms to 24h"},
 		{c.AuditTime >= 0, "--audit-time must not be negative"},
+		{c.Settle >= 0, "--settle must not be negative"},
 		{c.Options.CacheRAM > 0, "--ram must be more than 0"},
 		{c.Options.CacheDir == "" || c.Options.CacheDisk > 0, "--cache-dir needs a disk tier, but --disk is 0"},
 		{!c.Keep || c.Store != "", "--keep needs --store, because a temporary folder is always removed"},

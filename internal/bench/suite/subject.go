@@ -11,6 +11,7 @@ import (
 // [service.Host].
 type subject struct {
 	url      string
+	area     area // the objects at url
 	options  db.Options
 	db       *db.DB
 	progress *progress

@@ -44,7 +44,7 @@ func (t *trial) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.subject = subject{url: url, options: options, progress: t.progress, name: t.workload.Name}
+	t.subject = subject{url: url, area: place, options: options, progress: t.progress, name: t.workload.Name}
 	t.onCleanUp(place.erase)
 	if !t.workload.loaded {
 		return nil
