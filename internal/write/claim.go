@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -71,12 +72,14 @@ type place struct {
 	number        uint64
 	reads, writes kv.RangeSet
 	gone          chan struct{}
-	leaving       sync.Once
+	left          atomic.Bool
 	claim         *watch // set when the turn of an update has come
 }
 
-// precedes reports whether p is ahead of other, which is nil if it is not in the line.
-func (p *place) precedes(other *place) bool { return other == nil || p.number < other.number }
+// held reports whether p is in the line. It may be nil, or have lapsed.
+func (p *place) held() bool { return p != nil && !p.left.Load() }
+
+func (p *place) precedes(other *place) bool { return !other.held() || p.number < other.number }
 
 // join returns a place at the end of the line, which the caller must leave.
 func (l *line) join(reads, writes kv.RangeSet) *place {
@@ -106,18 +109,19 @@ func (l *line) rival(p *place) *place {
 	return nil
 }
 
-// leave takes p out of the line, if it is there, and ends its claim.
+// leave takes p out of the line, unless it has left, and ends its claim.
 func (w *Writer) leave(p *place) {
-	p.leaving.Do(func() {
-		if p.claim != nil {
-			w.unwatch(p.claim)
-		}
-		w.line.mu.Lock()
-		defer w.line.mu.Unlock()
-		i := w.line.index(p)
-		w.line.places = slices.Delete(w.line.places, i, i+1)
-		close(p.gone)
-	})
+	if p.left.Swap(true) {
+		return
+	}
+	if p.claim != nil {
+		w.unwatch(p.claim)
+	}
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	i := w.line.index(p)
+	w.line.places = slices.Delete(w.line.places, i, i+1)
+	close(p.gone)
 }
 
 func (w *Writer) awaitDeparture(ctx context.Context, p *place) error {
@@ -149,13 +153,16 @@ func (w *Writer) claim(ctx context.Context, p *place) error {
 // outwait takes the refusal of a try to commit ops. For as long as that is a claimedError,
 // it waits in line and tries again. It holds no memory meanwhile, which the claimant may need.
 func (w *Writer) outwait(ctx context.Context, refusal error, ops batch.Ops, r Request, try func(Request) (kv.Seq, error)) (kv.Seq, error) {
-	claimed, refused := errors.AsType[claimedError](refusal)
-	if refused && r.place == nil {
-		r.place = w.line.join(nil, writesOf(ops))
-		defer w.leave(r.place)
-	}
 	var seq kv.Seq
-	for ; refused; claimed, refused = errors.AsType[claimedError](refusal) {
+	for {
+		claimed, refused := errors.AsType[claimedError](refusal)
+		if !refused {
+			return seq, refusal
+		}
+		if !r.place.held() {
+			r.place = w.line.join(nil, writesOf(ops))
+			defer w.leave(r.place) // this happens once, since such a place does not lapse
+		}
 		began := time.Now()
 		if err := w.awaitDeparture(ctx, claimed.by); err != nil {
 			return 0, err
@@ -165,5 +172,4 @@ func (w *Writer) outwait(ctx context.Context, refusal error, ops batch.Ops, r Re
 		}
 		seq, refusal = try(r)
 	}
-	return seq, refusal
 }

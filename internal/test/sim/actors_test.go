@@ -109,6 +109,8 @@ func (c *client) act() {
 		c.write(c.noWait && !c.dice.oneIn(3))
 	case n < 82:
 		c.useRegister()
+	case n < 84:
+		c.survey()
 	case n < 92:
 		c.transfer()
 	case n < 94:
