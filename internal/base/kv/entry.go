@@ -86,7 +86,7 @@ type Entry struct {
 	Key, Value []byte
 	Seq        Seq
 	Written    Time
-	Expires    Time // for a Chain, the earliest expiry within it
+	Expires    Time // for a Chain, when enough of it has expired to rewrite it
 	Kind       Kind
 }
 

@@ -2,6 +2,7 @@ package fold
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -36,6 +37,35 @@ func cutStep(b []byte) (first step, rest []byte, err error) {
 		return step{}, nil, errChain // nothing lies beneath a base
 	}
 	return step{kind, kv.Time(expires), b[n:end:end]}, b[end:], nil
+}
+
+// chain encodes the steps.
+func (s *Stack) chain() step {
+	start := len(s.buf)
+	for _, each := range s.steps {
+		s.buf = appendStep(s.buf, each)
+	}
+	return step{kv.Chain, dueTime(s.steps), s.buf[start:]}
+}
+
+// dueTime returns when a chain is worth rewriting, or zero for never: once a quarter of it
+// has expired, or a day after any of it has. Compaction takes that for the chain's expiry. Were
+// it the first expiry, a long chain would be rewritten for each operand that it loses.
+func dueTime(steps []step) kv.Time {
+	const overhead, day = 8, 24 * 60 * 60 * 1000
+	expiring := slices.DeleteFunc(slices.Clone(steps), func(s step) bool { return s.expires == 0 })
+	if len(expiring) == 0 {
+		return 0
+	}
+	slices.SortFunc(expiring, func(a, b step) int { return cmp.Compare(a.expires, b.expires) })
+	due, wanted := expiring[0].expires+day, (sizeOf(steps)+overhead*len(steps))/4
+	for _, each := range expiring {
+		wanted -= overhead + len(each.value)
+		if wanted <= 0 {
+			return min(due, each.expires)
+		}
+	}
+	return due
 }
 
 // pushSteps pushes encoded steps, without copying their bytes.

@@ -197,17 +197,6 @@ func (s *Stack) Shrink(key []byte, op kv.MergeOperator) int {
 	return len(whole.Value)
 }
 
-func (s *Stack) chain() step {
-	chain, start := step{kind: kv.Chain}, len(s.buf)
-	for _, each := range s.steps {
-		s.buf = appendStep(s.buf, each)
-		if each.expires != 0 && (chain.expires == 0 || each.expires < chain.expires) {
-			chain.expires = each.expires
-		}
-	}
-	chain.value = s.buf[start:]
-	return chain
-}
 
 func (s *Stack) emit(key []byte, from step) *kv.Entry {
 	s.entry.Key, s.entry.Value, s.entry.Kind, s.entry.Expires = key, from.value, from.kind, from.expires
