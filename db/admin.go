@@ -10,6 +10,7 @@ import (
 	"github.com/slatekv/slatekv/internal/admin/verify"
 	"github.com/slatekv/slatekv/internal/engine"
 	"github.com/slatekv/slatekv/internal/store"
+	"github.com/slatekv/slatekv/internal/write"
 )
 
 // AdminOptions configure work that reads a whole database. Memory bounds the tables
@@ -102,6 +103,18 @@ func verifyWith(ctx context.Context, url string, o *AdminOptions,
 		return report.checkMerges(ctx, parts, with, &found, open)
 	})
 	return report, err
+}
+
+// Upgrade raises the database or backup at url to the format that this release writes,
+// as [Open] does by itself. Programs built with an earlier release then refuse it.
+//
+// It rewrites no rows and needs no key, and a backup stays a backup. It fences the writer,
+// on the terms of [Options.RefuseLiveWriter] and [Options.Generation], unless the format
+// is current already. If it is interrupted it can be repeated.
+func Upgrade(ctx context.Context, url string, o *Options) error {
+	return visit(ctx, "upgrade", url, o, func(parts *engine.Parts, o *Options) error {
+		return write.Upgrade(ctx, parts.Conn, o.Generation, o.RefuseLiveWriter)
+	})
 }
 
 // Destroy erases the database at url and its checkpoints, or an unfinished clone or

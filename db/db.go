@@ -104,7 +104,7 @@ func (h *handle) makingRoom(ctx context.Context, step func() error) error {
 	if err := step(); !errors.Is(err, objstore.ErrFull) {
 		return err
 	}
-	if _, err := collection.New(h.parts.Conn, h.pins).Once(ctx, false); err != nil {
+	if _, err := collection.New(h.parts.Conn, h.pins).Once(ctx, false); err != nil && !errors.Is(err, manifest.ErrOldFormat) {
 		return err
 	}
 	return step()

@@ -150,6 +150,9 @@ func (o *Object) editAll(base *State, leader *request) (*State, map[*request]err
 	for _, r := range o.group(leader) {
 		next, err := r.apply(state, base.Version+1)
 		if err == nil {
+			err = o.CheckFormat(next)
+		}
+		if err == nil {
 			state = next
 		} else if errors.Is(err, ErrUnchanged) {
 			err = nil

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/frame"
 	"github.com/slatekv/slatekv/internal/format/layout"
 )
 
@@ -133,7 +134,7 @@ func (s *State) Become(image *State) {
 // without a key. It still says where the remains lie.
 func (s *State) MarkDestroyed() {
 	*s = State{
-		ID: s.ID, Format: s.Format, Version: s.Version, Commit: s.Commit, Status: Destroyed, Epoch: s.Epoch,
+		ID: s.ID, Format: frame.Format, Version: s.Version, Commit: s.Commit, Status: Destroyed, Epoch: s.Epoch,
 		Writer: s.Writer, Streams: s.Streams, Ancestors: s.Ancestors, Settings: Settings{WALStore: s.Settings.WALStore},
 	}
 }
@@ -144,6 +145,7 @@ func (s *State) ForgetRemains() error {
 	if len(s.Streams)+len(s.Ancestors) == 0 && s.Settings.WALStore == "" {
 		return ErrUnchanged
 	}
+	s.Upgrade()
 	s.Writer, s.Streams, s.Skips, s.Segments, s.Ancestors, s.Settings = Role{}, nil, nil, nil, nil, Settings{}
 	return nil
 }

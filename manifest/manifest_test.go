@@ -115,7 +115,7 @@ func TestANewerFormatIsRefusedByName(t *testing.T) {
 	s := sample(t)
 	s.Format = frame.Format + 1
 	data, _ := Encode(s, nil)
-	if _, err := Decode(layout.Manifest, data, nil); !errors.Is(err, kv.ErrInvalid) || !strings.Contains(err.Error(), "format version 2") {
+	if _, err := Decode(layout.Manifest, data, nil); !errors.Is(err, kv.ErrInvalid) || !strings.Contains(err.Error(), "format version 3") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -24,6 +24,8 @@ type Object struct {
 	keys  *crypt.Keyring
 	clock *kv.Clock
 
+	keepFormat bool
+
 	latest   atomic.Pointer[reading]
 	changed  kv.Signal
 	observer atomic.Pointer[func(*State)]

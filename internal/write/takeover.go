@@ -49,14 +49,16 @@ type Takeover struct {
 	Amend func(*manifest.State) error
 	// Announce, if set, is called when nothing is left that could refuse the takeover.
 	Announce func(context.Context) error
+
+	vacate bool // the newcomer opens no stream, and so leaves the database without a writer
 }
 
-// Run fences any writer and opens a new stream. It starts from the latest state
+// Run fences any writer, raises the format and opens a new stream. It starts from the latest state
 // that s has read, and returns one in which t.Pin holds the writer's role.
 func (t *Takeover) Run(ctx context.Context, conn *store.Conn) (*manifest.State, error) {
 	for seen := conn.Manifest.Latest(); ; {
 		state, err := t.attempt(ctx, conn, seen)
-		if err == nil && state.Writer.Pin == t.Pin {
+		if err == nil && (t.vacate || state.Writer.Pin == t.Pin) {
 			if old := seen.Writer.Pin; seen.Writer.Epoch != 0 && old != t.Pin {
 				// A fenced writer reads no more. If this fails, its pin lapses instead.
 				_ = conn.Store.Delete(ctx, []string{state.ID.Pin(old)})
@@ -116,13 +118,16 @@ func (t *Takeover) attempt(ctx context.Context, conn *store.Conn, seen *manifest
 		if old != 0 {
 			state.EndStream(end)
 		}
-		state.BeginStream(t.Pin)
+		state.Upgrade()
+		if !t.vacate {
+			state.BeginStream(t.Pin)
+		}
 		return nil
 	})
 }
 
 func (t *Takeover) amend(state *manifest.State) error {
-	if err := store.CheckLive(state); err != nil {
+	if err := store.CheckLive(state); err != nil && !t.vacate {
 		return err
 	}
 	if t.Generation < state.Generation {

@@ -184,7 +184,7 @@ func (j *job) sendCurrent(ctx context.Context, source *manifest.State) error {
 		}
 	}
 	entry, err := checkpoint.Create(ctx, src, fmt.Sprint(prefix, j.attempt), checkpoint.Provisional)
-	if errors.Is(err, objstore.ErrDenied) || errors.Is(err, objstore.ErrFull) {
+	if errors.Is(err, objstore.ErrDenied) || errors.Is(err, objstore.ErrFull) || errors.Is(err, manifest.ErrOldFormat) {
 		return j.sendWithoutCheckpoint(ctx)
 	} else if err != nil {
 		return src.Name("checkpoint", err)

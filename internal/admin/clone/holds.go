@@ -41,6 +41,7 @@ func (j *job) hold(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
+			conn.Manifest.KeepFormat()
 			j.addHold(src, a.ID, conn)
 		}
 	}

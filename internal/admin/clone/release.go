@@ -69,7 +69,7 @@ func Reclaim(ctx context.Context, conn *store.Conn) error {
 	clone := conn.Manifest.Latest()
 	var errs []error
 	for _, a := range clone.Ancestors {
-		_, err := manifest.Open(conn.StoreOf(a.ID), nil, nil).Commit(ctx, 0, func(state *manifest.State) error {
+		_, err := manifest.Open(conn.StoreOf(a.ID), nil, nil).KeepFormat().Commit(ctx, 0, func(state *manifest.State) error {
 			outcome := manifest.ErrUnchanged
 			for i := range state.Checkpoints {
 				if c := &state.Checkpoints[i]; c.Holder == clone.ID && checkpoint.Released(c) {

@@ -12,7 +12,12 @@ import (
 )
 
 // Format is the newest format version that this code reads and writes.
-const Format = 1
+const Format = 2
+
+// envelope is the version in the envelopes that this code writes. Their shape is still
+// that of the first format, and a program of that time must be able to read the pins and
+// seals of a newer one. It is the manifest's own format that shuts such a program out.
+const envelope = 1
 
 // The sizes of the envelope's two ends.
 const (
@@ -36,7 +41,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Begin appends a header to dst, which must be empty.
 func Begin(dst []byte, magic Magic) []byte {
-	return binary.LittleEndian.AppendUint16(append(dst, magic...), Format)
+	return binary.LittleEndian.AppendUint16(append(dst, magic...), envelope)
 }
 
 // End appends the checksum to a header and payload.

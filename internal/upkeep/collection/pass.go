@@ -199,7 +199,7 @@ func (c *Collector) remove(ctx context.Context, state *manifest.State, g *garbag
 
 // Disown drops the checkpoints that clone holds in an attached ancestor.
 func Disown(ctx context.Context, conn *store.Conn, clone layout.ID, a manifest.Ancestor) error {
-	object := manifest.Open(conn.StoreOf(a.ID), nil, nil)
+	object := manifest.Open(conn.StoreOf(a.ID), nil, nil).KeepFormat()
 	_, err := object.Commit(ctx, 0, func(parent *manifest.State) error {
 		before := len(parent.Checkpoints)
 		parent.Checkpoints = slices.DeleteFunc(parent.Checkpoints, func(c manifest.Checkpoint) bool { return c.Holder == clone })

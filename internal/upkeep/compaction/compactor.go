@@ -84,6 +84,9 @@ func Standalone(ctx context.Context, config Config, lease time.Duration) (*Compa
 	if err != nil {
 		return nil, err
 	}
+	if err := conn.Manifest.CheckFormat(state); err != nil {
+		return nil, err
+	}
 	if err := c.Load(ctx, state); err != nil {
 		return nil, err
 	}
