@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/cache"
-	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/replica"
 	"github.com/slatekv/slatekv/internal/upkeep/compaction"
@@ -61,9 +60,9 @@ func (h *handle) Stats() Stats {
 		Failures: c.Failures.Load(),
 	}
 	s.LastFailure, s.LastError = c.Failure()
-	for t := range state.Tables() {
-		s.Tables++
-		s.TableBytes += t.Bytes(kv.Range{})
+	for _, run := range state.Runs {
+		s.Tables += len(run.Tables)
+		s.TableBytes += run.Totals().Bytes
 	}
 	if !state.Locked() {
 		s.CompactionDebt = compaction.Debt(state)

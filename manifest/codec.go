@@ -1,9 +1,9 @@
 package manifest
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/slatekv/slatekv/internal/base/crypt"
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -12,7 +12,7 @@ import (
 	"github.com/slatekv/slatekv/internal/format/record"
 )
 
-// A secret is every key range of a state, in the order of [State.ranges], and
+// A secret is every key range in the root, in the order of [State.ranges], and
 // encrypted if the database is. Keeping users' keys apart lets GC and
 // checkpoints work without the keyring.
 type secret struct {
@@ -20,27 +20,23 @@ type secret struct {
 	data []byte
 }
 
-type stored struct {
+// A root is the stored object: a state, less the entries that are in pages.
+type root struct {
 	state  State
 	secret secret
+	paged  []pagedList
 }
 
-func storedFields(c *record.Codec, s *stored) {
-	record.Struct(c, 1, &s.state, stateFields)
-	record.ID(c, 2, &s.secret.salt)
-	record.Bytes(c, 3, &s.secret.data)
-}
-
-func rangeList(c *record.Codec, ranges *[]kv.Range) {
-	record.List(c, 1, ranges, func(c *record.Codec, r *kv.Range) {
-		record.Bytes(c, 1, &r.Start)
-		record.Bytes(c, 2, &r.End)
-	})
+func rootFields(c *record.Codec, r *root) {
+	record.Struct(c, 1, &r.state, stateFields)
+	record.ID(c, 2, &r.secret.salt)
+	record.Bytes(c, 3, &r.secret.data)
+	record.List(c, 4, &r.paged, pagedListFields)
 }
 
 func (s *State) ranges() (all []*kv.Range) {
 	for t := range s.Tables() {
-		all = append(all, &t.Bounds, &t.Clip)
+		all = tableKind.ranges(all, t)
 	}
 	for _, m := range s.Compactions {
 		for i := range m.Parts {
@@ -53,16 +49,33 @@ func (s *State) ranges() (all []*kv.Range) {
 	return all
 }
 
-// Encode returns the stored form of s.
+// Encode returns s as one object, which depends on no page.
 func Encode(s *State, keys *crypt.Keyring) ([]byte, error) {
-	out := stored{state: *s}
+	// The key ranges of a locked state exist only in its pages, so it carries those along.
+	carried := slices.DeleteFunc(s.pagedLists(), func(l pagedList) bool { return l.list < ledgerCount || !s.Locked() })
+	return encodeRoot(s, keys, carried, true)
+}
+
+// encodeRoot returns the root of s, in which these lists have pages. Carry puts the pages
+// themselves in too.
+func encodeRoot(s *State, keys *crypt.Keyring, paged []pagedList, carry bool) ([]byte, error) {
+	out := root{state: *s}
+	out.state.Runs = slices.Clone(s.Runs)
+	for _, l := range paged {
+		if l.list < ledgerCount {
+			ledgers[l.list].trim(&out.state, entriesIn(l.pages))
+		} else {
+			out.state.Runs[l.list-ledgerCount].Tables = nil
+		}
+		l.pages = slices.Clone(l.pages)
+		for i := 0; !carry && i < len(l.pages); i++ {
+			l.pages[i].data = nil
+		}
+		out.paged = append(out.paged, l)
+	}
 	if s.Locked() {
 		out.secret = *s.sealed
 	} else {
-		var ranges []kv.Range
-		for _, r := range s.ranges() {
-			ranges = append(ranges, *r)
-		}
 		if s.Settings.KeyID != "" {
 			out.secret.salt = crypt.Salt(layout.NewID())
 		}
@@ -70,25 +83,50 @@ func Encode(s *State, keys *crypt.Keyring) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		out.secret.data = cipher.Seal(nil, record.Encode(nil, &ranges, rangeList), 0)
+		out.secret.data = cipher.Seal(nil, encodeRanges(out.state.ranges(), s.Current()), 0)
 	}
-	return frame.End(record.Encode(frame.Begin(nil, frame.Manifest), &out, storedFields)), nil
+	return frame.End(record.Encode(frame.Begin(nil, frame.Manifest), &out, rootFields)), nil
 }
 
-// Decode reads the named object. If keys lacks the state's key, the result is
-// [State.Locked]; a wrong key is an error.
+// Decode reads the named object, which [Encode] made. If keys lacks the state's key, the
+// result is [State.Locked]; a wrong key is an error.
 func Decode(name string, data []byte, keys *crypt.Keyring) (*State, error) {
+	s, err := decodeRoot(name, data, keys)
+	if err != nil {
+		return nil, err
+	}
+	carried := fetched{}
+	for _, l := range s.pagedLists() {
+		for _, p := range l.pages {
+			carried[p.id] = p.data
+		}
+	}
+	if err := s.assemble(name, keys, carried, &State{}); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// decodeRoot returns a state that still lacks the entries in its pages.
+func decodeRoot(name string, data []byte, keys *crypt.Keyring) (*State, error) {
 	payload, err := frame.Open(name, frame.Manifest, data)
 	if err != nil {
 		return nil, err
 	}
-	var in stored
-	if err := record.Decode(payload, &in, storedFields); err != nil {
+	var in root
+	if err := record.Decode(payload, &in, rootFields); err != nil {
 		return nil, kv.Corrupt(name, err)
 	}
 	s := &in.state
 	if s.Format > frame.Format {
 		return nil, frame.TooNew(name, s.Format)
+	}
+	for _, l := range in.paged {
+		if l.list < 0 || l.list >= ledgerCount+len(s.Runs) || l.list >= ledgerCount && len(s.Runs[l.list-ledgerCount].Tables) > 0 ||
+			slices.ContainsFunc(l.pages, func(p page) bool { return p.count <= 0 }) {
+			return nil, kv.Corrupt(name, errors.New("its pages do not fit its lists"))
+		}
+		*s.pagesOf(l.list) = l.pages
 	}
 	if id := s.Settings.KeyID; id != "" && (keys == nil || keys.Keys[id] == nil) {
 		s.sealed = &in.secret
@@ -102,28 +140,10 @@ func Decode(name string, data []byte, keys *crypt.Keyring) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.setRanges(plain); err != nil {
-		return nil, kv.Corrupt(name, err)
-	}
-	if err := s.Validate(); err != nil {
+	if err := decodeRanges(plain, s.ranges()); err != nil {
 		return nil, kv.Corrupt(name, err)
 	}
 	return s, nil
-}
-
-func (s *State) setRanges(data []byte) error {
-	var ranges []kv.Range
-	if err := record.Decode(data, &ranges, rangeList); err != nil {
-		return err
-	}
-	places := s.ranges()
-	if len(places) != len(ranges) {
-		return errors.New("wrong number of key ranges")
-	}
-	for i, place := range places {
-		*place = ranges[i]
-	}
-	return nil
 }
 
 // Validate checks the rules on which reads and compaction depend. No state that
@@ -132,19 +152,13 @@ func (s *State) Validate() error {
 	if s.Locked() {
 		return nil
 	}
-	for _, run := range s.Runs {
-		for i := range run.Tables {
-			t := &run.Tables[i]
-			if t.Range().Empty() {
-				return fmt.Errorf("%s holds no key", t.ID.Name())
-			}
-			if i > 0 {
-				if end := run.Tables[i-1].Range().End; len(end) == 0 || bytes.Compare(end, t.Range().Start) > 0 {
-					return fmt.Errorf("%s overlaps the table before it", t.ID.Name())
-				}
-			}
-			if t.ID.Owner != s.ID && find(s.Ancestors, func(a Ancestor) bool { return a.ID == t.ID.Owner }) == nil {
-				return fmt.Errorf("%s has no known owner", t.ID.Name())
+	for i := range s.Runs {
+		if err := disorder(&s.Runs[i]); err != nil {
+			return err
+		}
+		for _, owner := range s.Runs[i].Totals().Owners {
+			if owner != s.ID && find(s.Ancestors, func(a Ancestor) bool { return a.ID == owner }) == nil {
+				return fmt.Errorf("it uses tables of %s, which is no ancestor", owner)
 			}
 		}
 	}

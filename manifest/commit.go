@@ -92,7 +92,7 @@ func (o *Object) commitGroup(ctx context.Context, r *request) error {
 		}
 		next, outcomes := o.editAll(base.state, r)
 		if next != base.state {
-			err = o.swap(ctx, next, objstore.Condition{Match: base.version})
+			err = o.swap(ctx, next, base.state, objstore.Condition{Match: base.version})
 		}
 		pause := rand.N(min(time.Since(start), maxPause) + 1)
 		if errors.Is(err, objstore.ErrCondition) {

@@ -76,7 +76,7 @@ func (s *State) Claimed(c Claim) (*Compaction, int) {
 // A Result is what a compactor made of the part that it claimed.
 type Result struct {
 	Claim
-	Tables   []TableMeta // in order: new ones, and inputs that were kept as they are
+	Tables   []TableMeta // new ones, and inputs that were kept as they are
 	Filtered bool        // the compaction filter changed a row
 }
 
@@ -87,7 +87,7 @@ func (s *State) Finish(r *Result) error {
 	if m == nil {
 		return nil
 	}
-	tables, err := s.admit(s.Role(r.Owner), r.Tables)
+	tables, err := s.admit(s.Role(r.Owner), r.Tables, r.Range)
 	if err != nil {
 		return err
 	}
@@ -95,9 +95,11 @@ func (s *State) Finish(r *Result) error {
 	var inputs []TableMeta
 	for i := first; i <= last; i++ {
 		inputs = append(inputs, s.Runs[i].Within(r.Range)...)
-		s.Runs[i].cut(r.Range)
 	}
-	s.Runs[last].insert(tables)
+	for i := first; i < last; i++ {
+		s.Runs[i].replace(r.Range, nil)
+	}
+	s.Runs[last].replace(r.Range, tables)
 	s.retire(inputs)
 	if r.Filtered {
 		s.change(r.Range)
@@ -145,49 +147,13 @@ func (s *State) endCompaction(into RunID, first, last int) {
 
 // retire hands to GC those of tables that no run uses any more.
 func (s *State) retire(tables []TableMeta) {
-	done := s.Listed()
+	done := map[layout.TableID]bool{}
 	for _, t := range tables {
-		if !done[t.ID] {
+		if !done[t.ID] && !s.Lists(t.ID) {
 			done[t.ID] = true
 			s.Retired = append(s.Retired, Retired{ID: t.ID, Size: t.Size, Added: t.Added, Removed: s.Version})
 		}
 	}
-}
-
-// cut takes r out of the run. A table that reaches past r stays, clipped.
-func (run *Run) cut(r kv.Range) {
-	var kept []TableMeta
-	for _, t := range run.Tables {
-		if !t.Range().Overlaps(r) {
-			kept = append(kept, t)
-			continue
-		}
-		if len(r.Start) > 0 {
-			kept = t.AppendClipped(kept, kv.Range{End: r.Start})
-		}
-		if len(r.End) > 0 {
-			kept = t.AppendClipped(kept, kv.Range{Start: r.End})
-		}
-	}
-	run.Tables = kept
-}
-
-// AppendClipped appends to list the part of t that lies in r, if there is one.
-func (t *TableMeta) AppendClipped(list []TableMeta, r kv.Range) []TableMeta {
-	part := *t
-	if !r.Covers(t.Range()) {
-		part.Clip = t.Clip.Intersect(r)
-	}
-	if part.Range().Empty() {
-		return list
-	}
-	return append(list, part)
-}
-
-// insert adds tables that overlap none of the run's.
-func (run *Run) insert(tables []TableMeta) {
-	run.Tables = append(run.Tables, tables...)
-	slices.SortFunc(run.Tables, func(a, b TableMeta) int { return bytes.Compare(a.Range().Start, b.Range().Start) })
 }
 
 // The number of runs is the measure of compaction's debt. Writes slow from

@@ -48,7 +48,8 @@ func (s *State) Unflushed() []Stream {
 	return slices.DeleteFunc(slices.Clone(s.Streams), func(each Stream) bool { return each.Epoch < s.Replay.Epoch })
 }
 
-// Clip drops from the runs all that lies outside keys.
+// Clip drops from the runs all that lies outside keys. They then share no list of tables
+// with another state.
 func (s *State) Clip(keys kv.Range) {
 	var runs []Run
 	var beneath int64
@@ -89,7 +90,7 @@ func (s *State) Zip(other *State) {
 
 // rejoin makes one table of neighbouring parts that a split had cut it into.
 func (run *Run) rejoin() {
-	joined := run.Tables[:0]
+	var joined []TableMeta
 	for _, t := range run.Tables {
 		if n := len(joined) - 1; n >= 0 && joined[n].ID == t.ID && bytes.Equal(joined[n].Range().End, t.Range().Start) {
 			joined[n].Clip.End = t.Clip.End
@@ -97,7 +98,7 @@ func (run *Run) rejoin() {
 			joined = append(joined, t)
 		}
 	}
-	run.Tables = joined
+	run.setTables(joined)
 }
 
 // Become makes s a live database with the rows and settings of image, whose tables
@@ -109,10 +110,11 @@ func (s *State) Become(image *State) {
 	for t := range s.Tables() {
 		old, added[t.ID] = append(old, *t), t.Added
 	}
-	s.Runs, s.Compactions = image.Clone().Runs, nil
+	s.Runs, s.Compactions = slices.Clone(image.Runs), nil
 	for i := range s.Runs {
 		s.LastRun++
 		s.Runs[i].ID = s.LastRun
+		s.Runs[i].setTables(slices.Clone(s.Runs[i].Tables))
 	}
 	for t := range s.Tables() {
 		t.Added = added[t.ID]

@@ -23,6 +23,7 @@ type Object struct {
 	store objstore.Store
 	keys  *crypt.Keyring
 	clock *kv.Clock
+	seed  layout.ID // makes the names of its pages differ from those of any other handle
 
 	keepFormat bool
 
@@ -47,7 +48,7 @@ type reading struct {
 // Open returns a handle that has read nothing yet. The keyring may be nil, and so
 // may the clock, which each read sets by the store's.
 func Open(store objstore.Store, keys *crypt.Keyring, clock *kv.Clock) *Object {
-	return &Object{store: store, keys: keys, clock: cmp.Or(clock, kv.NewClock(nil)), turn: semaphore.NewWeighted(1)}
+	return &Object{store: store, keys: keys, clock: cmp.Or(clock, kv.NewClock(nil)), seed: layout.NewID(), turn: semaphore.NewWeighted(1)}
 }
 
 // Latest returns the newest state that this handle has seen, or nil.
@@ -69,8 +70,8 @@ func (o *Object) Changed() <-chan struct{} { return o.changed.Next() }
 // block, and may be called concurrently, out of order and more than once.
 func (o *Object) Observe(f func(*State)) { o.observer.Store(&f) }
 
-// Read returns the stored state, at the cost of one conditional GET. Until a
-// state has been seen, a missing manifest is [objstore.ErrNotExist].
+// Read returns the stored state, at the cost of one conditional GET and one for each new
+// page. Until a state has been seen, a missing manifest is [objstore.ErrNotExist].
 func (o *Object) Read(ctx context.Context) (*State, error) {
 	r, err := o.read(ctx)
 	if err != nil {
@@ -79,8 +80,41 @@ func (o *Object) Read(ctx context.Context) (*State, error) {
 	return r.state, nil
 }
 
+// read starts again if a page has gone, since GC may delete one as soon as the root no
+// longer names it. The page is lost only if the same root is still there afterwards.
 func (o *Object) read(ctx context.Context) (*reading, error) {
-	known := o.latest.Load()
+	pages := fetched{}
+	for suspect := (layout.ID{}); ; {
+		r, known, err := o.readRoot(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if r == known {
+			return o.adopt(known)
+		}
+		earlier := &State{}
+		if known != nil {
+			earlier = known.state
+		}
+		err = o.fetchPages(ctx, r.state, earlier, pages)
+		if errors.Is(err, errNoPage) && r.state.Commit != suspect {
+			suspect = r.state.Commit
+			continue
+		}
+		if err == nil {
+			err = r.state.assemble(layout.Manifest, o.keys, pages, earlier)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return o.adopt(r)
+	}
+}
+
+// readRoot returns the stored root, and what the handle knew before it asked. The two are
+// the same if nothing has changed.
+func (o *Object) readRoot(ctx context.Context) (r, known *reading, err error) {
+	known = o.latest.Load()
 	var unless objstore.Version
 	if known != nil {
 		unless = known.version
@@ -99,21 +133,21 @@ func (o *Object) read(ctx context.Context) (*reading, error) {
 	}
 	switch {
 	case known != nil && errors.Is(err, objstore.ErrNotModified):
-		return o.adopt(known)
+		return known, known, nil
 	case known != nil && errors.Is(err, objstore.ErrNotExist):
-		return nil, kv.Corrupt(layout.Manifest, errors.New("it has been removed"))
+		return nil, nil, kv.Corrupt(layout.Manifest, errors.New("it has been removed"))
 	case err != nil:
-		return nil, err
+		return nil, nil, err
 	}
-	state, err := Decode(layout.Manifest, reply.Data, o.keys)
+	state, err := decodeRoot(layout.Manifest, reply.Data, o.keys)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if known != nil && state.ID == known.state.ID && state.Version < known.state.Version {
-		return nil, kv.Corrupt(layout.Manifest, fmt.Errorf("it went back from version %d to %d", known.state.Version, state.Version))
+		return nil, nil, kv.Corrupt(layout.Manifest, fmt.Errorf("it went back from version %d to %d", known.state.Version, state.Version))
 	}
 	age := max(reply.Now.Sub(reply.Modified)-time.Second, 0) // stores round to the second
-	return o.adopt(&reading{state: state, version: reply.Version, stored: time.Now().Add(-age)})
+	return &reading{state: state, version: reply.Version, stored: time.Now().Add(-age)}, known, nil
 }
 
 // adopt returns the newer of r and what the handle knows.
@@ -148,7 +182,7 @@ func (o *Object) Create(ctx context.Context, s *State) (*State, error) {
 		cond = objstore.Condition{Match: known.version}
 	}
 	s.Version, s.Commit = max(s.Version, 1), layout.NewID()
-	if err := o.swap(ctx, s, cond); errors.Is(err, objstore.ErrCondition) {
+	if err := o.swap(ctx, s, nil, cond); errors.Is(err, objstore.ErrCondition) {
 		return o.Read(ctx)
 	} else if err != nil {
 		return nil, err
@@ -156,11 +190,25 @@ func (o *Object) Create(ctx context.Context, s *State) (*State, error) {
 	return s, nil
 }
 
-func (o *Object) swap(ctx context.Context, s *State, cond objstore.Condition) error {
+// swap stores s in the place of base, which is nil for a new database.
+func (o *Object) swap(ctx context.Context, s, base *State, cond objstore.Condition) error {
+	for i := range s.Runs {
+		s.Runs[i].setTables(s.Runs[i].Tables)
+	}
 	if err := s.Validate(); err != nil {
 		return fmt.Errorf("%w: refusing to store a broken %s: %w", kv.ErrInvalid, layout.Manifest, err)
 	}
-	data, err := Encode(s, o.keys)
+	// A marker must outlast the objects of its database, and a first state precede them.
+	if base != nil && s.Current() && s.Status != Destroyed {
+		if err := o.writePages(ctx, s, base); err != nil {
+			return err
+		}
+	} else {
+		for _, l := range s.pagedLists() {
+			*s.pagesOf(l.list) = nil
+		}
+	}
+	data, err := encodeRoot(s, o.keys, s.pagedLists(), false)
 	if err != nil {
 		return err
 	}

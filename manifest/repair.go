@@ -18,7 +18,7 @@ func (s *State) Listing(run RunID, t *TableMeta) (index int, listed bool) {
 // the run at index. The rows may differ. Any merge of that run is dropped, which is
 // safe: its finished parts stand, and its claims are void.
 func (s *State) Replace(role *Role, index int, old *TableMeta, tables []TableMeta) error {
-	tables, err := s.admit(role, tables)
+	tables, err := s.admit(role, tables, old.Range())
 	if err != nil {
 		return err
 	}
@@ -26,8 +26,7 @@ func (s *State) Replace(role *Role, index int, old *TableMeta, tables []TableMet
 		first, last := s.Span(&m)
 		return first <= index && index <= last
 	})
-	s.Runs[index].cut(old.Range())
-	s.Runs[index].insert(tables)
+	s.Runs[index].replace(old.Range(), tables)
 	for i := len(s.Runs) - 1; i >= 0; i-- {
 		if len(s.Runs[i].Tables) == 0 && !s.Compacting(i) {
 			s.Runs = slices.Delete(s.Runs, i, i+1)

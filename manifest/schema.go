@@ -37,7 +37,25 @@ func stateFields(c *record.Codec, s *State) {
 	record.List(c, 26, &s.Checkpoints, checkpointFields)
 	record.List(c, 27, &s.Ancestors, ancestorFields)
 	record.Struct(c, 28, &s.Origin, originFields)
+	record.List(c, 50, &s.Superseded, pageIDFields)
 	record.Rest(c, &s.unknown)
+}
+
+func pagedListFields(c *record.Codec, l *pagedList) {
+	record.Int(c, 1, &l.list)
+	record.List(c, 2, &l.pages, pageFields)
+}
+
+func pageIDFields(c *record.Codec, id *layout.PageID) {
+	record.Int(c, 1, &id.Version)
+	record.ID(c, 2, &id.ID)
+}
+
+func pageFields(c *record.Codec, p *page) {
+	pageIDFields(c, &p.id)
+	record.Int(c, 3, &p.count)
+	record.Int(c, 4, &p.size)
+	record.Bytes(c, 5, &p.data)
 }
 
 func roleFields(c *record.Codec, r *Role) {

@@ -2,7 +2,8 @@
 // commits them.
 //
 // A [State] lists the tables, the WAL, the checkpoints and the processes that may change
-// them. It is stored as one object, which [Object.Commit] replaces by compare-and-swap.
+// them. It is stored as one object, the root, which [Object.Commit] replaces by
+// compare-and-swap. Lists that have grown long are in immutable pages, which the root names.
 // Whoever changes data holds a [Role] in it, and a commit by a role that has been replaced
 // fails: that is the fence. A state that has been shared is never changed, so an edit works
 // on a copy.
@@ -14,7 +15,6 @@ package manifest
 import (
 	"iter"
 	"slices"
-	"sort"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/crypt"
@@ -69,6 +69,9 @@ type State struct {
 	Checkpoints []Checkpoint
 	Ancestors   []Ancestor
 	Origin      Origin
+	Superseded  []layout.PageID // the latest pages that nothing needs any more
+
+	pages [ledgerCount][]page // of each ledger, as the state is stored
 
 	// sealed holds the key ranges of an encrypted state that was read without its
 	// key. Such a state can be committed as long as no range is added or removed.
@@ -125,18 +128,6 @@ type Skip struct {
 	unknown     record.Unknown
 }
 
-// A RunID names a run for as long as it is listed.
-type RunID uint64
-
-// A Run is a sorted list of tables that do not overlap. Its entries and range
-// deletes hide those of older runs; its range deletes never hide its own rows.
-type Run struct {
-	ID      RunID
-	Tables  []TableMeta
-	Shadow  int64 // about how many bytes of older runs its range deletes hide
-	unknown record.Unknown
-}
-
 // A TableMeta is the part of a stored table that a run uses.
 type TableMeta struct {
 	ID layout.TableID
@@ -163,21 +154,6 @@ func (t *TableMeta) Share(r kv.Range) float64 { return t.Bounds.Share(t.Clip.Int
 
 // Bytes guesses the stored size of the table's rows in r.
 func (t *TableMeta) Bytes(r kv.Range) int64 { return int64(float64(t.Size) * t.Share(r)) }
-
-// Within returns the run's tables that overlap r.
-func (run *Run) Within(r kv.Range) []TableMeta {
-	tables := run.Tables
-	tables = tables[sort.Search(len(tables), func(i int) bool { return kv.Below(r.Start, tables[i].Range().End) }):]
-	return tables[:sort.Search(len(tables), func(i int) bool { return !tables[i].Range().Overlaps(r) })]
-}
-
-// Bytes guesses the stored size of the run's rows in r.
-func (run *Run) Bytes(r kv.Range) (n int64) {
-	for _, t := range run.Within(r) {
-		n += t.Bytes(r)
-	}
-	return n
-}
 
 // A Compaction is a compaction under way: neighbouring runs become the oldest of
 // them, one part of the key space at a time.
@@ -311,16 +287,14 @@ func find[T any](list []T, match func(T) bool) *T {
 	return nil
 }
 
-// Clone returns a copy that can be edited without changing s.
+// Clone returns a copy that can be edited without changing s. The two share the tables
+// of their runs.
 func (s *State) Clone() *State {
 	c := *s
 	c.Compactors = slices.Clone(s.Compactors)
 	c.Streams = slices.Clone(s.Streams)
 	c.Skips = slices.Clone(s.Skips)
 	c.Runs = slices.Clone(s.Runs)
-	for i := range c.Runs {
-		c.Runs[i].Tables = slices.Clone(c.Runs[i].Tables)
-	}
 	c.Compactions = slices.Clone(s.Compactions)
 	for i := range c.Compactions {
 		c.Compactions[i].Parts = slices.Clone(c.Compactions[i].Parts)
@@ -330,5 +304,6 @@ func (s *State) Clone() *State {
 	c.Segments = slices.Clone(s.Segments)
 	c.Checkpoints = slices.Clone(s.Checkpoints)
 	c.Ancestors = slices.Clone(s.Ancestors)
+	c.Superseded = slices.Clone(s.Superseded)
 	return &c
 }

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 
@@ -112,7 +113,7 @@ func (s *State) Publish(f *Flush) error {
 	if f.Last <= s.Flushed {
 		return nil
 	}
-	tables, err := s.admit(&s.Writer, f.Tables)
+	tables, err := s.admit(&s.Writer, f.Tables, kv.Range{})
 	if err != nil {
 		return err
 	}
@@ -128,9 +129,11 @@ func (s *State) Publish(f *Flush) error {
 	return nil
 }
 
-// admit stamps a role's new tables, and refuses any that GC may have deleted.
-func (s *State) admit(role *Role, tables []TableMeta) ([]TableMeta, error) {
+// admit returns a role's tables, which lie within keys, in order and ready to be listed.
+// It refuses any new one that GC may have deleted.
+func (s *State) admit(role *Role, tables []TableMeta, keys kv.Range) ([]TableMeta, error) {
 	tables = slices.Clone(tables)
+	slices.SortFunc(tables, func(a, b TableMeta) int { return bytes.Compare(a.Range().Start, b.Range().Start) })
 	for i := range tables {
 		t := &tables[i]
 		if t.Added != 0 {
@@ -140,6 +143,14 @@ func (s *State) admit(role *Role, tables []TableMeta) ([]TableMeta, error) {
 			return nil, fmt.Errorf("%w: %s was given up and may be deleted", kv.ErrInvalid, t.ID.Name())
 		}
 		t.Added = s.Version
+		room := keys
+		if i > 0 {
+			room.Start = tables[i-1].Range().End
+		}
+		if i+1 < len(tables) {
+			room.End = tables[i+1].Range().Start
+		}
+		t.shorten(room)
 	}
 	return tables, nil
 }
@@ -147,17 +158,20 @@ func (s *State) admit(role *Role, tables []TableMeta) ([]TableMeta, error) {
 // AddRun lists sorted tables as the newest run. A large table that overlaps nothing
 // in the newer runs joins an older one instead, so an ordered load needs no compaction.
 func (s *State) AddRun(tables []TableMeta, shadow int64) {
-	var rest []TableMeta
+	homes := map[*Run][]TableMeta{}
 	for _, t := range tables {
-		if home := s.home(&t); home != nil {
-			home.insert([]TableMeta{t})
-		} else {
-			rest = append(rest, t)
+		home := s.home(&t)
+		homes[home] = append(homes[home], t)
+	}
+	for home, joining := range homes {
+		if home != nil {
+			home.insert(joining)
 		}
 	}
-	if len(rest) > 0 {
+	if rest := homes[nil]; len(rest) > 0 {
 		s.LastRun++
-		s.Runs = slices.Insert(s.Runs, 0, Run{ID: s.LastRun, Tables: rest, Shadow: shadow})
+		s.Runs = slices.Insert(s.Runs, 0, Run{ID: s.LastRun, Shadow: shadow})
+		s.Runs[0].setTables(rest)
 	}
 }
 
@@ -228,12 +242,9 @@ func (s *State) ResetTime(now kv.Time) {
 // LargestRow returns a bound on the bytes that the runs hold for any one key.
 func (s *State) LargestRow() int64 {
 	var value, operands int
-	for _, run := range s.Runs {
-		var most int
-		for i := range run.Tables {
-			value, most = max(value, run.Tables[i].Largest.Value), max(most, run.Tables[i].Largest.Operands)
-		}
-		operands += most
+	for i := range s.Runs {
+		largest := s.Runs[i].Totals().Largest
+		value, operands = max(value, largest.Value), operands+largest.Operands
 	}
 	return int64(value + operands)
 }

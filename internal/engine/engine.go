@@ -54,7 +54,7 @@ func Open(ctx context.Context, url string, c Config) (*Parts, error) {
 	}
 	p := &Parts{Conn: conn, Hooks: hook.NewRegistry(c.Hooks, conn.Monitor.Report, conn.OnClose), budget: c.Budget}
 	limits := sync.OnceValue(func() *table.Limits { return table.NewLimits(p.Cache.Reads(), c.Budget.Upkeep) })
-	p.Tables = table.NewCache(limits, p.tableEnv, func() map[layout.TableID]bool { return conn.Manifest.Latest().Listed() })
+	p.Tables = table.NewCache(limits, p.tableEnv, func(id layout.TableID) bool { return conn.Manifest.Latest().Lists(id) })
 	leave := c.Budget.Upkeep.Join()
 	conn.OnClose(func() error {
 		leave()

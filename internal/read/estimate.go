@@ -9,7 +9,6 @@ import (
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/read/memtable"
-	"github.com/slatekv/slatekv/internal/read/table"
 )
 
 // An Estimate is the approximate content of a key range.
@@ -37,7 +36,7 @@ func (snap *Snapshot) Estimate(ctx context.Context, keys kv.Range) (Estimate, er
 	group.SetLimit(32)
 	for _, r := range snap.view.runs {
 		for _, part := range hidden.Gaps(keys) {
-			r.Each(part, func(t *table.Handle, part kv.Range) {
+			for t, part := range r.Tables(part) {
 				group.Go(func() error {
 					n, size, err := t.Estimate(groupCtx, part)
 					// A tombstone is no row, and stands for one less beneath it.
@@ -45,7 +44,7 @@ func (snap *Snapshot) Estimate(ctx context.Context, keys kv.Range) (Estimate, er
 					bytes.Add(size)
 					return err
 				})
-			})
+			}
 		}
 		deleted, err := r.Deleted(ctx, keys)
 		if err != nil {
@@ -74,10 +73,10 @@ func (t *Tree) Hidden(ctx context.Context, by *memtable.Memtable) (bytes int64) 
 				bytes += v.state.Runs[i].Bytes(keys) // close enough, without their indexes
 				continue
 			}
-			r.Each(keys, func(handle *table.Handle, part kv.Range) {
+			for handle, part := range r.Tables(keys) {
 				_, size, _ := handle.Estimate(ctx, part)
 				bytes += size
-			})
+			}
 		}
 	}
 	for _, mem := range v.mems {
@@ -109,8 +108,10 @@ func (t *Tree) Frontier(mem *memtable.Memtable) (frontier []byte) {
 			frontier = end
 		}
 	}
-	for table := range v.state.Tables() {
-		raise(table.Range().End)
+	for _, r := range v.state.Runs {
+		if n := len(r.Tables); n > 0 {
+			raise(r.Tables[n-1].Range().End)
+		}
 	}
 	for _, older := range v.mems {
 		if older.Last() < mem.First() {

@@ -202,8 +202,8 @@ func (t *Tree) Install(state *manifest.State, complete bool) {
 	}
 	flushed := func(mem *memtable.Memtable) bool { return mem.Last() <= state.Flushed }
 	tables := &tableSet{state: state, gen: old.gen, unpin: t.pins.Hold(state), largestRow: state.LargestRow()}
-	for _, r := range state.Runs {
-		tables.runs = append(tables.runs, run.Open(t.tables, r.Tables))
+	for i := range state.Runs {
+		tables.runs = append(tables.runs, t.openRun(&state.Runs[i], old.tableSet))
 	}
 	for _, mem := range slices.Backward(old.mems) {
 		if complete && flushed(mem) {
@@ -223,6 +223,16 @@ func (t *Tree) Install(state *manifest.State, complete bool) {
 	})
 	t.Durable.Raise(state.Flushed)
 	t.warmAgain()
+}
+
+// openRun opens r, or shares the run of old that has the same tables.
+func (t *Tree) openRun(r *manifest.Run, old *tableSet) *run.Run {
+	for i := range old.runs {
+		if old.state.Runs[i].SharesTables(r) {
+			return old.runs[i].Share()
+		}
+	}
+	return run.Open(t.tables, r.Tables)
 }
 
 // refreshRows brings the row cache up to date with a memtable that is about to
@@ -301,7 +311,7 @@ func (t *Tree) Explain(ctx context.Context, err error) error {
 		return dead
 	}
 	object, _ := layout.Parse(missing.Object)
-	if state.Status == manifest.Live && (state.Listed()[object.Table] || state.Checkpoint(t.Checkpoint) != nil) {
+	if state.Status == manifest.Live && (state.Lists(object.Table) || state.Checkpoint(t.Checkpoint) != nil) {
 		return err
 	}
 	return fmt.Errorf("%w: this view of the database is so old that GC has deleted %s", kv.ErrExpired, missing.Object)

@@ -45,7 +45,7 @@ func story(t *testing.T, tell func(t *testing.T, f *fixture)) {
 			Tables: table.NewCache(
 				func() *table.Limits { return limits },
 				func(layout.ID) table.Env { return table.Env{Store: f.store, Limits: limits} },
-				func() map[layout.TableID]bool { return f.state.Listed() }),
+				func(id layout.TableID) bool { return f.state.Lists(id) }),
 		})
 		defer f.Close()
 		tell(t, f)

@@ -98,12 +98,13 @@ func (t *Tree) eachTable(ctx context.Context, keys kv.Range, rows int64, f func(
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(16)
 	for _, r := range v.runs {
-		r.Each(keys, func(handle *table.Handle, _ kv.Range) {
+		for handle := range r.Tables(keys) {
 			rows -= handle.Rows
-			if rows >= 0 && ctx.Err() == nil {
-				group.Go(func() error { return f(handle, ctx) })
+			if rows < 0 || ctx.Err() != nil {
+				break
 			}
-		})
+			group.Go(func() error { return f(handle, ctx) })
+		}
 	}
 	return group.Wait()
 }

@@ -52,7 +52,7 @@ func story(t *testing.T, tell func(t *testing.T, f *fixture)) {
 		f.want(err, nil)
 		defer f.pins.Drop(ctx)
 		hooks := hook.NewRegistry(hook.Set{}, nil, nil)
-		noTables := table.NewCache(nil, nil, func() map[layout.TableID]bool { return nil })
+		noTables := table.NewCache(nil, nil, func(layout.TableID) bool { return false })
 		tree := read.NewTree(read.Config{Manifest: conn.Manifest, Clock: conn.Clock, Hooks: hooks, Tables: noTables})
 		defer tree.Close()
 		f.Follower = NewFollower(Config{Conn: conn, Hooks: hooks, Prepare: conn.Attach, Tree: tree, Hub: new(Hub), Memory: 1 << 20})

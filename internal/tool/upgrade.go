@@ -9,7 +9,7 @@ import (
 )
 
 func (t *tool) upgrade() *cobra.Command {
-	cmd := &cobra.Command{
+	return with(&cobra.Command{
 		Use:   "upgrade URL",
 		Short: "Raise a database or a backup to the current format",
 		Long: `Raise a database or a backup to the current format, for good. Programs built with an
@@ -20,7 +20,5 @@ needs no key, and does nothing if the format is current.`,
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
 			return db.Upgrade(ctx, args[0], o)
 		}),
-	}
-	t.writerFlags(cmd)
-	return cmd
+	}, t.writerFlags)
 }

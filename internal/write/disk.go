@@ -20,8 +20,8 @@ const (
 // headroom returns the disk space that compaction and the manifest need to go on.
 func headroom(state *manifest.State) int64 {
 	var tables, bytes int64
-	for t := range state.Tables() {
-		tables, bytes = tables+1, bytes+t.Size
+	for _, run := range state.Runs {
+		tables, bytes = tables+int64(len(run.Tables)), bytes+run.Totals().Size
 	}
 	return min(bytes, 4*int64(state.Settings.TableSize)) + 16*diskBlock + 512*tables
 }

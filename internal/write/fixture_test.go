@@ -72,7 +72,7 @@ func takeOver(t *testing.T, bucket objstore.Store, terms Takeover) (*fixture, er
 	tables := table.NewCache(
 		func() *table.Limits { return limits },
 		func(layout.ID) table.Env { return table.Env{Store: conn.Store, Limits: limits} },
-		func() map[layout.TableID]bool { return conn.Manifest.Latest().Listed() })
+		func(id layout.TableID) bool { return conn.Manifest.Latest().Lists(id) })
 	tree := read.NewTree(read.Config{Manifest: conn.Manifest, Clock: conn.Clock, Hooks: hooks, Tables: tables, Pins: pins})
 	t.Cleanup(tree.Close)
 	follower := replica.NewFollower(replica.Config{Conn: conn, Hooks: hooks, Prepare: conn.Attach, Tree: tree, Hub: hub, Memory: memoryLimit})

@@ -63,7 +63,7 @@ func tables(ctx context.Context, conn *store.Conn) (store *objstore.Client, name
 		if err != nil {
 			return nil, nil, err
 		}
-		if _, ours := layout.Parse(attrs.Name); ours {
+		if object, ours := layout.Parse(attrs.Name); ours && object.Kind == layout.TableObject {
 			names, sizes[attrs.Name] = append(names, attrs.Name), attrs.Size
 		}
 	}

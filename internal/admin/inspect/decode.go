@@ -54,11 +54,21 @@ func Decode[S any](ctx context.Context, conn *store.Conn, name string, summarize
 		_, err = frame.Open(name, frame.Marker, stored.Data)
 	case layout.CheckpointObject:
 		o.Kind = "checkpoint"
-		o.State, err = decodeState(conn, name, stored.Data, nil, summarize)
+		var state *manifest.State
+		if state, err = manifest.Decode(name, stored.Data, conn.Keyring); err == nil {
+			o.State = describeState(conn, state, nil, summarize)
+		}
+	case layout.PageObject:
+		o.Kind = "page"
+		_, err = frame.Open(name, frame.Page, stored.Data)
 	default:
 		o.Kind = "manifest"
 		pins, _ := pin.List(ctx, conn.Store, conn.Manifest.Latest().ID) // a damaged pin must not hide the manifest
-		o.State, err = decodeState(conn, name, stored.Data, pins, summarize)
+		state := conn.Manifest.Latest()
+		o.State = describeState(conn, state, pins, summarize)
+		for _, p := range state.Pages() {
+			o.State.Pages = append(o.State.Pages, state.ID.Page(p))
+		}
 	}
 	return o, err
 }
@@ -95,11 +105,7 @@ func locate(ctx context.Context, conn *store.Conn, name string) (string, *objsto
 	return name, store, err
 }
 
-func decodeState[S any](conn *store.Conn, name string, data []byte, pins []*pin.Stored, summarize Summarizer[S]) (*State[S], error) {
-	state, err := manifest.Decode(name, data, conn.Keyring)
-	if err != nil {
-		return nil, err
-	}
+func describeState[S any](conn *store.Conn, state *manifest.State, pins []*pin.Stored, summarize Summarizer[S]) *State[S] {
 	out := &State[S]{Summary: summarize(conn, state, pins), ReplayStart: state.ID.Slot(state.Replay)}
 	for t := range state.Tables() {
 		table := tableOf(t.ID.Name(), &t.Info)
@@ -117,7 +123,7 @@ func decodeState[S any](conn *store.Conn, name string, data []byte, pins []*pin.
 	for _, each := range state.Streams {
 		out.Streams = append(out.Streams, Stream{Epoch: each.Epoch, First: each.First, End: each.End, Open: each.Open, Sealed: each.Sealed})
 	}
-	return out, nil
+	return out
 }
 
 func tableOf(name string, in *sst.Info) Table {

@@ -12,10 +12,10 @@ import (
 )
 
 // An Object is one stored object, decoded. Of the pointers, only the one for its
-// kind is set; an operator and a marker have none.
+// kind is set; a page, an operator and a marker have none.
 type Object[Summary any] struct {
 	Name     string    `json:"name"`
-	Kind     string    `json:"kind"` // "manifest", "checkpoint", "table", "slot", "pin", "operator" or "marker"
+	Kind     string    `json:"kind"` // "manifest", "page", "checkpoint", "table", "slot", "pin", "operator" or "marker"
 	Size     int64     `json:"size"`
 	Modified time.Time `json:"modified"`
 
@@ -28,9 +28,10 @@ type Object[Summary any] struct {
 // A State is one version of the manifest, with the names of the objects behind it.
 type State[Summary any] struct {
 	Summary     Summary  `json:"summary"`
-	Listed      []Table  `json:"listed"`  // the tables of each run in turn
-	Retired     []string `json:"retired"` // the tables that wait for GC
-	Copies      []string `json:"copies"`  // of the state, one for each checkpoint
+	Listed      []Table  `json:"listed"`          // the tables of each run in turn
+	Retired     []string `json:"retired"`         // the tables that wait for GC
+	Copies      []string `json:"copies"`          // of the state, one for each checkpoint
+	Pages       []string `json:"pages,omitempty"` // that hold its long lists
 	Streams     []Stream `json:"streams"`
 	ReplayStart string   `json:"replay_start"` // the first slot that the tables do not hold
 }

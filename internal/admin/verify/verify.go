@@ -168,6 +168,7 @@ func run(ctx context.Context, conn *store.Conn, o Options, work func(*check, *ma
 	}
 	state, err := conn.LoadUnlocked(ctx)
 	if err == nil {
+		c.report.Objects += len(state.Pages())
 		err = work(c, state)
 	}
 	err = c.note(err, nil)

@@ -31,6 +31,7 @@ type Magic string
 // The kinds of framed object.
 const (
 	Manifest Magic = "SKVM"
+	Page     Magic = "SKVG"
 	Slot     Magic = "SKVW"
 	Pin      Magic = "SKVP"
 	Operator Magic = "SKVO"

@@ -73,6 +73,15 @@ func (t TableID) Name() string {
 // Tables returns the prefix of the tables of database id.
 func (id ID) Tables() string { return id.String() + "/tables/" }
 
+// A PageID names a page of the manifest.
+type PageID struct {
+	Version Version // the one for which it was written
+	ID      ID
+}
+
+// Page returns the name of a page. Pages lie among the tables, so that one listing finds both.
+func (id ID) Page(p PageID) string { return fmt.Sprintf("%s%d-%s.page", id.Tables(), p.Version, p.ID) }
+
 // WAL returns the prefix of all slots.
 func (id ID) WAL() string { return id.String() + "/wal/" }
 
@@ -124,6 +133,7 @@ const (
 	CheckpointObject
 	OperatorObject
 	MarkerObject
+	PageObject
 )
 
 // An Object is a parsed name.
@@ -131,6 +141,7 @@ type Object struct {
 	Database ID
 	Kind     Kind
 	Table    TableID  // of a table
+	Page     PageID   // of a page
 	Position Position // of a slot
 	ID       ID       // of a pin, checkpoint or operator
 }
@@ -147,6 +158,10 @@ func Parse(name string) (o Object, ok bool) {
 	var canonical string
 	switch folder {
 	case "tables":
+		if stem, ok := strings.CutSuffix(rest, ".page"); ok {
+			o.Kind, o.Page = PageObject, parsePage(stem)
+			return o, name == o.Database.Page(o.Page)
+		}
 		epoch, n := numbers(strings.TrimSuffix(rest, ".sst"), "-")
 		o.Kind, o.Table = TableObject, TableID{o.Database, epoch, TableNumber(n)}
 		canonical = o.Table.Name()
@@ -164,6 +179,13 @@ func Parse(name string) (o Object, ok bool) {
 		o.Kind, canonical = MarkerObject, o.Database.Marker()
 	}
 	return o, name == canonical
+}
+
+func parsePage(s string) PageID {
+	first, second, _ := strings.Cut(s, "-")
+	version, _ := strconv.ParseUint(first, 10, 64)
+	id, _ := ParseID(second)
+	return PageID{Version(version), id}
 }
 
 // numbers ignores errors, because Parse compares the name with its reprint.

@@ -127,9 +127,9 @@ func List[T any](c *Codec, n protowire.Number, list *[]T, schema Schema[T]) {
 			c.put(n, scratch)
 		}
 	} else if c.claims(n, protowire.BytesType) {
-		var v T
-		c.err = Decode(c.payload, &v, schema)
-		*list = append(*list, v)
+		var zero T
+		*list = append(*list, zero)
+		c.err = Decode(c.payload, &(*list)[len(*list)-1], schema)
 	}
 }
 

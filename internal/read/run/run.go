@@ -5,7 +5,9 @@ package run
 import (
 	"bytes"
 	"context"
+	"iter"
 	"sort"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -39,6 +41,7 @@ type Run struct {
 	deletes    bool
 	longChains bool // some table may hold one
 	limits     *table.Limits
+	sharers    atomic.Int32 // users besides the first
 
 	// ends abbreviates each member's upper bound after a prefix that all share,
 	// so that a search stays in a few cache lines.
@@ -68,10 +71,19 @@ func Open(cache *table.Cache, tables []manifest.TableMeta) *Run {
 	return r
 }
 
-// Close releases the tables of runs.
+// Share returns r to one more user, who closes it too.
+func (r *Run) Share() *Run {
+	r.sharers.Add(1)
+	return r
+}
+
+// Close releases the tables of the runs that have no other user.
 func Close(cache *table.Cache, runs ...*Run) {
 	var tables []*table.Handle
 	for _, r := range runs {
+		if r.sharers.Add(-1) >= 0 {
+			continue
+		}
 		for _, m := range r.members {
 			tables = append(tables, m.Handle)
 		}
@@ -168,9 +180,13 @@ func (r *Run) Deleted(ctx context.Context, keys kv.Range) (kv.RangeSet, error) {
 	return kv.Union(all), nil
 }
 
-// Each calls f for every table that overlaps keys, with the part that overlaps.
-func (r *Run) Each(keys kv.Range, f func(t *table.Handle, part kv.Range)) {
-	for _, m := range r.within(keys) {
-		f(m.Handle, m.keys.Intersect(keys))
+// Tables yields every table that overlaps keys, with the part that overlaps.
+func (r *Run) Tables(keys kv.Range) iter.Seq2[*table.Handle, kv.Range] {
+	return func(yield func(*table.Handle, kv.Range) bool) {
+		for _, m := range r.within(keys) {
+			if !yield(m.Handle, m.keys.Intersect(keys)) {
+				return
+			}
+		}
 	}
 }

@@ -21,15 +21,15 @@ type Cache struct {
 	Limits func() *Limits
 
 	env    func(owner layout.ID) Env
-	listed func() map[layout.TableID]bool
+	listed func(layout.TableID) bool
 
 	mu   sync.Mutex
 	open map[layout.TableID]*Handle
 }
 
 // NewCache returns an empty cache. It asks env how to read the tables that a database
-// owns, and listed which tables the latest manifest names.
-func NewCache(limits func() *Limits, env func(owner layout.ID) Env, listed func() map[layout.TableID]bool) *Cache {
+// owns, and listed whether the latest manifest names a table.
+func NewCache(limits func() *Limits, env func(owner layout.ID) Env, listed func(layout.TableID) bool) *Cache {
 	return &Cache{Limits: limits, env: env, listed: listed, open: map[layout.TableID]*Handle{}}
 }
 
@@ -59,10 +59,7 @@ func (c *Cache) Release(handles ...*Handle) {
 		}
 	}
 	c.mu.Unlock()
-	if len(unused) > 0 {
-		listed := c.listed()
-		for _, h := range unused {
-			h.Close(!listed[h.id])
-		}
+	for _, h := range unused {
+		h.Close(!c.listed(h.id))
 	}
 }

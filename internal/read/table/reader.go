@@ -176,7 +176,11 @@ func (r *Reader) verify(ctx context.Context, data []byte) error {
 	if err != nil {
 		return err
 	}
-	if !t.Info.Equal(&r.info) {
+	want := r.info
+	if want.Bounds.Covers(t.Info.Bounds) { // the manifest shortens long bounds
+		want.Bounds = t.Info.Bounds
+	}
+	if !t.Info.Equal(&want) {
 		return kv.Corrupt(r.name, errors.New("its figures disagree with the manifest"))
 	}
 	return t.Verify(r.env.Prefixes)

@@ -34,7 +34,8 @@ func blames(w *World, err error, object string) {
 func TestNoWrongBytes(t *testing.T) {
 	Variants(t, map[string]*db.Keyring{"in clear": nil, "encrypted": keyring("one")}, func(w *World, keys *db.Keyring) {
 		o := db.Options{BlockSize: 128, NoUpkeep: true, Keyring: keys, PrefixExtractor: db.FixedPrefix(2), MergeOperator: db.Append()}
-		// The store holds tables, a checkpoint, a sealed stream, an open one, and pins.
+		UsePages(w, w.URL, 4)
+		// The store holds tables, pages, a checkpoint, a sealed stream, an open one, and pins.
 		d, want := w.Open(o), Numbered(12, strings.Repeat("packs well ", 4), 8)
 		d.MustLoad(want)
 		w.OK(d.DeleteRange(w.Ctx, Between(Key(3), Key(5))))
@@ -47,13 +48,13 @@ func TestNoWrongBytes(t *testing.T) {
 		marked := maps.Clone(want)
 		d.MustPut("sealed", "1")
 		d.Kill()
-		d = w.Process(o).Holding(Puts(Tables)).Open()
+		d = w.Process(o).Holding(Puts(".sst")).Open()
 		d.MustPut("open1", "1")
 		d.MustPut("open2", "1")
 		d.Kill()
 		want = want.With(Rows{"sealed": "1", "open1": "1", "open2": "1"})
 		intact := w.Contents()
-		for _, kind := range []string{Manifest, Tables, Slots, Pins, "/checkpoints/"} {
+		for _, kind := range []string{Manifest, Pages, Tables, Slots, Pins, "/checkpoints/"} {
 			w.Expect(len(w.Objects(kind)) > 0, "there is no object of the kind %s", kind)
 		}
 

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/slatekv/slatekv/db"
@@ -112,7 +113,7 @@ func (p *process) checkNoGarbage() {
 					return err
 				}
 				o, _ := layout.Parse(attrs.Name)
-				if seal := o.Kind == layout.SlotObject && wal.IsSeal(attrs.Size); !seal && o.Kind != layout.MarkerObject && !state.Listed()[o.Table] {
+				if seal := o.Kind == layout.SlotObject && wal.IsSeal(attrs.Size); !seal && o.Kind != layout.MarkerObject && !state.Lists(o.Table) && !slices.Contains(state.Pages(), o.Page) {
 					p.failf("GC has left %s", attrs.Name)
 				}
 			}

@@ -39,6 +39,8 @@ type scenario struct {
 	skewed, encrypted, separateWAL, prefixes bool
 	retention                                time.Duration
 
+	pageUnit int // if not zero, one that gives the manifest pages
+
 	filtered  bool // compaction has a filter
 	diskCache bool // the processes have one, in the same folder, which is now and then damaged
 	cramped   bool // memory holds only a few memtables
@@ -76,6 +78,7 @@ func randomScenario(seed uint64) scenario {
 	if d.oneIn(4) {
 		s.ordeal = pick(d, thinLink, fullStore, brokenTable)
 	}
+	s.pageUnit = pick(d, 0, 0, 4, 16, 50)
 	return s
 }
 

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/slatekv/slatekv/internal/test/harness"
 )
 
 var (
@@ -53,6 +55,9 @@ func live(t *testing.T, s scenario, story func(*world)) {
 	defer func() { w.report(t) }() // also if synctest panics over a goroutine that was left
 	synctest.Test(t, func(bubble *testing.T) {
 		w = newWorld(bubble, s)
+		if s.pageUnit > 0 {
+			harness.UsePages(bubble, w.Store.Traits().URL, s.pageUnit)
+		}
 		if s.diskCache {
 			w.disk = bubble.TempDir()
 		}

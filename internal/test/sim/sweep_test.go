@@ -16,9 +16,9 @@ import (
 // database is reopened, and judged as after a simulation.
 func TestCrashAtEveryRequest(t *testing.T) {
 	lives := map[string]scenario{
-		"plain":                 {},
-		"without a WAL":         {noWAL: 1},
-		"encrypted, WAL placed": {encrypted: true, separateWAL: true},
+		"plain":                        {},
+		"without a WAL":                {noWAL: 1},
+		"encrypted, paged, WAL placed": {encrypted: true, pageUnit: 16, separateWAL: true},
 	}
 	for name, s := range lives {
 		for _, after := range []bool{false, true} {

@@ -115,7 +115,7 @@ func (c *Collector) wait(ctx context.Context, pause time.Duration) error {
 func (c *Collector) CatchUp(ctx context.Context) error {
 	state := c.conn.Manifest.Latest()
 	g := unneeded(state, nil, c.conn.Manifest.StoreTime())
-	entries := len(g.tables) + len(g.streams)
+	entries := len(g.tables) + len(g.pages) + len(g.streams)
 	for _, segment := range g.segments {
 		entries += int(segment.To - segment.From)
 	}

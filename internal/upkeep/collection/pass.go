@@ -74,13 +74,19 @@ func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (result, err
 	c.conn.Monitor.Collected.Add(int64(len(own) + len(log)))
 	c.conn.Monitor.CollectedBytes.Add(report.Bytes)
 	report.edited = !g.empty()
-	if report.edited {
-		_, err = c.conn.Manifest.Commit(ctx, 0, func(s *manifest.State) error {
-			g.forget(s, now)
-			return store.CheckLive(s)
-		})
+	if !report.edited {
+		return report, nil
 	}
-	return report, err
+	after, err := c.conn.Manifest.Commit(ctx, 0, func(s *manifest.State) error {
+		g.forget(s, now)
+		return store.CheckLive(s)
+	})
+	if err != nil {
+		return report, err
+	}
+	// Forgetting entries replaces the pages that held them.
+	report.again = report.again || len(after.Superseded) > 0 && len(g.tables)+len(g.segments)+len(g.streams) > 0 && after.Flushed == state.Flushed
+	return report, nil
 }
 
 func (c *Collector) survey(ctx context.Context, state *manifest.State, d depth) ([]objstore.Attrs, error) {
@@ -159,6 +165,9 @@ func doomed(state *manifest.State, g *garbage, stray []objstore.Attrs, report *r
 		if r.ID.Owner == state.ID {
 			stray = append(stray, objstore.Attrs{Name: r.ID.Name(), Size: r.Size})
 		}
+	}
+	for _, p := range g.pages {
+		stray = append(stray, objstore.Attrs{Name: state.ID.Page(p)})
 	}
 	seen := map[string]bool{}
 	for _, attrs := range stray {

@@ -15,6 +15,7 @@ import (
 type garbage struct {
 	tables      []manifest.Retired
 	segments    []manifest.Segment
+	pages       []layout.PageID
 	streams     []manifest.Stream     // that will have no segment left
 	ancestors   []manifest.Ancestor   // none of whose tables will be left
 	checkpoints []manifest.Checkpoint // that have expired; what they keep goes in a later pass
@@ -22,16 +23,19 @@ type garbage struct {
 }
 
 func (g *garbage) empty() bool {
-	return len(g.tables)+len(g.segments)+len(g.streams)+len(g.ancestors)+len(g.checkpoints)+len(g.compactors) == 0
+	return len(g.tables)+len(g.pages)+len(g.segments)+len(g.streams)+len(g.ancestors)+len(g.checkpoints)+len(g.compactors) == 0
 }
 
 // unneeded finds the garbage in s, given the claims of pins that were read after
 // it. The time, which is the store's own, ends only retention and checkpoints.
 func unneeded(s *manifest.State, claims []pin.Claim, now kv.Time) (g garbage) {
 	owners := map[layout.ID]bool{}
-	for t := range s.Tables() {
-		owners[t.ID.Owner] = true
+	for i := range s.Runs {
+		for _, owner := range s.Runs[i].Totals().Owners {
+			owners[owner] = true
+		}
 	}
+	g.pages = s.Superseded
 	for _, r := range s.Retired {
 		if tableNeeded(s, claims, r) {
 			owners[r.ID.Owner] = true
@@ -76,6 +80,7 @@ func (g *garbage) forget(s *manifest.State, now kv.Time) {
 		gone[r.ID] = true
 	}
 	s.Retired = slices.DeleteFunc(s.Retired, func(r manifest.Retired) bool { return gone[r.ID] })
+	s.Superseded = slices.DeleteFunc(s.Superseded, func(p layout.PageID) bool { return slices.Contains(g.pages, p) })
 	for _, deleted := range g.segments {
 		for i := range s.Segments {
 			// The writer may have lengthened the segment since it was read.
@@ -100,16 +105,21 @@ func (g *garbage) forget(s *manifest.State, now kv.Time) {
 // strays returns the listed objects that s neither names nor can ever come to.
 // They were listed before s was read, or belong to a stream that has ended.
 func strays(s *manifest.State, listed []objstore.Attrs) (found []objstore.Attrs) {
-	known := s.Listed()
+	known := map[layout.TableID]bool{}
 	for _, r := range s.Retired {
 		known[r.ID] = true
+	}
+	pages := map[layout.PageID]bool{}
+	for _, p := range s.Pages() {
+		pages[p] = true
 	}
 	for _, attrs := range listed {
 		o, ours := layout.Parse(attrs.Name)
 		if !ours || o.Database != s.ID {
 			continue
 		}
-		if o.Kind == layout.TableObject && !known[o.Table] && unpublishable(s, o.Table) ||
+		if o.Kind == layout.TableObject && !known[o.Table] && !s.Lists(o.Table) && unpublishable(s, o.Table) ||
+			o.Kind == layout.PageObject && !pages[o.Page] && o.Page.Version <= s.Version ||
 			o.Kind == layout.SlotObject && straySlot(s, o.Position, wal.IsSeal(attrs.Size)) ||
 			o.Kind == layout.CheckpointObject && s.Checkpoint(o.ID) == nil {
 			found = append(found, attrs)

@@ -38,7 +38,7 @@ type job struct {
 	rewrite bool
 	inputs  []input     // newest first
 	deleted kv.RangeSet // by any input
-	beneath kv.RangeSet // where runs older than the inputs may have rows
+	beneath coverage    // where runs older than the inputs may have rows
 }
 
 // newJob returns the job for a claim that state holds. The caller releases its
@@ -86,10 +86,10 @@ func (j *job) run(ctx context.Context) error {
 func (j *job) openInputs(ctx context.Context) error {
 	compaction, _ := j.state.Claimed(j.Claim)
 	first, last := j.state.Span(compaction)
-	j.rewrite, j.beneath = compaction.Rewrite, occupied(j.state.Runs[last+1:], j.Range)
+	j.rewrite, j.beneath = compaction.Rewrite, occupied(j.state.Runs[last+1:])
 	for i := first; i <= last; i++ {
 		var in input
-		older := occupied(j.state.Runs[i+1:], j.Range)
+		older := occupied(j.state.Runs[i+1:])
 		for _, t := range j.state.Runs[i].Within(j.Range) {
 			keys := t.Range().Intersect(j.Range)
 			expired := t.Operands == 0 && t.Expiring+t.Tombstones == t.Rows && t.MaxExpiry <= j.state.Time
@@ -108,16 +108,6 @@ func (j *job) openInputs(ctx context.Context) error {
 		j.deleted = kv.Union(append(j.deleted, in.deleted...))
 	}
 	return nil
-}
-
-func occupied(runs []manifest.Run, keys kv.Range) kv.RangeSet {
-	var ranges []kv.Range
-	for i := range runs {
-		for _, t := range runs[i].Within(keys) {
-			ranges = append(ranges, t.Range())
-		}
-	}
-	return kv.Union(ranges)
 }
 
 // relinkable returns the tables that can join the result as they are: large,
@@ -220,6 +210,5 @@ func (j *job) survivor(m *run.MergingIterator, e *kv.Entry) (*kv.Entry, error) {
 
 // shadows reports whether an older run may hold a row for key.
 func (j *job) shadows(key []byte) bool {
-	_, found := j.beneath.Find(key)
-	return found
+	return j.beneath.Holds(key)
 }

@@ -15,6 +15,8 @@ const (
 	crowdedRuns = 14
 	// tablesPerPart sets how much of a compaction one job does.
 	tablesPerPart = 16
+	// maxParts is how many parts are laid out at a time, which keeps the manifest small.
+	maxParts = 64
 )
 
 // A policy is how eagerly to merge.
@@ -107,31 +109,24 @@ func cheapest(sizes []float64, free span) (best span) {
 // worthReclaiming reports whether merging into the oldest run may free enough.
 // It cannot tell an overwrite from a new key in the same range, so counts both.
 func worthReclaiming(s *manifest.State, free span, p policy, now kv.Time) bool {
-	var total, dead, overlap, values, tombstones float64
+	var total, dead, values, tombstones float64
 	oldest := &s.Runs[free.last]
 	for i := free.first; i <= free.last; i++ {
 		run := &s.Runs[i]
-		if run != oldest {
-			dead += float64(run.Shadow)
+		survey := surveyOf(run)
+		total += float64(run.Totals().Bytes)
+		dead += survey.deadBytes(now)
+		values += survey.values
+		if run == oldest {
+			break
 		}
-		for j := range run.Tables {
-			t := &run.Tables[j]
-			share, size := t.Share(kv.Range{}), float64(t.Bytes(kv.Range{}))
-			total += size
-			dead += size * deadShare(t, now)
-			values += share * float64(t.Rows-t.Tombstones)
-			if run != oldest {
-				tombstones += share * float64(t.Tombstones)
-			}
-			if run != oldest && len(oldest.Within(t.Range())) > 0 {
-				overlap += size
-			}
+		dead += float64(run.Shadow)
+		tombstones += survey.tombstones
+		if free.last-free.first+1 >= min(p.fanIn, 3) {
+			dead += overlap(run, oldest)
 		}
 	}
 	dead += total * tombstones / max(values, 1)
-	if free.last-free.first+1 >= min(p.fanIn, 3) {
-		dead += overlap
-	}
 	return dead > 0 && dead >= p.garbage*total
 }
 
@@ -150,34 +145,55 @@ func deadShare(t *manifest.TableMeta, now kv.Time) float64 {
 // tableSize lets tables grow with the database, to keep the manifest small.
 func tableSize(s *manifest.State) int {
 	var total int64
-	for t := range s.Tables() {
-		total += t.Size
+	for i := range s.Runs {
+		total += s.Runs[i].Totals().Size
 	}
 	return max(s.Settings.TableSize, int(min(total/1024, 4*int64(s.Settings.TableSize))))
 }
 
-// newCompaction splits a compaction into parts at the table boundaries of its longest run.
 func newCompaction(s *manifest.State, runs span, p policy) *manifest.Compaction {
+	return &manifest.Compaction{
+		Runs: runs.last - runs.first + 1, Into: s.Runs[runs.last].ID, Begun: s.Version, Parts: divide(s, runs, kv.Range{}, p),
+	}
+}
+
+// divide splits keys into parts at the table boundaries of the longest run. If that would
+// make too many, the last takes all the rest.
+func divide(s *manifest.State, runs span, keys kv.Range, p policy) (parts []manifest.Part) {
 	var total int64
 	var longest []manifest.TableMeta
 	for _, run := range s.Runs[runs.first : runs.last+1] {
-		total += run.Bytes(kv.Range{})
-		if len(run.Tables) >= len(longest) {
-			longest = run.Tables
+		total += run.Bytes(keys)
+		if tables := run.Within(keys); len(tables) >= len(longest) {
+			longest = tables
 		}
 	}
-	m := &manifest.Compaction{Runs: runs.last - runs.first + 1, Into: s.Runs[runs.last].ID, Begun: s.Version}
-	parts := min(len(longest), 1+int(total/int64(max(tablesPerPart*tableSize(s), 1))))
+	n := min(len(longest), 1+int(total/int64(max(tablesPerPart*tableSize(s), 1))))
 	if p.cramped {
-		parts = len(longest)
+		n = len(longest)
 	}
-	var start []byte
-	for i := 1; i < parts; i++ {
-		end := longest[i*len(longest)/parts].Range().Start
-		m.Parts, start = append(m.Parts, manifest.Part{Range: kv.Range{Start: start, End: end}}), end
+	for i := 1; i < min(n, maxParts); i++ {
+		end := longest[i*len(longest)/n].Range().Start
+		parts, keys.Start = append(parts, manifest.Part{Range: kv.Range{Start: keys.Start, End: end}}), end
 	}
-	m.Parts = append(m.Parts, manifest.Part{Range: kv.Range{Start: start}})
-	return m
+	return append(parts, manifest.Part{Range: keys})
+}
+
+// divideRest lays out more parts of each compaction whose only free part is its last,
+// since that may be all the rest of a large one.
+func divideRest(s *manifest.State, p policy) {
+	for i := range s.Compactions {
+		m := &s.Compactions[i]
+		rest := slices.IndexFunc(m.Parts, func(part manifest.Part) bool { return part.Owner == 0 })
+		if rest < 0 || rest < len(m.Parts)-1 {
+			continue
+		}
+		first, last := s.Span(m)
+		// One or two are about what a part of the usual size gives.
+		if parts := divide(s, span{first, last}, m.Parts[rest].Range, p); len(parts) > 2 {
+			m.Parts = append(m.Parts[:rest], parts...)
+		}
+	}
 }
 
 // Debt returns about how many bytes of s are waiting to be merged.

@@ -59,6 +59,7 @@ func (w *worker) advance(s *manifest.State) error {
 	}
 	changed = w.schedule(s) || changed
 	if w.active(s) && !w.leaving {
+		divideRest(s, w.policy(s))
 		part = w.choose(s)
 	}
 	switch {
