@@ -13,6 +13,9 @@ import (
 // LongChain is the size from which a stored chain is worth an [Index].
 const LongChain = 2 << 10
 
+// leafSize is the number of operands under one leaf of an index.
+const leafSize = 32
+
 var errChain = fmt.Errorf("%w: malformed chain of merge operands", kv.ErrCorrupt)
 
 func appendStep(b []byte, s step) []byte {
@@ -96,7 +99,7 @@ func NewIndex(e *kv.Entry) *Index {
 	x := &Index{head: kv.Entry{Seq: e.Seq, Written: e.Written}, size: len(e.Value)}
 	for rest := bytes.Clone(e.Value); len(rest) > 0 && x.base == nil; {
 		leaf := rest
-		for n := 0; n < LeafSize && len(rest) > 0; n++ {
+		for n := 0; n < leafSize && len(rest) > 0; n++ {
 			next, after, err := cutStep(rest)
 			if err != nil {
 				return nil

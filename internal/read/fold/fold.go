@@ -197,7 +197,6 @@ func (s *Stack) Shrink(key []byte, op kv.MergeOperator) int {
 	return len(whole.Value)
 }
 
-
 func (s *Stack) emit(key []byte, from step) *kv.Entry {
 	s.entry.Key, s.entry.Value, s.entry.Kind, s.entry.Expires = key, from.value, from.kind, from.expires
 	return &s.entry

@@ -9,10 +9,8 @@ import (
 )
 
 const (
-	// LeafSize is the number of operands under one leaf of a [Window].
-	LeafSize = 32
-	fanout   = 8
-	levels   = 9
+	fanout = 8
+	levels = 9
 	// smallSum is the size up to which a sum is kept even if merging has saved nothing.
 	smallSum = 1 << 10
 )
@@ -39,7 +37,7 @@ type node struct {
 
 type sum struct {
 	period
-	steps []step // one, or none if all have expired
+	step // a tombstone if all have expired
 }
 
 // A period is the times from one expiry up to the next.
@@ -103,7 +101,9 @@ func (s *Stack) PushWindow(head *kv.Entry, w *Window, leaves int, r Reading, loa
 func (s *Stack) pushNode(w *Window, level, i int, r *Reading, load func(leaf int)) period {
 	n := w.nodes[level][i]
 	if known := n.at(r.Now); known != nil {
-		s.steps = append(s.steps, known.steps...)
+		if known.kind == kv.Operand {
+			s.steps = append(s.steps, known.step)
+		}
 		return known.period
 	}
 	start, holds := len(s.steps), always
@@ -116,7 +116,7 @@ func (s *Stack) pushNode(w *Window, level, i int, r *Reading, load func(leaf int
 	}
 	parts := s.steps[start:]
 	if len(parts) == 0 {
-		n.keep(&sum{period: holds})
+		n.keep(&sum{holds, step{kind: kv.Tombstone}})
 	}
 	if len(parts) == 0 || n.bulky.Load() {
 		return holds
@@ -128,7 +128,7 @@ func (s *Stack) pushNode(w *Window, level, i int, r *Reading, load func(leaf int
 	whole := step{kv.Operand, lastExpiry(parts), merged}
 	if len(merged) <= max(smallSum, sizeOf(parts)/2) {
 		whole.value = bytes.Clone(merged)
-		n.keep(&sum{holds, []step{whole}})
+		n.keep(&sum{holds, whole})
 	} else {
 		n.bulky.Store(true)
 	}

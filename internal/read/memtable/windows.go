@@ -9,6 +9,10 @@ import (
 	"github.com/slatekv/slatekv/internal/read/fold"
 )
 
+// leafSize is the number of operands under one leaf of a window. It is small because they
+// lie far apart, and a read waits for the memory of each.
+const leafSize = 8
+
 // A window covers an unbroken stretch of a key's operands, from its oldest, in whole leaves.
 type window struct {
 	fold.Window
@@ -42,7 +46,7 @@ func (t *Memtable) foldAt(n *node, top, floor ref, op kv.MergeOperator, s *Scrat
 	for r := top; r >= floor; {
 		if leaves := len(w.tops); leaves > 0 && r == w.tops[leaves-1] {
 			stack.PushWindow(e, &w.Window, leaves, reading, func(leaf int) {
-				for i, r := 0, w.tops[leaf]; i < fold.LeafSize; i++ {
+				for i, r := 0, w.tops[leaf]; i < leafSize; i++ {
 					r = push(r).older
 				}
 			})
@@ -72,8 +76,8 @@ func (t *Memtable) operandsFrom(top, stop ref, refs []ref, room int) ([]ref, ref
 // windowUnder returns a copy of the window of the stretch that holds top, with all the leaves
 // up to top and none beyond.
 func (t *Memtable) windowUnder(n *node, top, floor ref) window {
-	var room [2 * fold.LeafSize]ref
-	if refs, _ := t.operandsFrom(top, floor-1, room[:0], fold.LeafSize); len(refs) < fold.LeafSize {
+	var room [2 * leafSize]ref
+	if refs, _ := t.operandsFrom(top, floor-1, room[:0], leafSize); len(refs) < leafSize {
 		return window{}
 	}
 	found, ok := t.windows.Load(n)
@@ -98,8 +102,8 @@ func (t *Memtable) windowUnder(n *node, top, floor ref) window {
 			w = &window{below: below}
 			known.all = slices.Insert(known.all, i, w)
 		}
-		for end := len(added); end >= fold.LeafSize; end -= fold.LeafSize {
-			w.tops = append(w.tops, added[end-fold.LeafSize])
+		for end := len(added); end >= leafSize; end -= leafSize {
+			w.tops = append(w.tops, added[end-leafSize])
 			w.Grow()
 		}
 	}
