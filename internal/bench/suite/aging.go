@@ -68,7 +68,7 @@ func (j *patternJob) liveBytes(ctx context.Context) (bytes int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	defer r.Close(ctx) //nolint:errcheck // it has written nothing
+	defer r.Close(ctx)
 	for row, err := range r.Scan(ctx, db.Range{}, &db.ScanOptions{Borrow: true}) {
 		if err != nil {
 			return 0, err

@@ -130,6 +130,7 @@ func TestReadOfExpiringOperandsMergesOnlyAFew(t *testing.T) {
 				settle(d)
 			}
 		}
+		Pass(2 * time.Second) // any compaction ends, since a new table costs one whole read
 		readings := []func(){
 			func() { w.Get(d, "k") },
 			func() { w.OK(Failure(d.GetMany(w.Ctx, [][]byte{[]byte("k")}, nil))) },
