@@ -21,6 +21,10 @@ type Stats struct {
 	Requests objstore.Usage // every attempt, with retries and hedges; see its Dollars method
 	Cache    cache.Stats    // of the whole cache, if that is shared
 
+	// Scanned is how many entries finished scans have looked at. It is more than their rows
+	// by the deleted, overwritten and expired entries that they had to pass.
+	Scanned int64
+
 	Memory  int64         // held by writes that are not yet in tables
 	Stalls  int64         // writes that were held back
 	Stalled time.Duration // their waits, summed
@@ -57,7 +61,7 @@ func (h *handle) Stats() Stats {
 		Flushes: c.Flushes.Load(), FlushedBytes: c.FlushedBytes.Load(),
 		Compactions: c.Compactions.Load(), CompactedBytes: c.CompactedBytes.Load(),
 		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),
-		Failures: c.Failures.Load(),
+		Failures: c.Failures.Load(), Scanned: h.tree.Visited(),
 	}
 	s.LastFailure, s.LastError = c.Failure()
 	for _, run := range state.Runs {

@@ -25,6 +25,8 @@ type Scan struct {
 	reverse  bool
 	trace    *Trace
 	passed   int
+	rows     int64 // yielded since the last seek
+	stretch  stretch
 	err      error
 }
 
@@ -42,6 +44,7 @@ func (snap *Snapshot) Scan(ctx context.Context, options table.IterOptions, trace
 	s.ctx, s.snapshot, s.keys, s.reverse, s.trace, s.passed, s.err = ctx, *snap, options.Range, options.Reverse, trace, 0, nil
 	s.merger.Init(ctx, options)
 	s.merger.ReadAt(snap.Now, snap.tree.hooks.Current().Operator)
+	s.merger.ShowHidden = true
 	if !options.Range.Empty() {
 		if snap.own != nil {
 			s.merger.AddMemtable(snap.own, snap.ownSeq)
@@ -62,6 +65,7 @@ func (s *Scan) Seek(key []byte) {
 		s.trace.begin(s.keys, key, s.reverse)
 	}
 	s.merger.Seek(key)
+	s.beginStretch(key)
 }
 
 // Next implements kv.Iterator.
@@ -80,6 +84,8 @@ func (s *Scan) Next() *kv.Entry {
 		if err != nil {
 			s.err = s.snapshot.tree.Explain(s.ctx, err)
 		} else if e != nil || !more {
+			s.rows++
+			s.endStretch()
 			s.trace.reach(e)
 			return e
 		}
@@ -97,9 +103,13 @@ func (s *Scan) step() (e *kv.Entry, more bool, err error) {
 		if err == nil {
 			e, err = stack.Resolve(key, s.snapshot.tree.hooks.Current().ForReads, s.snapshot.Now)
 		}
+		if e == nil && err == nil {
+			s.passDead(key)
+		}
 		return e, true, err
 	}
 	if !s.snapshot.live(e) {
+		s.passDead(e.Key)
 		return nil, true, nil
 	}
 	return e, true, nil
@@ -110,6 +120,9 @@ func (s *Scan) Err() error { return s.err }
 
 // Close implements kv.Iterator.
 func (s *Scan) Close() {
+	s.endStretch()
+	s.snapshot.tree.visited.Add(s.merger.Visited)
+	s.stretch.visited, s.stretch.stored = 0, 0
 	s.merger.Close()
 	s.snapshot.Release()
 	s.ctx, s.snapshot, s.trace = nil, Snapshot{}, nil

@@ -47,6 +47,7 @@ type tableSet struct {
 	gen        cache.Gen  // the generation of the row cache that matches it
 	unpin      func()
 	largestRow int64
+	gaps       gapMemory
 }
 
 // A view is a set of tables and the memtables above them.
@@ -80,6 +81,11 @@ type Tree struct {
 	warmer   warmer
 	_        [64]byte
 	shown    atomic.Uint64 // the last batch whose writer did not wait for it
+	_        [64]byte
+	visited  atomic.Int64
+
+	tripping sync.Mutex
+	trips    []Trip
 
 	installing sync.Mutex // held while the tables change
 	swapping   sync.Mutex // held while current changes
@@ -210,7 +216,9 @@ func (t *Tree) Install(state *manifest.State, complete bool) {
 			tables.gen = t.refreshRows(mem)
 		}
 	}
-	if changed := changedSince(old.state.Version, state, complete); len(changed) > 0 {
+	changed := changedSince(old.state.Version, state, complete)
+	tables.gaps.inherit(old, state.Flushed, changed)
+	if len(changed) > 0 {
 		tables.gen = t.rows.Advance()
 		t.rows.Invalidate(changed)
 	}

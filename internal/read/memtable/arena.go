@@ -76,6 +76,8 @@ type node struct {
 	// bytes is the size of the key's last value and of the operands since. Only the
 	// writer uses it.
 	bytes int32
+	// versions counts the key's versions, also only for the writer.
+	versions uint32
 }
 
 // A stamp is what the versions of one batch share.

@@ -2,14 +2,20 @@ package memtable
 
 import (
 	"bytes"
+	"math/bits"
 	"slices"
 	"sort"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
-// deleteOverhead is about what one range delete costs beyond its two keys.
-const deleteOverhead = 256
+const (
+	// deleteOverhead is about what one range delete costs beyond its two keys.
+	deleteOverhead = 384
+	// blockBits sets the sizes of the layers that are kept for reads of the past: 32
+	// deletions, 32 times that, and so on.
+	blockBits = 5
+)
 
 // A deletion hides, within its range, the versions whose refs are below at.
 type deletion struct {
@@ -29,6 +35,9 @@ type layer struct {
 type deletes struct {
 	log    []deletion
 	layers []layer // oldest first
+	// blocks[i] divides the log among layers of 32^(i+1) deletions each. A read of the past
+	// needs a few of each size, however many deletions came before it or since.
+	blocks [4][]layer
 }
 
 func (t *Memtable) deleteRange(r kv.Range, seq kv.Seq) {
@@ -39,12 +48,15 @@ func (t *Memtable) deleteRange(r kv.Range, seq kv.Seq) {
 	added := deletion{r.Clone(), seq, at}
 	var d deletes
 	if old := t.deletes.Load(); old != nil {
-		d = deletes{old.log, slices.Clone(old.layers)}
+		d = deletes{old.log, slices.Clone(old.layers), old.blocks}
 	}
 	top := layer{[]deletion{added}, 1}
 	for n := len(d.layers); n > 0 && d.layers[n-1].count <= top.count; n-- {
 		top = layer{overlay(d.layers[n-1].pieces, top.pieces), d.layers[n-1].count + top.count}
 		d.layers = d.layers[:n-1]
+		if level := blockLevel(top.count); level >= 0 && top.count == blockSize(level) {
+			d.blocks[level] = append(d.blocks[level], top)
+		}
 	}
 	d.log, d.layers = append(d.log, added), append(d.layers, top)
 	t.deletes.Store(&d)
@@ -86,23 +98,45 @@ func (d *deletes) covering(key []byte, seq kv.Seq) deletion {
 		return deletion{}
 	}
 	for _, l := range slices.Backward(d.layers) {
-		i := sort.Search(len(l.pieces), func(i int) bool { return kv.Below(key, l.pieces[i].End) })
-		if i == len(l.pieces) || bytes.Compare(l.pieces[i].Start, key) > 0 {
+		if found := l.covering(key); found == nil {
 			continue
+		} else if found.seq <= seq {
+			return *found
 		}
-		if l.pieces[i].seq <= seq {
-			return l.pieces[i]
-		}
-		// The newest is too new for this reader, and the layers have forgotten the rest.
-		for _, each := range slices.Backward(d.log[:d.countAt(seq)]) {
-			if each.Contains(key) {
-				return each
-			}
-		}
-		break
+		return d.coveringAmong(key, d.countAt(seq))
 	}
 	return deletion{}
 }
+
+// coveringAmong returns the newest deletion of key among the first n.
+func (d *deletes) coveringAmong(key []byte, n int) deletion {
+	for n > 0 {
+		l := layer{d.log[n-1 : n], 1}
+		if level := blockLevel(n); level >= 0 {
+			l = d.blocks[level][n/blockSize(level)-1]
+		}
+		if found := l.covering(key); found != nil {
+			return *found
+		}
+		n -= l.count
+	}
+	return deletion{}
+}
+
+func (l layer) covering(key []byte) *deletion {
+	i := sort.Search(len(l.pieces), func(i int) bool { return kv.Below(key, l.pieces[i].End) })
+	if i == len(l.pieces) || bytes.Compare(l.pieces[i].Start, key) > 0 {
+		return nil
+	}
+	return &l.pieces[i]
+}
+
+// blockLevel returns the level of the largest block whose size divides n, or -1.
+func blockLevel(n int) int {
+	return min(bits.TrailingZeros(uint(n))/blockBits, len(deletes{}.blocks)) - 1
+}
+
+func blockSize(level int) int { return 1 << (blockBits * (level + 1)) }
 
 func (d *deletes) countAt(seq kv.Seq) int {
 	return sort.Search(len(d.log), func(i int) bool { return d.log[i].seq > seq })

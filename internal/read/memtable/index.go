@@ -27,7 +27,7 @@ func (x *index) size() int64 { return int64(8*len(x.cells) + 4*len(x.nodes)) }
 // tables from start to end.
 func (x *index) home(tag uint64) int { return int(tag * uint64(len(x.cells)) >> 32) }
 
-// find returns key's node or, failing that, the empty cell where it belongs.
+// find returns key's node and its cell or, failing that, the empty cell where it belongs.
 func (x *index) find(a *arena, key []byte, h kv.Hash) (*node, *atomic.Uint64) {
 	tag, mask := uint64(h)>>32, len(x.cells)-1
 	for i := x.home(tag); ; i = (i + 1) & mask {
@@ -37,7 +37,7 @@ func (x *index) find(a *arena, key []byte, h kv.Hash) (*node, *atomic.Uint64) {
 		}
 		if cell>>32 == tag {
 			if n, stored := a.node(ref(cell)); bytes.Equal(stored, key) {
-				return n, nil
+				return n, &x.cells[i]
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package memtable
 import (
 	"bytes"
 	"iter"
+	"math"
 	"sort"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -11,11 +12,18 @@ import (
 // lookahead is how many rows an iterator asks the processor to fetch at once.
 const lookahead = 32
 
+// Absent is the kind of an entry that says nothing of its key: every version in the table
+// is too new for the read, or lies under one of the table's range deletes.
+const Absent = kv.Kind(math.MaxUint8)
+
 // An Iterator is a kv.Iterator over a table as of one sequence number. The zero
 // value is ready for Init, and may be reused after Close.
 type Iterator struct {
 	// Operator merges operands. Init sets it to the table's.
 	Operator kv.MergeOperator
+	// ShowAbsent makes Next yield an [Absent] entry where it would pass over a key, so that
+	// no call takes long.
+	ShowAbsent bool
 
 	table   *Memtable
 	seq     kv.Seq
@@ -57,6 +65,9 @@ func (it *Iterator) Next() *kv.Entry {
 		it.streak = it.skip(it.streak, 1)
 		if e := it.table.read(n, key, it.seq, it.Operator, &it.scratch); e != nil {
 			return e
+		} else if it.ShowAbsent {
+			it.scratch.entry = kv.Entry{Key: key, Kind: Absent}
+			return &it.scratch.entry
 		}
 	}
 	return nil

@@ -38,6 +38,9 @@ type Memtable struct {
 	deletes atomic.Pointer[deletes]
 	timed   atomic.Bool // hasOperands and hasExpiries, for readers
 
+	milestones milestones
+	puts       putLog
+
 	operator    kv.MergeOperator
 	counts      bool        // the operator is Int64Add, which is cheap enough to run in Apply
 	sums        sync.Map    // from *node to *sums
@@ -112,7 +115,8 @@ func (t *Memtable) Apply(b *batch.Committed) {
 		}
 		clear(t.group[:n])
 	}
-	t.size.Store(t.arena.size + t.index.Load().size() + t.deleteBytes)
+	t.puts.publish()
+	t.size.Store(t.arena.size + t.index.Load().size() + t.deleteBytes + t.puts.size())
 	t.last.Store(uint64(b.Seq))
 }
 
@@ -144,6 +148,10 @@ func (t *Memtable) apply(op *hashedOp, b *batch.Committed, stamped ref) {
 		t.keys.Store(int32(keys + 1))
 	} else {
 		t.arena.addVersion(n, v, op.Value, expires)
+	}
+	t.milestones.count(n)
+	if v.kind != kv.Tombstone {
+		t.puts.add(put{ref(cell.Load()), stamped})
 	}
 	if v.kind != kv.Operand {
 		n.bytes = 0

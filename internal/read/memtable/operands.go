@@ -40,16 +40,14 @@ func (t *Memtable) foldCounter(n *node, key []byte, stamped ref) {
 // Versions before floor are hidden by a range delete.
 func (t *Memtable) find(n *node, key []byte, seq kv.Seq, e *kv.Entry) (r, floor ref) {
 	floor = max(t.deletes.Load().covering(key, seq).at, 1)
-	for r = ref(n.newest.Load()); r >= floor; {
-		v := t.arena.version(r)
-		if stamp := t.arena.stamp(v.stamp); stamp.seq <= seq {
-			e.Key, e.Seq, e.Written, e.Kind = key, stamp.seq, stamp.written, v.kind
-			e.Value, e.Expires = t.arena.content(r, v)
-			return r, floor
-		}
-		r = v.older
+	if r = t.versionAt(n, seq); r < floor {
+		return 0, floor
 	}
-	return 0, floor
+	v := t.arena.version(r)
+	stamp := t.arena.stamp(v.stamp)
+	e.Key, e.Seq, e.Written, e.Kind = key, stamp.seq, stamp.written, v.kind
+	e.Value, e.Expires = t.arena.content(r, v)
+	return r, floor
 }
 
 // read returns the entry of a key as of seq, or nil. It merges operands with op, if

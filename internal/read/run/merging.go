@@ -35,6 +35,13 @@ func (s *source) covering(ctx context.Context, key []byte) (kv.Range, bool, erro
 // newest entry, unless a range delete hides it. The zero value is ready for
 // Init, and may be reused after Close.
 type MergingIterator struct {
+	// ShowHidden makes Next yield a tombstone wherever it passes over keys that hold
+	// nothing, so that the caller knows where its time goes.
+	ShowHidden bool
+	// Visited counts the entries taken from all sources since Init, and Stored those of
+	// them that came from runs.
+	Visited, Stored int64
+
 	ctx     context.Context
 	options table.IterOptions
 	sources []*source // newest first; those beyond the length are kept for reuse
@@ -48,6 +55,9 @@ type MergingIterator struct {
 	start   table.Start
 	stack   fold.Stack
 	reading fold.Reading // zero unless ReadAt was called
+	nothing kv.Entry     // the tombstone that ShowHidden asks for
+	omitted kv.Range     // what Skip was given while sought, if spared is not negative
+	spared  int
 	err     error
 }
 
@@ -55,6 +65,7 @@ type MergingIterator struct {
 func (m *MergingIterator) Init(ctx context.Context, options table.IterOptions) {
 	m.ctx, m.options, m.runs, m.err = ctx, options, 0, nil
 	m.reading = fold.Reading{}
+	m.Visited, m.Stored = 0, 0
 	m.options.Background = options.Pace == table.Bulk
 	if !m.options.Background {
 		m.options.Start = &m.start
@@ -79,6 +90,7 @@ func (m *MergingIterator) AddMemtable(mem *memtable.Memtable, seq kv.Seq) {
 	s := m.add(mem.HasRangeDeletes())
 	s.memIter.Init(mem, seq, m.options.Range, m.options.Reverse)
 	s.memIter.ReadAt(m.reading.Now)
+	s.memIter.ShowAbsent = m.ShowHidden
 	s.Iterator, s.mem, s.seq = &s.memIter, mem, seq
 }
 
@@ -96,16 +108,44 @@ func (m *MergingIterator) AddRun(r *Run) {
 // turn while its caller is away.
 func (m *MergingIterator) Seek(key []byte) {
 	m.key, m.heap, m.sought, m.yielded = append(m.key[:0], key...), m.heap[:0], true, false
+	m.spared = -1
+}
+
+// Skip makes all but the newest few sources pass over keys unread. The range must hold the
+// place that was last sought or yielded, and must not change.
+func (m *MergingIterator) Skip(keys kv.Range, spared int) {
+	if m.sought {
+		m.omitted, m.spared = keys, spared
+		return
+	}
+	m.fresh = false
+	m.skip(keys, spared-1)
+}
+
+// beyond returns the key to seek in order to pass r. It is empty if nothing lies beyond.
+func (m *MergingIterator) beyond(r kv.Range) []byte {
+	if m.options.Reverse {
+		return r.Start
+	}
+	return r.End
 }
 
 // position moves the sources to key. They all start their fetches together.
 func (m *MergingIterator) position() {
 	m.start.Begin(m.runs)
 	defer m.start.End()
-	for _, s := range m.sources {
-		s.Seek(m.key)
+	sources, edge := m.sources, m.beyond(m.omitted)
+	if m.spared >= 0 && len(edge) == 0 {
+		sources = sources[:m.spared]
 	}
-	for _, s := range m.sources {
+	for _, s := range sources {
+		if 0 <= m.spared && m.spared <= s.age {
+			s.Seek(edge)
+		} else {
+			s.Seek(m.key)
+		}
+	}
+	for _, s := range sources {
 		if m.read(s) {
 			m.heap = append(m.heap, s)
 		}
@@ -130,18 +170,30 @@ func (m *MergingIterator) Next() *kv.Entry {
 	}
 	for m.yielded = false; len(m.heap) > 0 && m.err == nil; {
 		top := m.heap[0]
-		if len(m.hiders) > 0 {
-			if hidden, by := m.hidden(top.entry.Key, 0, top.age); by != nil {
-				m.skip(hidden, by.age)
-				continue
-			} else if m.err != nil {
-				break
-			}
+		m.key = append(m.key[:0], top.entry.Key...)
+		if len(m.hiders) == 0 && top.entry.Kind != memtable.Absent || !m.pass(top) {
+			m.yielded, m.fresh = true, true
+			return top.entry
 		}
-		m.key, m.yielded, m.fresh = append(m.key[:0], top.entry.Key...), true, true
-		return top.entry
+		if m.ShowHidden && m.err == nil && !m.onKey() {
+			m.nothing = kv.Entry{Key: m.key, Kind: kv.Tombstone}
+			return &m.nothing
+		}
 	}
 	return nil
+}
+
+// pass moves on if the entry at the top of the heap does not count. It reports whether it
+// has, or has failed.
+func (m *MergingIterator) pass(top *source) bool {
+	if hidden, by := m.hidden(m.key, 0, top.age); by != nil {
+		m.skip(hidden, by.age)
+	} else if top.entry.Kind == memtable.Absent {
+		m.advance()
+	} else {
+		return m.err != nil
+	}
+	return true
 }
 
 // Gather stacks the entry that Next returned with the older ones that matter.
@@ -151,7 +203,9 @@ func (m *MergingIterator) Gather() ([]byte, *fold.Stack, error) {
 	m.fresh = false
 	for {
 		top := m.heap[0]
-		m.push(top)
+		if top.entry.Kind != memtable.Absent {
+			m.push(top)
+		}
 		if m.stack.Complete() {
 			break
 		}
@@ -192,10 +246,7 @@ func (m *MergingIterator) hidden(key []byte, from, to int) (kv.Range, *source) {
 
 // skip moves every source older than age past r, without reading what r hides.
 func (m *MergingIterator) skip(r kv.Range, age int) {
-	edge := r.End
-	if m.options.Reverse {
-		edge = r.Start
-	}
+	edge := m.beyond(r)
 	for _, s := range m.heap {
 		if s.age > age && r.Contains(s.entry.Key) {
 			s.entry = nil
@@ -215,6 +266,10 @@ func (m *MergingIterator) skip(r kv.Range, age int) {
 }
 
 func (m *MergingIterator) read(s *source) bool {
+	m.Visited++
+	if s.mem == nil {
+		m.Stored++
+	}
 	s.entry = s.Next()
 	if s.entry == nil && m.err == nil {
 		m.err = s.Err()
