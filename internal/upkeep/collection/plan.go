@@ -36,8 +36,13 @@ func unneeded(s *manifest.State, claims []pin.Claim, now kv.Time) (g garbage) {
 		}
 	}
 	g.pages = s.Superseded
+	kept := make([]layout.Version, len(s.Checkpoints))
+	for i := range s.Checkpoints {
+		kept[i] = s.Checkpoints[i].Version
+	}
+	slices.Sort(kept)
 	for _, r := range s.Retired {
-		if tableNeeded(s, claims, r) {
+		if tableNeeded(kept, claims, r) {
 			owners[r.ID.Owner] = true
 		} else {
 			g.tables = append(g.tables, r)
@@ -61,9 +66,11 @@ func unneeded(s *manifest.State, claims []pin.Claim, now kv.Time) (g garbage) {
 	return g
 }
 
-func tableNeeded(s *manifest.State, claims []pin.Claim, r manifest.Retired) bool {
-	return slices.ContainsFunc(claims, func(c pin.Claim) bool { return c.Covers(r.Added, r.Removed) }) ||
-		slices.ContainsFunc(s.Checkpoints, func(c manifest.Checkpoint) bool { return r.Added <= c.Version && c.Version < r.Removed })
+// tableNeeded reports whether a pin, or a checkpoint of one of the sorted versions, keeps r.
+func tableNeeded(versions []layout.Version, claims []pin.Claim, r manifest.Retired) bool {
+	first, _ := slices.BinarySearch(versions, r.Added)
+	return first < len(versions) && versions[first] < r.Removed ||
+		slices.ContainsFunc(claims, func(c pin.Claim) bool { return c.Covers(r.Added, r.Removed) })
 }
 
 func segmentNeeded(s *manifest.State, claims []pin.Claim, segment manifest.Segment, now kv.Time) bool {
