@@ -58,7 +58,7 @@ func visit(ctx context.Context, verb, url string, o *Options, task func(*engine.
 // A VerifyReport says what was read, and what is damaged. Its counts encode as JSON.
 type VerifyReport struct {
 	Objects int   `json:"objects"` // that were read, of every kind
-	Tables  int   `json:"tables"`  // that are sound
+	Tables  int   `json:"tables"`  // that are sound, value objects included
 	Slots   int   `json:"slots"`   // of the WAL, that are sound
 	Rows    int64 `json:"rows"`    // the entries in those tables
 	Bytes   int64 `json:"bytes"`   // in those tables and slots

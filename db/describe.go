@@ -91,9 +91,7 @@ func (d *Info) measure(state *manifest.State) {
 			bytes := t.Bytes(kv.Range{})
 			r.Rows, r.Bytes = r.Rows+int64(float64(t.Rows)*t.Share(kv.Range{})), r.Bytes+bytes
 			owned[t.ID.Owner]++
-			if t.ID.Owner != state.ID {
-				d.SharedBytes += bytes
-			}
+			d.SharedBytes += sharedBytes(state, &t)
 		}
 		if n := len(run.Tables); n > 0 {
 			r.Keys = Range(run.Tables[0].Range().Hull(run.Tables[n-1].Range()))
@@ -139,6 +137,19 @@ func (d *Info) listProcesses(state *manifest.State, pins []*pin.Stored) {
 			d.Readers = append(d.Readers, process(manifest.Role{Pin: p.ID}))
 		}
 	}
+}
+
+// sharedBytes returns about how much of a table and its separated values lies with ancestors.
+func sharedBytes(state *manifest.State, t *manifest.TableMeta) (n int64) {
+	if t.ID.Owner != state.ID {
+		n = t.Size
+	}
+	for _, use := range t.Values {
+		if use.ID.Owner != state.ID {
+			n += use.Bytes
+		}
+	}
+	return int64(float64(n) * t.Share(kv.Range{}))
 }
 
 func garbageBytes(state *manifest.State) (n int64) {

@@ -15,6 +15,11 @@ import (
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
+func TestMain(m *testing.M) {
+	SeparateSmallValues()
+	m.Run()
+}
+
 // inEverySetup runs a story on a plain database, and on an encrypted one whose WAL is elsewhere.
 func inEverySetup(t *testing.T, story func(w *World)) {
 	t.Run("plain", func(t *testing.T) { Story(t, story) })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"iter"
 	"maps"
 	"math/rand/v2"
@@ -309,6 +310,17 @@ func (h *history) useSnapshots() {
 }
 
 // compare checks every kind of read.
+func (h *history) comparePart(r db.Readable, key []byte, want string) {
+	h.Helper()
+	v, err := r.OpenValue(h.Context(), key, nil)
+	h.check(err)
+	defer v.Close()
+	got, err := io.ReadAll(io.NewSectionReader(v, int64(len(want)/2), v.Size()))
+	if err != nil || string(got) != want[len(want)/2:] {
+		h.Fatalf("the second half of %s is %q, %v; the whole is %q", key, got, err, want)
+	}
+}
+
 func (h *history) compare(r db.Readable, m model, now time.Time, keys db.Range) {
 	h.Helper()
 	ctx, some := h.Context(), make([][]byte, 12)
@@ -323,6 +335,12 @@ func (h *history) compare(r db.Readable, m model, now time.Time, keys db.Range) 
 		if string(got) != want || found != (err == nil) || !found && !errors.Is(err, db.ErrNotFound) {
 			h.Fatalf("Get(%s) = %q, %v; want %q, found %v", key, got, err, want, found)
 		}
+		if has, err := r.Has(ctx, key); has != found || err != nil {
+			h.Fatalf("Has(%s) = %v, %v; want %v", key, has, err, found)
+		}
+		if found {
+			h.comparePart(r, key, want)
+		}
 		if i < len(many) && (string(many[i]) != want || found != (many[i] != nil)) {
 			h.Fatalf("GetMany(%s) = %q; want %q, found %v", key, many[i], want, found)
 		}
@@ -336,6 +354,17 @@ func (h *history) compare(r db.Readable, m model, now time.Time, keys db.Range) 
 	}
 	if want := m.rows(keys, o.Reverse, now); !slices.Equal(got, want) {
 		h.Fatalf("Scan(%q, %+v) =\n%q\nwant\n%q", keys, o, got, want)
+	}
+
+	for row, err := range r.Scan(ctx, keys, &db.ScanOptions{Reverse: o.Reverse, KeysOnly: true}) {
+		h.check(err)
+		if len(got) == 0 || !strings.HasPrefix(got[0], string(row.Key)+"=") || len(got[0]) != len(row.Key)+1+row.Size || row.Value != nil {
+			h.Fatalf("a scan of keys gives %+v; want the first of %q", row, got)
+		}
+		got = got[1:]
+	}
+	if len(got) > 0 {
+		h.Fatalf("a scan of keys leaves out %q", got)
 	}
 
 	c := r.Cursor(ctx, keys, o)

@@ -21,6 +21,10 @@ type Readable interface {
 	GetRow(ctx context.Context, key []byte, o *ReadOptions) (Row, error)
 	// GetMany fetches values in parallel, as of one moment.
 	GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][]byte, error)
+	// Has reports whether key has a row, without fetching a large value.
+	Has(ctx context.Context, key []byte) (bool, error)
+	// OpenValue gives the size of a value, and reads parts of it.
+	OpenValue(ctx context.Context, key []byte, o *ReadOptions) (*ValueReader, error)
 	// Scan yields the rows of a range, in order.
 	Scan(ctx context.Context, keys Range, o *ScanOptions) iter.Seq2[Row, error]
 	// Cursor returns a scan that can seek.

@@ -29,7 +29,8 @@ type RepairReport struct {
 	Others []*CorruptError // damage to anything but tables, which Repair leaves alone
 }
 
-// A DamagedTable is a table that is, or was, damaged or missing.
+// A DamagedTable is a table or a value object that is, or was, damaged or missing. A value
+// object has no Keys or Rows, and each row whose value is lost is one Unreadable range.
 type DamagedTable struct {
 	Damage *CorruptError // its name, and what is wrong
 	Keys   Range         // from its first key to just past its last

@@ -1,6 +1,7 @@
 package db
 
 import (
+	"bytes"
 	"context"
 	"iter"
 
@@ -18,6 +19,9 @@ type ScanOptions struct {
 	Borrow bool
 	// Durable and NoCache are as in [ReadOptions].
 	Durable, NoCache bool
+	// KeysOnly leaves each row's Value nil, and so fetches no large value, unless merge
+	// operands lie on top of it. The rest of the row is there, with its Size.
+	KeysOnly bool
 }
 
 // Scan yields the rows in keys, in order, as of the moment when the loop starts. A
@@ -64,7 +68,7 @@ func (c *Cursor) open() {
 	var snap read.Snapshot
 	if snap, c.err = c.reads.source.snapshot(c.ctx, nil, c.options.Durable); c.err == nil {
 		options := table.IterOptions{Range: kv.Range(c.keys), Reverse: c.options.Reverse, NoFill: c.options.NoCache}
-		c.scan = snap.Scan(c.ctx, options, c.reads.source.trace())
+		c.scan = snap.Scan(c.ctx, options, c.options.KeysOnly, c.reads.source.trace())
 		c.listed = c.reads.cursors.add(nil)
 	}
 }
@@ -107,6 +111,13 @@ func (c *Cursor) Row() Row {
 	switch {
 	case c.entry == nil:
 		return Row{}
+	case c.options.KeysOnly:
+		row := rowOf(c.entry)
+		row.Value, row.Size = nil, c.scan.Size()
+		if !c.options.Borrow {
+			row.Key = bytes.Clone(row.Key)
+		}
+		return row
 	case c.options.Borrow:
 		return rowOf(c.entry)
 	}

@@ -45,10 +45,11 @@ type Row struct {
 	Seq        Seq       // zero for a transaction's own write
 	Written    time.Time // to the millisecond
 	Expires    time.Time // zero if it never does
+	Size       int       // of the value, also in a scan that leaves it out
 }
 
 func rowOf(e *kv.Entry) Row {
-	row := Row{Key: e.Key, Value: e.Value, Written: e.Written.Std(), Expires: e.Expires.Std()}
+	row := Row{Key: e.Key, Value: e.Value, Written: e.Written.Std(), Expires: e.Expires.Std(), Size: len(e.Value)}
 	if e.Seq < read.Uncommitted {
 		row.Seq = e.Seq
 	}

@@ -145,13 +145,15 @@ func (s *State) endCompaction(into RunID, first, last int) {
 	s.Runs = slices.Delete(s.Runs, first, last)
 }
 
-// retire hands to GC those of tables that no run uses any more.
+// retire hands to GC those of tables, and of their value objects, that no run uses any more.
 func (s *State) retire(tables []TableMeta) {
 	done := map[layout.TableID]bool{}
-	for _, t := range tables {
-		if !done[t.ID] && !s.Lists(t.ID) {
-			done[t.ID] = true
-			s.Retired = append(s.Retired, Retired{ID: t.ID, Size: t.Size, Added: t.Added, Removed: s.Version})
+	for i := range tables {
+		for t := range tables[i].Objects() {
+			if !done[t.ID] && !s.Lists(t.ID) {
+				done[t.ID] = true
+				s.Retired = append(s.Retired, Retired{ID: t.ID, Size: t.Size, Added: t.Added, Removed: s.Version})
+			}
 		}
 	}
 }

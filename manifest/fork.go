@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -107,7 +108,7 @@ func (run *Run) rejoin() {
 func (s *State) Become(image *State) {
 	var old []TableMeta
 	added := map[layout.TableID]layout.Version{}
-	for t := range s.Tables() {
+	for t := range s.Objects() {
 		old, added[t.ID] = append(old, *t), t.Added
 	}
 	s.Runs, s.Compactions = slices.Clone(image.Runs), nil
@@ -117,10 +118,8 @@ func (s *State) Become(image *State) {
 		s.Runs[i].setTables(slices.Clone(s.Runs[i].Tables))
 	}
 	for t := range s.Tables() {
-		t.Added = added[t.ID]
-		if t.Added == 0 {
-			t.Added = s.Version
-		}
+		t.Added = cmp.Or(added[t.ID], s.Version)
+		t.EditValues(func(v *ValueObject) { v.Added = cmp.Or(added[v.ID], s.Version) })
 	}
 	s.retire(old)
 	if s.Locked() { // the changes have the only other key ranges

@@ -69,10 +69,11 @@ func sameSlice[T any](a, b []T) bool { return len(a) == len(b) && (len(a) == 0 |
 
 // Totals are figures for all the tables of a run.
 type Totals struct {
-	Size    int64 // of the stored tables
-	Bytes   int64 // a guess at the stored size of the rows, which leaves out what is clipped
-	Largest Largest
-	Owners  []layout.ID // the databases whose objects the run uses
+	Size       int64 // of the stored tables
+	Bytes      int64 // a guess at the stored size of the rows, which leaves out what is clipped
+	Referenced int64 // the bytes that the tables use in value objects
+	Largest    Largest
+	Owners     []layout.ID // the databases whose objects the run uses
 }
 
 // Totals returns the run's figures.
@@ -84,8 +85,11 @@ var totalsOf = Memoize(func(tables []TableMeta) (sum Totals) {
 		sum.Size += t.Size
 		sum.Bytes += t.Bytes(kv.Range{})
 		sum.Largest = Largest{max(sum.Largest.Value, t.Largest.Value), max(sum.Largest.Operands, t.Largest.Operands)}
-		if !slices.Contains(sum.Owners, t.ID.Owner) {
-			sum.Owners = append(sum.Owners, t.ID.Owner)
+		sum.Referenced += t.Referenced()
+		for object := range t.Objects() {
+			if !slices.Contains(sum.Owners, object.ID.Owner) {
+				sum.Owners = append(sum.Owners, object.ID.Owner)
+			}
 		}
 	}
 	return sum
@@ -95,7 +99,7 @@ var idsOf = Memoize(func(tables []TableMeta) map[layout.TableID]bool {
 	return (&State{Runs: []Run{{Tables: tables}}}).Listed()
 })
 
-// Lists reports whether some run uses the table.
+// Lists reports whether some run uses the table or the value object.
 func (s *State) Lists(id layout.TableID) bool {
 	for i := range s.Runs {
 		if idsOf(&s.Runs[i])[id] {

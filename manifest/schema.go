@@ -109,6 +109,7 @@ func tableIDFields(c *record.Codec, id *layout.TableID) {
 	record.ID(c, 1, &id.Owner)
 	record.Int(c, 2, &id.Epoch)
 	record.Int(c, 3, &id.Number)
+	record.Bool(c, 40, &id.Values)
 }
 
 func tableFields(c *record.Codec, t *TableMeta) {
@@ -131,7 +132,18 @@ func tableFields(c *record.Codec, t *TableMeta) {
 	record.Int(c, 19, &t.Written)
 	record.Int(c, 20, &t.Largest.Value)
 	record.Int(c, 21, &t.Largest.Operands)
+	record.List(c, 41, &t.Values, valueUseFields)
 	record.Rest(c, &t.unknown)
+}
+
+func valueUseFields(c *record.Codec, v *ValueUse) {
+	tableIDFields(c, &v.ID)
+	record.ID(c, 4, &v.Tag)
+	record.Int(c, 5, &v.Size)
+	record.Bytes(c, 6, &v.KeyID)
+	record.Int(c, 7, &v.Added)
+	record.Int(c, 8, &v.Bytes)
+	record.Rest(c, &v.unknown)
 }
 
 func compactionFields(c *record.Codec, m *Compaction) {
@@ -140,6 +152,7 @@ func compactionFields(c *record.Codec, m *Compaction) {
 	record.List(c, 3, &m.Parts, partFields)
 	record.Bool(c, 4, &m.Rewrite)
 	record.Int(c, 5, &m.Begun)
+	record.Int(c, 15, &m.Repack)
 	record.Rest(c, &m.unknown)
 }
 

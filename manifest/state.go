@@ -136,6 +136,7 @@ type TableMeta struct {
 	Seq     kv.Seq   // if set, stands for the sequence number of every row
 	Written kv.Time  // if set, stands for the time at which every row was written
 	Largest Largest
+	Values  []ValueUse     // shared between versions, so see [TableMeta.EditValues]
 	Added   layout.Version // the first version that listed it
 	unknown record.Unknown
 }
@@ -152,8 +153,10 @@ func (t *TableMeta) Range() kv.Range { return t.Bounds.Intersect(t.Clip) }
 // Share guesses what part of the stored table lies in r and within its clip.
 func (t *TableMeta) Share(r kv.Range) float64 { return t.Bounds.Share(t.Clip.Intersect(r)) }
 
-// Bytes guesses the stored size of the table's rows in r.
-func (t *TableMeta) Bytes(r kv.Range) int64 { return int64(float64(t.Size) * t.Share(r)) }
+// Bytes guesses the stored size of the table's rows in r, with their separated values.
+func (t *TableMeta) Bytes(r kv.Range) int64 {
+	return int64(float64(t.Size+t.Referenced()) * t.Share(r))
+}
 
 // A Compaction is a compaction under way: neighbouring runs become the oldest of
 // them, one part of the key space at a time.
@@ -163,6 +166,7 @@ type Compaction struct {
 	Begun   layout.Version // with Into, tells it from every other compaction
 	Parts   []Part
 	Rewrite bool // every table is written afresh
+	Repack  Repack
 	unknown record.Unknown
 }
 
@@ -180,7 +184,7 @@ type Change struct {
 	unknown record.Unknown
 }
 
-// A Retired table was listed from version Added up to, but not in, Removed.
+// A Retired table or value object was listed from version Added up to, but not in, Removed.
 type Retired struct {
 	ID             layout.TableID
 	Size           int64
@@ -244,11 +248,14 @@ func (s *State) Tables() iter.Seq[*TableMeta] {
 	}
 }
 
-// Listed returns the set of tables that the runs use.
+// Listed returns the set of tables and value objects that the runs use.
 func (s *State) Listed() map[layout.TableID]bool {
 	listed := map[layout.TableID]bool{}
 	for t := range s.Tables() {
 		listed[t.ID] = true
+		for i := range t.Values {
+			listed[t.Values[i].ID] = true
+		}
 	}
 	return listed
 }

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -139,8 +140,10 @@ func (s *State) admit(role *Role, tables []TableMeta, keys kv.Range) ([]TableMet
 		if t.Added != 0 {
 			continue
 		}
-		if t.ID.Epoch != role.Epoch || t.ID.Number < role.Mark {
-			return nil, fmt.Errorf("%w: %s was given up and may be deleted", kv.ErrInvalid, t.ID.Name())
+		for object := range t.Objects() {
+			if object.Added == 0 && (object.ID.Epoch != role.Epoch || object.ID.Number < role.Mark) {
+				return nil, fmt.Errorf("%w: %s was given up and may be deleted", kv.ErrInvalid, object.ID.Name())
+			}
 		}
 		t.Added = s.Version
 		room := keys
@@ -151,6 +154,7 @@ func (s *State) admit(role *Role, tables []TableMeta, keys kv.Range) ([]TableMet
 			room.End = tables[i+1].Range().Start
 		}
 		t.shorten(room)
+		t.EditValues(func(v *ValueObject) { v.Added = cmp.Or(v.Added, s.Version) })
 	}
 	return tables, nil
 }
@@ -189,7 +193,9 @@ func (s *State) home(t *TableMeta) (home *Run) {
 }
 
 // Small reports whether t is worth rewriting just to join it with its neighbours.
-func (s *State) Small(t *TableMeta) bool { return t.Size < int64(s.Settings.TableSize/8) }
+func (s *State) Small(t *TableMeta) bool {
+	return t.Size+t.Referenced()/ValuesPerTable < int64(s.Settings.TableSize/8)
+}
 
 func (s *State) change(r kv.Range) {
 	s.Changes = append(s.Changes, Change{Version: s.Version, Range: r})

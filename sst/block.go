@@ -10,6 +10,8 @@ import (
 const (
 	kindMask    = 0b011
 	flagExpires = 0b100
+	// flagSeparated marks a row of kind kv.Value whose bytes are a [Reference].
+	flagSeparated = 0b1000
 	// rowOverhead is the most that a row adds to its key and value, with its slot.
 	rowOverhead = 1 + 5*binary.MaxVarintLen64 + 2
 )
@@ -44,10 +46,14 @@ func (b *blockBuilder) begin(table []byte, first *kv.Entry) []byte {
 func (b *blockBuilder) add(table []byte, e *kv.Entry, shared int) []byte {
 	b.slots = le.AppendUint16(b.slots, uint16(len(table)-b.rowsStart))
 	table = appendBytes(appendNumber(table, shared), e.Key[shared:])
+	flags := byte(e.Kind)
+	if e.Separated {
+		flags |= flagSeparated
+	}
 	if e.Expires == 0 {
-		table = append(table, byte(e.Kind))
+		table = append(table, flags)
 	} else {
-		table = binary.AppendVarint(append(table, byte(e.Kind)|flagExpires), int64(e.Expires-e.Written))
+		table = binary.AppendVarint(append(table, flags|flagExpires), int64(e.Expires-e.Written))
 	}
 	table = binary.AppendVarint(table, int64(e.Seq-b.seq))
 	table = binary.AppendVarint(table, int64(e.Written-b.written))
@@ -178,7 +184,7 @@ func (b *Block) Search(key []byte) (i int, found bool, err error) {
 // must not be changed.
 func (b *Block) Entry(i int) (*Entry, error) {
 	shared, suffix, rest := b.row(i)
-	if len(rest) == 0 || rest[0] > kindMask|flagExpires {
+	if len(rest) == 0 || rest[0] > kindMask|flagExpires && rest[0]&^flagExpires != flagSeparated {
 		return nil, malformed("row in the block", b.offset)
 	}
 	e, flags, d := &b.entry, rest[0], decoder{rest: rest[1:]}
@@ -187,6 +193,7 @@ func (b *Block) Entry(i int) (*Entry, error) {
 	}
 	b.rowKey, b.inherited = append(b.rowKey[:shared], suffix...), shared
 	e.Key, e.Kind, e.Expires = b.rowKey, kv.Kind(flags&kindMask), 0
+	e.Separated = flags&flagSeparated != 0
 	if flags&flagExpires != 0 {
 		e.Expires = kv.Time(d.signed())
 	}

@@ -9,6 +9,9 @@
 // Each gives the [Span] of the next, and the caller fetches those bytes. They are laid
 // out in docs/format-table.md.
 //
+// A large value lies outside its table, in a value object that a [ValueWriter] makes.
+// The table then holds a [Reference] to it.
+//
 // # Invariants
 //
 // A table has at most one entry for each key, and its range deletes hide only the rows

@@ -117,7 +117,7 @@ func (w *Writer) check(e *kv.Entry) error {
 		return errFinished
 	case len(e.Key) > kv.MaxKey:
 		return fmt.Errorf("%w: a key has %d bytes, and the limit is %d", kv.ErrInvalid, len(e.Key), kv.MaxKey)
-	case e.Kind > kv.Chain:
+	case e.Kind > kv.Chain || e.Separated && e.Kind != kv.Value:
 		return fmt.Errorf("%w: unknown kind of entry %d", kv.ErrInvalid, e.Kind)
 	case w.info.Rows > 0 && bytes.Compare(e.Key, w.last) <= 0:
 		return kv.ForKey(e.Key, fmt.Errorf("%w: keys must ascend, but that of row %d is not after the one before it", kv.ErrInvalid, w.info.Rows+1))

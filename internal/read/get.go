@@ -28,7 +28,9 @@ type getter struct {
 	hash   kv.Hash
 	noFill bool
 
-	memoryOnly bool        // give errCold rather than consult the tables
+	memoryOnly bool // give errCold rather than consult the tables
+	locate     bool // leave a separated value unread, in located, if nothing is merged into it
+	located    *table.Value
 	fetched    []*kv.Entry // if set, each run's entry for the key
 
 	mem          memtable.Scratch
@@ -46,6 +48,7 @@ func (snap *Snapshot) Get(ctx context.Context, dst, key []byte, noFill bool) (ca
 	g.noFill = noFill
 	row, err := snap.get(ctx, g, dst, key)
 	g.lookup.Release()
+	g.entry.Value = nil
 	getters.Put(g)
 	if err != nil && err != kv.ErrNotFound { //nolint:errorlint // never wrapped here, and this is the hot path
 		err = snap.tree.Explain(ctx, err)
@@ -71,6 +74,17 @@ func (snap *Snapshot) get(ctx context.Context, g *getter, dst, key []byte) (cach
 		var err error
 		if e, err = snap.fromTables(ctx, g); err != nil {
 			return cache.Row{}, err
+		}
+		if e != nil && e.Separated {
+			if g.upper.Empty() {
+				return snap.getSeparated(ctx, g, dst, e)
+			}
+			row, err := snap.readValue(ctx, g, nil, e)
+			if err != nil {
+				return cache.Row{}, err
+			}
+			g.entry = kv.Entry{Value: row.Value, Expires: row.Expires}
+			e = &g.entry
 		}
 	}
 	if !g.upper.Empty() {
@@ -139,7 +153,8 @@ func (snap *Snapshot) visit(g *getter, mem *memtable.Memtable, seq kv.Seq) (*kv.
 	return nil, hidden
 }
 
-// fromTables returns the value or tombstone that the tables hold, and caches it.
+// fromTables returns the value or tombstone that the tables hold, and caches it unless it
+// is separated.
 func (snap *Snapshot) fromTables(ctx context.Context, g *getter) (e *kv.Entry, err error) {
 	if g.memoryOnly && !slices.ContainsFunc(snap.view.runs, func(r *run.Run) bool { return r.Chain(g.key) != nil }) {
 		return nil, errCold
@@ -158,8 +173,15 @@ func (snap *Snapshot) fromTables(ctx context.Context, g *getter) (e *kv.Entry, e
 			return nil, err
 		}
 		if e != nil && e.Kind <= kv.Tombstone && g.lower.Empty() {
-			snap.remember(g, e)
+			if !e.Separated {
+				snap.remember(g, e)
+			}
 			return e, nil
+		}
+		if e != nil && e.Separated {
+			if e, err = g.inline(ctx, e); err != nil {
+				return nil, err
+			}
 		}
 		if e != nil && !g.noFill {
 			chain = r.IndexChain(g.key, e)
@@ -263,10 +285,10 @@ func (snap *Snapshot) fetch(ctx context.Context, keys [][]byte, noFill bool) ([]
 	for i := range fetched {
 		fetched[i] = make([]*kv.Entry, len(snap.view.runs))
 	}
-	group, ctx := errgroup.WithContext(ctx)
+	group, searching := errgroup.WithContext(ctx)
 	group.SetLimit(256)
 	for age, r := range snap.view.runs {
-		r.GetMany(ctx, group, keys, noFill, func(i int, e *kv.Entry) {
+		r.GetMany(searching, group, keys, noFill, func(i int, e *kv.Entry) {
 			mu.Lock()
 			defer mu.Unlock()
 			if slices.ContainsFunc(fetched[i][:age], hidesOlder) {
@@ -280,7 +302,11 @@ func (snap *Snapshot) fetch(ctx context.Context, keys [][]byte, noFill bool) ([]
 			fetched[i][age] = &kept
 		})
 	}
-	return fetched, group.Wait()
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	snap.fetchValues(ctx, fetched, noFill)
+	return fetched, nil
 }
 
 func hidesOlder(e *kv.Entry) bool { return e != nil && e.Kind <= kv.Tombstone }

@@ -20,6 +20,8 @@ type Scan struct {
 	ctx      context.Context
 	snapshot Snapshot
 	merger   run.MergingIterator
+	loader   table.Loader
+	keysOnly bool
 	bounds   []byte // holds the range's two keys
 	keys     kv.Range
 	reverse  bool
@@ -27,14 +29,15 @@ type Scan struct {
 	passed   int
 	rows     int64 // yielded since the last seek
 	stretch  stretch
+	size     int
 	err      error
 }
 
 var scans = sync.Pool{New: func() any { return new(Scan) }}
 
 // Scan starts a scan, which takes over the hold on m. If trace is not nil, the
-// scan records there what it has read.
-func (snap *Snapshot) Scan(ctx context.Context, options table.IterOptions, trace *Trace) *Scan {
+// scan records there what it has read. With keysOnly it leaves separated values unread.
+func (snap *Snapshot) Scan(ctx context.Context, options table.IterOptions, keysOnly bool, trace *Trace) *Scan {
 	snap.now()
 	snap.tree.noteTableRead()
 	s := scans.Get().(*Scan)
@@ -42,9 +45,11 @@ func (snap *Snapshot) Scan(ctx context.Context, options table.IterOptions, trace
 	split := len(options.Range.Start)
 	options.Range = kv.Range{Start: s.bounds[:split:split], End: s.bounds[split:]}
 	s.ctx, s.snapshot, s.keys, s.reverse, s.trace, s.passed, s.err = ctx, *snap, options.Range, options.Reverse, trace, 0, nil
+	s.keysOnly = keysOnly
 	s.merger.Init(ctx, options)
 	s.merger.ReadAt(snap.Now, snap.tree.hooks.Current().Operator)
 	s.merger.ShowHidden = true
+	s.loader.Init(ctx, snap.tree.tables.Limits(), options, s)
 	if !options.Range.Empty() {
 		if snap.own != nil {
 			s.merger.AddMemtable(snap.own, snap.ownSeq)
@@ -66,6 +71,7 @@ func (s *Scan) Seek(key []byte) {
 	}
 	s.merger.Seek(key)
 	s.beginStretch(key)
+	s.loader.Reset()
 }
 
 // Next implements kv.Iterator.
@@ -73,24 +79,43 @@ func (s *Scan) Next() *kv.Entry {
 	if s.err == nil {
 		s.err = s.snapshot.tree.Err()
 	}
-	for s.err == nil {
+	if s.err != nil {
+		return nil
+	}
+	e, err := s.loader.Next()
+	if err == nil && e != nil && e.Separated {
+		s.size, err = table.SizeOf(e)
+	} else if e != nil {
+		s.size = len(e.Value)
+	}
+	if err != nil {
+		s.err = s.snapshot.tree.Explain(s.ctx, err)
+		return nil
+	}
+	s.trace.reach(e)
+	return e
+}
+
+// Size returns the size of the value of the row that Next returned, even if it is unread.
+func (s *Scan) Size() int { return s.size }
+
+// Produce implements table.Source.
+func (s *Scan) Produce() (e *kv.Entry, load bool, err error) {
+	for more := true; more && e == nil && err == nil; {
 		s.passed++
 		if s.passed%checkEvery == 1 {
-			if s.err = cmp.Or(s.snapshot.tree.Err(), s.ctx.Err()); s.err != nil {
-				break
+			if err := cmp.Or(s.snapshot.tree.Err(), s.ctx.Err()); err != nil {
+				return nil, false, err
 			}
 		}
-		e, more, err := s.step()
-		if err != nil {
-			s.err = s.snapshot.tree.Explain(s.ctx, err)
-		} else if e != nil || !more {
-			s.rows++
-			s.endStretch()
-			s.trace.reach(e)
-			return e
-		}
+		e, more, err = s.step()
 	}
-	return nil
+	if err != nil {
+		return nil, false, err
+	}
+	s.rows++
+	s.endStretch()
+	return e, e != nil && e.Separated && !s.keysOnly, nil
 }
 
 // step takes the next key, and returns its row if it has one.
@@ -120,6 +145,7 @@ func (s *Scan) Err() error { return s.err }
 
 // Close implements kv.Iterator.
 func (s *Scan) Close() {
+	s.loader.Close()
 	s.endStretch()
 	s.snapshot.tree.visited.Add(s.merger.Visited)
 	s.stretch.visited, s.stretch.stored = 0, 0

@@ -50,9 +50,10 @@ func (t *tool) get() *cobra.Command {
 // A listing is a choice of rows, and how to print them.
 type listing struct {
 	bounds
-	reverse bool
-	limit   uint64
-	export  bool
+	reverse  bool
+	limit    uint64
+	export   bool
+	keysOnly bool
 }
 
 func (t *tool) scan() *cobra.Command {
@@ -75,6 +76,7 @@ Control characters, backslashes and bytes that are not UTF-8 are shown as \t, \n
 	})
 	l.flags(cmd)
 	cmd.Flags().BoolVar(&l.reverse, "reverse", false, "start with the highest key")
+	cmd.Flags().BoolVar(&l.keysOnly, "keys-only", false, "list the keys alone, without fetching large values")
 	cmd.Flags().Uint64Var(&l.limit, "limit", 0, "stop after `N` rows")
 	return with(cmd, t.hexFlag, t.jsonFlag, t.checkpointFlag)
 }
@@ -102,7 +104,7 @@ func (t *tool) list(ctx context.Context, url string, o *db.Options, l listing) e
 	if err != nil {
 		return err
 	}
-	style := rowio.Style{JSON: l.export || t.json, Hex: t.hex}
+	style := rowio.Style{JSON: l.export || t.json, Hex: t.hex, KeysOnly: l.keysOnly}
 	showProgress := l.export && !isTerminal(os.Stdout)
 	var text []byte
 	var written int64
@@ -115,7 +117,7 @@ func (t *tool) list(ctx context.Context, url string, o *db.Options, l listing) e
 		return err
 	}
 	return t.read(ctx, url, o, func(r *db.Reader) error {
-		rows := r.Cursor(ctx, keys, &db.ScanOptions{Reverse: l.reverse, Borrow: true, NoCache: true})
+		rows := r.Cursor(ctx, keys, &db.ScanOptions{Reverse: l.reverse, Borrow: true, NoCache: true, KeysOnly: l.keysOnly})
 		defer rows.Close()
 		for left := l.limit; left > 0 && rows.Next(); left-- {
 			row := rows.Row()

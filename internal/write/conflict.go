@@ -129,7 +129,7 @@ func compareRange(ctx context.Context, keys kv.Range, then, now *read.Snapshot) 
 		if err != nil {
 			return err
 		}
-		scans[i] = shared.Scan(ctx, table.IterOptions{Range: keys, NoFill: true}, nil)
+		scans[i] = shared.Scan(ctx, table.IterOptions{Range: keys, NoFill: true}, false, nil)
 		defer scans[i].Close()
 		scans[i].Seek(nil)
 	}

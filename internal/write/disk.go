@@ -21,7 +21,7 @@ const (
 func headroom(state *manifest.State) int64 {
 	var tables, bytes int64
 	for _, run := range state.Runs {
-		tables, bytes = tables+int64(len(run.Tables)), bytes+run.Totals().Size
+		tables, bytes = tables+int64(len(run.Tables)), bytes+run.Totals().Size+run.Totals().Referenced
 	}
 	return min(bytes, 4*int64(state.Settings.TableSize)) + 16*diskBlock + 512*tables
 }

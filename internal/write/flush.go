@@ -162,7 +162,7 @@ func (w *Writer) publish(ctx context.Context) error {
 		}
 		for _, f := range ready {
 			w.Conn.Monitor.Flushes.Add(1)
-			w.Conn.Monitor.FlushedBytes.Add(build.Size(f.Tables))
+			w.Conn.Monitor.FlushedBytes.Add(f.builder.Written())
 			w.release(f)
 		}
 		w.mu.Lock()

@@ -38,7 +38,7 @@ var errRival = fmt.Errorf("%w: another backup, or a compactor, is at work there"
 // as JSON.
 type Report struct {
 	Seq         kv.Seq `json:"seq"`          // the last write that it holds
-	Tables      int    `json:"tables"`       // that it holds
+	Tables      int    `json:"tables"`       // that it holds, value objects included
 	Bytes       int64  `json:"bytes"`        // in those
 	Copied      int    `json:"copied"`       // the tables that were not there already
 	CopiedBytes int64  `json:"copied_bytes"` // in those
@@ -265,7 +265,7 @@ func (j *job) sendState(ctx context.Context, frozen *manifest.State) error {
 func (j *job) swap(ctx context.Context, image *manifest.State) error {
 	_, err := j.dst.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
 		hasRoles, listed := state.Role(j.attempt) != nil && state.Role(j.copies) != nil, state.Listed()
-		missing := slices.DeleteFunc(slices.Collect(image.Tables()), func(t *manifest.TableMeta) bool {
+		missing := slices.DeleteFunc(slices.Collect(image.Objects()), func(t *manifest.TableMeta) bool {
 			return listed[t.ID] || hasRoles && (t.ID.Epoch == j.attempt || t.ID.Epoch == j.copies)
 		})
 		if !hasRoles && len(missing) == 0 && state.Status == manifest.Live && state.Flushed == image.Flushed {

@@ -14,7 +14,7 @@ import (
 	"github.com/slatekv/slatekv/sst"
 )
 
-// copyTables sends the tables of image that the destination lacks, and gives all
+// copyTables sends the tables and value objects of image that the destination lacks, and gives all
 // of them the names that they have there.
 func (j *job) copyTables(ctx context.Context, image *manifest.State) error {
 	sizes := map[string]int64{}
@@ -25,13 +25,13 @@ func (j *job) copyTables(ctx context.Context, image *manifest.State) error {
 		sizes[attrs.Name] = attrs.Size
 	}
 	names := map[sst.Tag]layout.TableID{}
-	for t := range j.base.Tables() {
+	for t := range j.base.Objects() {
 		if sizes[t.ID.Name()] == t.Size {
 			names[t.Tag] = t.ID
 		}
 	}
 	distinct := map[sst.Tag]*manifest.TableMeta{}
-	for t := range image.Tables() {
+	for t := range image.Objects() {
 		distinct[t.Tag] = t
 	}
 	var todo []*manifest.TableMeta
@@ -42,7 +42,7 @@ func (j *job) copyTables(ctx context.Context, image *manifest.State) error {
 		}
 		names[t.Tag] = t.ID
 		if t.ID.Owner != j.base.ID { // or else it was built from the WAL just now
-			names[t.Tag] = j.nameOf(t.Tag)
+			names[t.Tag] = j.nameOf(t)
 			if sizes[names[t.Tag].Name()] == t.Size {
 				continue
 			}
@@ -55,13 +55,14 @@ func (j *job) copyTables(ctx context.Context, image *manifest.State) error {
 	}
 	for t := range image.Tables() {
 		t.ID = names[t.Tag]
+		t.EditValues(func(v *manifest.ValueObject) { v.ID = names[v.Tag] })
 	}
 	return nil
 }
 
 // nameOf names a copy. Whoever writes to that name, however late, writes the same bytes.
-func (j *job) nameOf(tag sst.Tag) layout.TableID {
-	return layout.TableID{Owner: j.base.ID, Epoch: j.copies, Number: NumberOf(tag)}
+func (j *job) nameOf(t *manifest.TableMeta) layout.TableID {
+	return layout.TableID{Owner: j.base.ID, Epoch: j.copies, Number: NumberOf(t.Tag), Values: t.ID.Values}
 }
 
 // NumberOf returns the number that any backup gives to its copy of the table with this tag.
@@ -79,6 +80,6 @@ func (j *job) copyTable(ctx context.Context, t *manifest.TableMeta) error {
 		return src.Name("read", err)
 	}
 	defer offheap.Free(data)
-	_, err = j.dst.Store.Put(ctx, j.nameOf(t.Tag).Name(), data, objstore.Condition{})
+	_, err = j.dst.Store.Put(ctx, j.nameOf(t).Name(), data, objstore.Condition{})
 	return err
 }

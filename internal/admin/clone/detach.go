@@ -62,7 +62,7 @@ func rewrite(ctx context.Context, parts *engine.Parts, pool *budget.Pool, lease 
 }
 
 func borrows(state *manifest.State) bool {
-	for t := range state.Tables() {
+	for t := range state.Objects() {
 		if t.ID.Owner != state.ID {
 			return true
 		}

@@ -70,11 +70,11 @@ func (h *hold) take(ctx context.Context) (err error) {
 // those. It releases the others.
 func (j *job) settle(ctx context.Context, image *manifest.State) (used []manifest.Ancestor, err error) {
 	owners := map[layout.ID]bool{}
-	for t := range image.Tables() {
+	for t := range image.Objects() {
 		owners[t.ID.Owner] = true
 	}
 	for _, h := range j.holds {
-		for t := range h.source.state.Tables() {
+		for t := range h.source.state.Objects() {
 			if !h.taken && t.ID.Owner == h.owner {
 				return nil, kv.Corrupt(t.ID.Name(), fmt.Errorf("%s no longer keeps it for %s", h.Conn.URL(), h.source.Conn.URL()))
 			}

@@ -38,8 +38,13 @@ func Decode[S any](ctx context.Context, conn *store.Conn, name string, summarize
 	o := Object[S]{Name: name, Size: int64(len(stored.Data)), Modified: stored.Modified}
 	switch parsed, _ := layout.Parse(name); parsed.Kind {
 	case layout.TableObject:
-		o.Kind = "table"
-		o.Table, err = decodeTable(name, stored.Data, conn.Keyring)
+		if parsed.Table.Values {
+			o.Kind = "values"
+			o.Values, err = decodeValues(name, stored.Data, conn.Keyring)
+		} else {
+			o.Kind = "table"
+			o.Table, err = decodeTable(name, stored.Data, conn.Keyring)
+		}
 	case layout.SlotObject:
 		o.Kind = "slot"
 		o.Slot, err = decodeSlot(name, stored.Data, conn.Keyring)
@@ -110,6 +115,9 @@ func describeState[S any](conn *store.Conn, state *manifest.State, pins []*pin.S
 	for t := range state.Tables() {
 		table := tableOf(t.ID.Name(), &t.Info)
 		table.Keys, table.MaxSeq = KeysOf(t.Range()), max(t.MaxSeq, t.Seq)
+		for _, use := range t.Values {
+			table.Values = append(table.Values, Values{Name: use.ID.Name(), Size: use.Size, Used: use.Bytes, KeyID: use.KeyID})
+		}
 		out.Listed = append(out.Listed, table)
 	}
 	for _, r := range state.Retired {
@@ -148,6 +156,17 @@ func decodeTable(name string, data []byte, keys *crypt.Keyring) (*Table, error) 
 		t.Deleted = append(t.Deleted, KeysOf(r))
 	}
 	return &t, nil
+}
+
+func decodeValues(name string, data []byte, keys *crypt.Keyring) (*Values, error) {
+	info, err := sst.DescribeValues(data)
+	if err == nil {
+		err = sst.VerifyValues(data, &info, keys)
+	}
+	if errors.Is(err, kv.ErrCorrupt) {
+		return nil, kv.Corrupt(name, err)
+	}
+	return &Values{Name: name, Size: info.Size, KeyID: info.KeyID}, err
 }
 
 func decodeSlot(name string, data []byte, keys *crypt.Keyring) (*Slot, error) {

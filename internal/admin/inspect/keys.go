@@ -42,7 +42,7 @@ func KeyUses(ctx context.Context, conn *store.Conn, state *manifest.State) ([]Ke
 	c := keyFinder{conn: conn, state: state, uses: map[crypt.KeyID]*KeyUse{}, streams: map[layout.Epoch]crypt.KeyID{}}
 	c.use(state.Settings.KeyID, func(u *KeyUse) { u.Current = true })
 	seen := map[layout.TableID]bool{}
-	for t := range state.Tables() {
+	for t := range state.Objects() {
 		if !seen[t.ID] {
 			seen[t.ID] = true
 			c.use(t.KeyID, func(u *KeyUse) { u.Bytes += t.Size })
@@ -113,7 +113,7 @@ func (c *keyFinder) checkpoint(ctx context.Context, entry *manifest.Checkpoint) 
 		return err
 	}
 	c.use(frozen.Settings.KeyID, note)
-	for t := range frozen.Tables() {
+	for t := range frozen.Objects() {
 		c.use(t.KeyID, note)
 	}
 	return c.unflushed(ctx, frozen, note)

@@ -15,14 +15,15 @@ import (
 // kind is set; a page, an operator and a marker have none.
 type Object[Summary any] struct {
 	Name     string    `json:"name"`
-	Kind     string    `json:"kind"` // "manifest", "page", "checkpoint", "table", "slot", "pin", "operator" or "marker"
+	Kind     string    `json:"kind"` // "manifest", "page", "checkpoint", "table", "values", "slot", "pin", "operator" or "marker"
 	Size     int64     `json:"size"`
 	Modified time.Time `json:"modified"`
 
-	State *State[Summary] `json:"state,omitempty"` // of the manifest or a checkpoint
-	Table *Table          `json:"table,omitempty"`
-	Slot  *Slot           `json:"slot,omitempty"`
-	Pin   *Pin            `json:"pin,omitempty"`
+	State  *State[Summary] `json:"state,omitempty"` // of the manifest or a checkpoint
+	Table  *Table          `json:"table,omitempty"`
+	Values *Values         `json:"values,omitempty"`
+	Slot   *Slot           `json:"slot,omitempty"`
+	Pin    *Pin            `json:"pin,omitempty"`
 }
 
 // A State is one version of the manifest, with the names of the objects behind it.
@@ -59,6 +60,15 @@ type Table struct {
 	MaxSeq       kv.Seq      `json:"max_seq"`
 	KeyID        crypt.KeyID `json:"key_id,omitzero"`
 	Deleted      []Keys      `json:"deleted,omitempty"` // given only for the table's own object
+	Values       []Values    `json:"values,omitempty"`  // given only in a state
+}
+
+// Values is the figures of one value object.
+type Values struct {
+	Name  string      `json:"name"`
+	Size  int64       `json:"size"`
+	Used  int64       `json:"used,omitzero"` // by the table that lists it
+	KeyID crypt.KeyID `json:"key_id,omitzero"`
 }
 
 // A Slot is one object of the WAL.

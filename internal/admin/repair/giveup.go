@@ -50,7 +50,7 @@ func giveUp(ctx context.Context, parts *engine.Parts, tables []*Damage, lease ti
 			}
 			loss, err := places[0].replace(ctx, parts, pins.ID())
 			if err == nil {
-				losses[slices.Index(ids, places[0].table.ID)].add(loss)
+				losses[slices.Index(ids, places[0].damaged[0].ID)].add(loss)
 			}
 			return err
 		})

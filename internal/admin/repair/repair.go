@@ -124,11 +124,11 @@ func assess(ctx context.Context, parts *engine.Parts, tables []*Damage) error {
 			if t.Restored || !t.InUse {
 				return nil
 			}
-			remains, err := salvage(ctx, parts.Conn, &t.TableMeta)
-			if err != nil {
-				return err
-			}
 			for _, p := range places {
+				remains, err := salvage(ctx, parts.Conn, p.table)
+				if err != nil {
+					return err
+				}
 				loss, err := p.rewrite(ctx, parts, remains, nil)
 				if err != nil {
 					return err
@@ -173,18 +173,22 @@ func retry(ctx context.Context, parts *engine.Parts, try func(*manifest.State) e
 }
 
 // A place is one use of a table by a run. A table that was cut in parts has several.
+// A value object has those of the tables that use it.
 type place struct {
 	state *manifest.State
 	run   int
 	table *manifest.TableMeta
+	// damaged is those of the table and its value objects that are being given up.
+	damaged []*manifest.TableMeta
 }
 
 // placesOf returns the uses of any of these tables, from the oldest run on.
 func placesOf(state *manifest.State, ids ...layout.TableID) (places []place) {
 	for i, run := range slices.Backward(state.Runs) {
 		for j := range run.Tables {
-			if slices.Contains(ids, run.Tables[j].ID) {
-				places = append(places, place{state, i, &run.Tables[j]})
+			damaged := slices.DeleteFunc(slices.Collect(run.Tables[j].Objects()), func(t *manifest.TableMeta) bool { return !slices.Contains(ids, t.ID) })
+			if len(damaged) > 0 {
+				places = append(places, place{state, i, &run.Tables[j], damaged})
 			}
 		}
 	}

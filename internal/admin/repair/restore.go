@@ -35,7 +35,7 @@ func restore(ctx context.Context, conn, from *store.Conn, tables []*Damage) erro
 	}
 	for _, t := range tables {
 		copies := slices.Clone(stored[backup.NumberOf(t.Tag)])
-		for listed := range state.Tables() {
+		for listed := range state.Objects() {
 			if listed.Tag == t.Tag && listed.ID.Owner == state.ID && !slices.Contains(copies, listed.ID) {
 				copies = append(copies, listed.ID)
 			}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/engine"
@@ -67,12 +68,16 @@ func (p place) rewrite(ctx context.Context, parts *engine.Parts, remains *sst.Re
 			deleted = append(deleted, lost)
 		}
 	}
-	loss.Unreadable = kv.Union(loss.Unreadable)
 	add := func(*kv.Entry) error { return nil }
 	if out != nil {
 		out.DeleteRanges(kv.Union(deleted))
 		add = out.Add
+		for _, use := range p.table.Values {
+			out.Inherit(use.ValueObject)
+		}
 	}
+	home := parts.Tables.Open(p.table)
+	defer parts.Tables.Release(home)
 
 	nextSaved, stop := iter.Pull(remains.All())
 	defer stop()
@@ -81,9 +86,12 @@ func (p place) rewrite(ctx context.Context, parts *engine.Parts, remains *sst.Re
 	saveBelow := func(end []byte) error {
 		for ; saved != nil && kv.Below(saved.Key, end); saved, _ = nextSaved() {
 			if keys.Contains(saved.Key) {
-				loss.Saved++
-				saved.Seq = max(saved.Seq, p.table.Seq)
-				if err := add(saved); err != nil {
+				saved.Seq, saved.Home = max(saved.Seq, p.table.Seq), home
+				e, err := p.rescue(ctx, saved, &loss)
+				if err == nil {
+					err = add(e)
+				}
+				if err != nil {
 					return err
 				}
 			}
@@ -111,7 +119,31 @@ func (p place) rewrite(ctx context.Context, parts *engine.Parts, remains *sst.Re
 		}
 	}
 	err := saveBelow(nil)
+	loss.Unreadable = kv.Union(loss.Unreadable)
 	return loss, err
+}
+
+// rescue returns what is to stand in for an entry that could be read, and counts it. A
+// value in a damaged value object is copied out of that, or else the row is deleted.
+func (p place) rescue(ctx context.Context, e *kv.Entry, loss *Loss) (*kv.Entry, error) {
+	if !e.Separated || !p.inDamagedObject(e) {
+		if !p.damaged[0].ID.Values {
+			loss.Saved++
+		}
+		return e, nil
+	}
+	whole, err := table.Inline(ctx, e, true)
+	if errors.Is(err, kv.ErrCorrupt) {
+		loss.Unreadable = append(loss.Unreadable, kv.Range{Start: e.Key, End: kv.After(e.Key)}.Clone())
+		return &kv.Entry{Key: e.Key, Seq: e.Seq, Written: e.Written, Kind: kv.Tombstone}, nil
+	}
+	loss.Saved++
+	return whole, err
+}
+
+func (p place) inDamagedObject(e *kv.Entry) bool {
+	ref, err := sst.ParseReference(e.Value)
+	return err != nil || slices.ContainsFunc(p.damaged, func(t *manifest.TableMeta) bool { return t.Tag == ref.Tag })
 }
 
 // older returns the tables that the runs beneath p have in keys, run by run.

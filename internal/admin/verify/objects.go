@@ -4,26 +4,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/slatekv/slatekv/internal/admin/checkpoint"
+	"github.com/slatekv/slatekv/internal/base/crypt"
 	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/offheap"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/read/table"
 	"github.com/slatekv/slatekv/internal/store/pin"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
+	"github.com/slatekv/slatekv/sst"
 )
 
-// tables checks each table of the views once.
+// tables checks each table and value object of the views once.
 func (c *check) tables(ctx context.Context, views []view) error {
 	var todo []*manifest.TableMeta
 	users := map[layout.TableID][]view{}
 	for _, v := range views {
-		for t := range v.Tables() {
+		for t := range v.Objects() {
 			if len(users[t.ID]) == 0 && !c.sound[t.ID] {
 				todo = append(todo, t)
 			}
@@ -59,16 +63,52 @@ func (c *check) table(ctx context.Context, t *manifest.TableMeta, settings manif
 	}
 	reader := table.Open(env, t.ID.Name(), t.Info)
 	defer reader.Close(false)
-	err := reader.Verify(ctx)
-	if err == nil {
-		c.count(func(r *Report) {
-			r.Tables, r.Rows, r.Bytes, c.sound[t.ID] = r.Tables+1, r.Rows+t.Rows, r.Bytes+t.Size, true
-			if t.Operands > 0 {
-				r.addOperands(t.Bounds)
-			}
-		})
+	data, err := reader.Verified(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	defer offheap.Free(data)
+	if len(t.Values) > 0 {
+		if err := checkUses(data, t, c.conn.Keyring); err != nil {
+			return kv.Corrupt(t.ID.Name(), err)
+		}
+	}
+	c.count(func(r *Report) {
+		r.Tables, r.Rows, r.Bytes, c.sound[t.ID] = r.Tables+1, r.Rows+t.Rows, r.Bytes+t.Size, true
+		if t.Operands > 0 {
+			r.addOperands(t.Bounds)
+		}
+	})
+	return nil
+}
+
+// checkUses checks that the references in a sound table add up to what the manifest says
+// that it uses of each value object.
+func checkUses(data []byte, t *manifest.TableMeta, keys *crypt.Keyring) error {
+	file, err := sst.Parse(data, keys)
+	if err != nil {
+		return err
+	}
+	found, want := map[sst.Tag]int64{}, map[sst.Tag]int64{}
+	for e, err := range file.All() {
+		if err != nil {
+			return err
+		} else if !e.Separated {
+			continue
+		}
+		ref, err := sst.ParseReference(e.Value)
+		if err != nil {
+			return err
+		}
+		found[ref.Tag] += int64(ref.Stored().Len())
+	}
+	for _, use := range t.Values {
+		want[use.Tag] = use.Bytes
+	}
+	if !maps.Equal(found, want) {
+		return errors.New("its references disagree with the value objects that the manifest lists for it")
+	}
+	return nil
 }
 
 // references checks that a state agrees with itself about its tables.
@@ -116,7 +156,7 @@ func (c *check) ancestor(ctx context.Context, clone layout.ID, a manifest.Ancest
 		return err
 	}
 	return c.note(kv.Corrupt(layout.Manifest+" of "+a.URL, err), func(fresh *manifest.State) bool {
-		for t := range fresh.Tables() {
+		for t := range fresh.Objects() {
 			if t.ID.Owner == a.ID {
 				return true
 			}

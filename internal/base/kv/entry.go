@@ -88,7 +88,14 @@ type Entry struct {
 	Written    Time
 	Expires    Time // for a Chain, when enough of it has expired to rewrite it
 	Kind       Kind
+	// Separated says that the row's value lies in a value object. Value is then only a
+	// reference to it, and Home is the open table from which the entry came.
+	Separated bool
+	Home      Table
 }
+
+// A Table is an open table. Package table follows the references in its entries.
+type Table interface{ Name() string }
 
 // An Iterator yields entries in one direction, fixed when it is made, each key
 // at most once. It is used by one goroutine at a time.

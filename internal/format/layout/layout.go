@@ -58,16 +58,22 @@ func (p Position) Before(q Position) bool {
 // A TableNumber counts the tables made in one epoch.
 type TableNumber uint64
 
-// A TableID says which database made a table, and when.
+// A TableID says which database made a table or a value object, and when. The two kinds
+// share one folder and one series of numbers, and are collected by the same rules.
 type TableID struct {
 	Owner  ID
 	Epoch  Epoch
 	Number TableNumber
+	Values bool // it is a value object
 }
 
 // Name returns the table's name in its owner's store.
 func (t TableID) Name() string {
-	return fmt.Sprintf("%s%010d-%06d.sst", t.Owner.Tables(), t.Epoch, t.Number)
+	extension := "sst"
+	if t.Values {
+		extension = "val"
+	}
+	return fmt.Sprintf("%s%010d-%06d.%s", t.Owner.Tables(), t.Epoch, t.Number, extension)
 }
 
 // Tables returns the prefix of the tables of database id.
@@ -140,7 +146,7 @@ const (
 type Object struct {
 	Database ID
 	Kind     Kind
-	Table    TableID  // of a table
+	Table    TableID  // of a table or a value object
 	Page     PageID   // of a page
 	Position Position // of a slot
 	ID       ID       // of a pin, checkpoint or operator
@@ -162,8 +168,9 @@ func Parse(name string) (o Object, ok bool) {
 			o.Kind, o.Page = PageObject, parsePage(stem)
 			return o, name == o.Database.Page(o.Page)
 		}
-		epoch, n := numbers(strings.TrimSuffix(rest, ".sst"), "-")
-		o.Kind, o.Table = TableObject, TableID{o.Database, epoch, TableNumber(n)}
+		stem, extension, _ := strings.Cut(rest, ".")
+		epoch, n := numbers(stem, "-")
+		o.Kind, o.Table = TableObject, TableID{Owner: o.Database, Epoch: epoch, Number: TableNumber(n), Values: extension == "val"}
 		canonical = o.Table.Name()
 	case "wal":
 		epoch, n := numbers(rest, "/")

@@ -7,7 +7,7 @@ import (
 
 func TestOnlyOurOwnNamesParse(t *testing.T) {
 	id, other := NewID(), NewID()
-	table := TableID{id, 3, 7}
+	table := TableID{Owner: id, Epoch: 3, Number: 7}
 	for name, want := range map[string]Object{
 		table.Name():            {Database: id, Kind: TableObject, Table: table},
 		id.Slot(Position{4, 9}): {Database: id, Kind: SlotObject, Position: Position{4, 9}},

@@ -203,6 +203,11 @@ func (m *MergingIterator) Gather() ([]byte, *fold.Stack, error) {
 	m.fresh = false
 	for {
 		top := m.heap[0]
+		e, err := table.Inline(m.ctx, top.entry, m.options.NoFill || m.options.Background)
+		if err != nil {
+			return nil, nil, err
+		}
+		top.entry = e
 		if top.entry.Kind != memtable.Absent {
 			m.push(top)
 		}

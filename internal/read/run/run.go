@@ -27,8 +27,12 @@ type member struct {
 	deletes bool
 }
 
-// stamp gives an ingested row the sequence number and the time of its table.
+// stamp gives an ingested row the sequence number and the time of its table, and tells a
+// separated one where it came from.
 func (m *member) stamp(e *kv.Entry) *kv.Entry {
+	if e != nil && e.Separated {
+		e.Home = m.Handle
+	}
 	if m.seq != 0 && e != nil {
 		e.Seq, e.Written = m.seq, max(e.Written, m.written)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/base/offheap"
 	"github.com/slatekv/slatekv/internal/base/quota"
+	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/sst"
 )
@@ -57,6 +58,15 @@ func Open(env Env, name string, info sst.Info) *Reader {
 	return &Reader{object: env.Cache.Object(info.Tag, info.Size, env.Store, name), env: env, name: name, info: info}
 }
 
+// Name returns the name of the stored object.
+func (r *Reader) Name() string { return r.name }
+
+// holdsValues reports whether the object is a value object, which has no metadata.
+func (r *Reader) holdsValues() bool {
+	object, _ := layout.Parse(r.name)
+	return object.Table.Values
+}
+
 // Close releases the metadata and, if the table is obsolete, its bytes in the
 // disk tier. All other use must have ended.
 func (r *Reader) Close(obsolete bool) {
@@ -81,6 +91,10 @@ func (r *Reader) Preload(ctx context.Context) error {
 // Seed takes the metadata from the bytes of a table that was just written, and
 // writes them to the disk tier. It keeps no reference to data.
 func (r *Reader) Seed(data []byte) {
+	if r.holdsValues() {
+		r.object.Fill(data)
+		return
+	}
 	span, err := r.metaSpan()
 	if err != nil || int64(len(data)) != r.info.Size {
 		return
@@ -166,6 +180,9 @@ func (r *Reader) verify(ctx context.Context, data []byte) error {
 	}
 	if err := group.Wait(); err != nil {
 		return err
+	}
+	if r.holdsValues() {
+		return sst.VerifyValues(data, &r.info, r.env.Keyring)
 	}
 	// The root comes first so that another table in this one's place is damage,
 	// whatever key it names.

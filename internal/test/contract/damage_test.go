@@ -54,7 +54,7 @@ func TestNoWrongBytes(t *testing.T) {
 		d.Kill()
 		want = want.With(Rows{"sealed": "1", "open1": "1", "open2": "1"})
 		intact := w.Contents()
-		for _, kind := range []string{Manifest, Pages, Tables, Slots, Pins, "/checkpoints/"} {
+		for _, kind := range []string{Manifest, Pages, Tables, Values, Slots, Pins, "/checkpoints/"} {
 			w.Expect(len(w.Objects(kind)) > 0, "there is no object of the kind %s", kind)
 		}
 

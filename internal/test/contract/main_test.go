@@ -6,6 +6,7 @@ import (
 
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/test/harness"
 )
 
 var (
@@ -25,5 +26,6 @@ var (
 // TestMain makes any use of a freed buffer show as wrong data.
 func TestMain(m *testing.M) {
 	defer offheap.Poison()()
+	harness.SeparateSmallValues()
 	m.Run()
 }

@@ -202,7 +202,7 @@ func TestTablesUploadTogetherOnlyAsMemoryAllows(t *testing.T) {
 		p := w.Process(db.Options{Memory: 16 << 20, MemtableSize: 16 << 20, NoCompression: true})
 		d, atOnce := p.Open(), p.Link.Peak(Puts(Tables))
 		p.Slowed(time.Second)
-		w.OK(Failure(d.Ingest(w.Ctx, Numbered(250, "row", 100<<10).Sorted())))
+		w.OK(Failure(d.Ingest(w.Ctx, Numbered(500, "row", 50<<10).Sorted())))
 		w.Expect(atOnce() == 2, "%d tables were uploading at once", atOnce())
 	})
 }

@@ -114,7 +114,7 @@ func TestPrefixScanSkipsTablesWithoutThePrefix(t *testing.T) {
 			d := w.Open(db.Options{NoUpkeep: true, PrefixExtractor: extractor})
 			for i := range 10 {
 				// Every table spans all the users' keys, and holds one user's.
-				d.MustLoad(Rows{"a/": Noise("a", 200<<10), fmt.Sprintf("user%d/name", i): "1", "z/": Noise("z", 200<<10)})
+				d.MustLoad(Rows{"a/": Noise("a", 60<<10), fmt.Sprintf("user%d/name", i): "1", "z/": Noise("z", 60<<10)})
 			}
 			r := w.Follow(defaults)
 			w.OK(r.Preload(w.Ctx, all))

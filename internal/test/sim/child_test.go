@@ -19,6 +19,7 @@ import (
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/gc"
 	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/test/harness"
 )
 
 const roleVariable, writerRole, compactorRole = "SLATEKV_SIM_ROLE", "writer", "compactor"
@@ -26,6 +27,7 @@ const roleVariable, writerRole, compactorRole = "SLATEKV_SIM_ROLE", "writer", "c
 // TestMain runs the tests or, in a child of TestRealKills, a role until it is killed.
 func TestMain(m *testing.M) {
 	offheap.Poison()
+	harness.SeparateSmallValues()
 	role := os.Getenv(roleVariable)
 	if role == "" {
 		os.Exit(m.Run())

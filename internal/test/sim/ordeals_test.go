@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
@@ -91,7 +93,8 @@ func (c *client) collectWhenFull() {
 	if snapshot == nil {
 		return
 	}
-	old := c.tableNames()
+	// A full compaction replaces every table, but leaves live values where they are.
+	old := slices.DeleteFunc(c.tableNames(), func(name string) bool { return strings.HasSuffix(name, harness.Values) })
 	c.try("compact", c.compactAll)
 	c.link.SetFaults(storetest.Faults{Full: true})
 	defer c.link.SetFaults(calmWeather)

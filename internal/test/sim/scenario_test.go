@@ -53,6 +53,7 @@ type scenario struct {
 	stepped    bool          // clocks are set ahead and back while their processes run
 	moody      bool          // hooks misbehave on the touchy keys
 	ordeal     ordeal
+	separates  bool // every writer keeps values outside the tree, and not only some
 }
 
 func randomScenario(seed uint64) scenario {
@@ -124,6 +125,9 @@ func (p *process) writerOptions() *db.Options {
 	o.MemtableSize, o.BlockSize = 1<<(10+d.IntN(6)), 1<<(5+d.IntN(8))
 	o.FlushInterval = pick(d, time.Millisecond, 100*time.Millisecond, 2*time.Second)
 	o.ResetSettings = true
+	if p.separates {
+		o.BlockSize = 16 // with which nearly every value counts as large
+	}
 	o.MaxPutsPerSecond, o.NoCompression, o.NoUpkeep = pick(d, 0., 5, 1000), !d.oneIn(4), d.oneIn(4)
 	o.NoWAL = !p.separateWAL && p.retention == 0 && d.Float64() < p.noWAL
 	o.Retention = p.retention

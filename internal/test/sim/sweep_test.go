@@ -19,6 +19,7 @@ func TestCrashAtEveryRequest(t *testing.T) {
 		"plain":                        {},
 		"without a WAL":                {noWAL: 1},
 		"encrypted, paged, WAL placed": {encrypted: true, pageUnit: 16, separateWAL: true},
+		"with large values":            {separates: true},
 	}
 	for name, s := range lives {
 		for _, after := range []bool{false, true} {

@@ -17,18 +17,26 @@ import (
 
 // A Style says how rows and changes are written, one to a line.
 type Style struct {
-	JSON bool // what a Reader reads, in place of a listing with tabs between its cells
-	Hex  bool // keys and values in hexadecimal
+	JSON     bool // what a Reader reads, in place of a listing with tabs between its cells
+	Hex      bool // keys and values in hexadecimal
+	KeysOnly bool // a row has no value; in JSON, it has its size instead
 }
 
 // AppendRow appends the line for row.
 func (s Style) AppendRow(dst []byte, row *db.Row) []byte {
+	if s.KeysOnly && !s.JSON {
+		return append(s.appendCell(dst, row.Key), '\n')
+	}
 	if !s.JSON {
 		dst = append(s.appendCell(dst, row.Key), '\t')
 		return append(s.appendCell(dst, row.Value), '\n')
 	}
 	dst = s.appendMember(append(dst, '{'), "key", row.Key)
-	dst = s.appendMember(append(dst, ','), "value", row.Value)
+	if s.KeysOnly {
+		dst = fmt.Appendf(dst, `,"size":%d`, row.Size)
+	} else {
+		dst = s.appendMember(append(dst, ','), "value", row.Value)
+	}
 	return endObject(dst, row.Expires)
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/internal/write/build"
 	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/sst"
 )
 
 // tolerableWaste is the dead share below which a table need not be rewritten.
@@ -36,9 +37,10 @@ type job struct {
 	manifest.Result
 
 	rewrite bool
-	inputs  []input     // newest first
-	deleted kv.RangeSet // by any input
-	beneath coverage    // where runs older than the inputs may have rows
+	moving  map[sst.Tag]bool // the value objects whose live values go to new ones
+	inputs  []input          // newest first
+	deleted kv.RangeSet      // by any input
+	beneath coverage         // where runs older than the inputs may have rows
 }
 
 // newJob returns the job for a claim that state holds. The caller releases its
@@ -63,6 +65,7 @@ func (j *job) run(ctx context.Context) error {
 	if err := j.openInputs(ctx); err != nil {
 		return err
 	}
+	j.inheritValues()
 	kept, err := j.relinkable(ctx)
 	if err != nil {
 		return err
@@ -77,7 +80,7 @@ func (j *job) run(ctx context.Context) error {
 		}
 	}
 	written, err := j.builder.Finish()
-	j.monitor.CompactedBytes.Add(build.Size(written))
+	j.monitor.CompactedBytes.Add(j.builder.Written())
 	j.Tables = append(kept, written...)
 	return err
 }
@@ -115,7 +118,7 @@ func (j *job) openInputs(ctx context.Context) error {
 func (j *job) relinkable(ctx context.Context) (kept []manifest.TableMeta, err error) {
 	for i, in := range j.inputs {
 		for _, t := range in.tables {
-			if j.rewrite || j.state.Small(&t) || !t.Clip.Covers(t.Bounds) || deadShare(&t, j.state.Time) > tolerableWaste {
+			if j.rewrite || j.movesValuesOf(&t) || j.state.Small(&t) || !t.Clip.Covers(t.Bounds) || deadShare(&t, j.state.Time) > tolerableWaste {
 				continue
 			}
 			if alone, err := j.alone(ctx, i, t.Range()); err != nil {
@@ -157,22 +160,26 @@ func (j *job) merge(ctx context.Context, keys kv.Range) error {
 	}
 	j.builder.DeleteRanges(slices.DeleteFunc(j.deleted.Within(keys), func(r kv.Range) bool { return !j.beneath.Overlaps(r) }))
 	m.Seek(nil)
-	for e := m.Next(); e != nil; e = m.Next() {
-		e, err := j.survivor(&m, e)
-		if err == nil && e != nil {
-			err = j.builder.Add(e)
-		}
+	var rows table.Loader
+	rows.Init(ctx, j.tables.Limits(), table.IterOptions{Pace: table.Bulk}, survivors{j, &m})
+	defer rows.Close()
+	for {
+		e, err := rows.Next()
 		if err != nil {
+			return err
+		} else if e == nil {
+			return j.builder.Cut()
+		}
+		if e = j.filtered(e, rows.Origin()); e == nil {
+			continue
+		}
+		if err := j.builder.Add(e); err != nil {
 			return err
 		}
 	}
-	if err := m.Err(); err != nil {
-		return err
-	}
-	return j.builder.Cut()
 }
 
-// survivor returns what is to be stored for the merger's current key, or nil.
+// survivor returns what is left of the merger's current key, or nil.
 func (j *job) survivor(m *run.MergingIterator, e *kv.Entry) (*kv.Entry, error) {
 	if e.Kind > kv.Tombstone {
 		key, stack, err := m.Gather()
@@ -187,25 +194,41 @@ func (j *job) survivor(m *run.MergingIterator, e *kv.Entry) (*kv.Entry, error) {
 			return nil, err
 		}
 	}
-	dead := e.Kind == kv.Tombstone || e.Kind == kv.Value && e.Expires.Passed(j.state.Time)
-	if !dead && e.Kind == kv.Value && j.hooks.Filter != nil {
-		value, keep, err := j.hooks.Filter.Filter(e.Key, e.Value)
-		if err != nil {
-			j.monitor.FilterFailure.Store(new(kv.ForKey(e.Key, fmt.Errorf("the compaction filter failed on a row, which stays as it is: %w", err))))
-			return e, nil
-		}
-		if dead = !keep; dead || !bytes.Equal(value, e.Value) {
-			changed := *e
-			changed.Value, e, j.Filtered = value, &changed, true
-		}
+	if e.Kind == kv.Tombstone || e.Kind == kv.Value && e.Expires.Passed(j.state.Time) {
+		return j.tombstone(e), nil
 	}
-	switch {
-	case !dead:
-		return e, nil
-	case !j.shadows(e.Key):
-		return nil, nil
+	return e, nil
+}
+
+// filtered returns what is to be stored for a survivor, or nil. If its value was loaded,
+// origin is the entry that refers to that.
+func (j *job) filtered(e, origin *kv.Entry) *kv.Entry {
+	if e.Kind != kv.Value || j.hooks.Filter == nil {
+		return e
 	}
-	return &kv.Entry{Key: e.Key, Seq: e.Seq, Written: e.Written, Kind: kv.Tombstone}, nil
+	switch value, keep, err := j.hooks.Filter.Filter(e.Key, e.Value); {
+	case err != nil:
+		j.monitor.FilterFailure.Store(new(kv.ForKey(e.Key, fmt.Errorf("the compaction filter failed on a row, which stays as it is: %w", err))))
+	case !keep:
+		j.Filtered = true
+		return j.tombstone(e)
+	case !bytes.Equal(value, e.Value):
+		changed := *e
+		changed.Value, j.Filtered = value, true
+		return &changed
+	}
+	if origin != nil && !j.moves(origin) {
+		return origin
+	}
+	return e
+}
+
+// tombstone returns what stands for a dead row, or nil if there is nothing beneath to hide.
+func (j *job) tombstone(e *kv.Entry) *kv.Entry {
+	if !j.shadows(e.Key) {
+		return nil
+	}
+	return &kv.Entry{Key: e.Key, Seq: e.Seq, Written: e.Written, Kind: kv.Tombstone}
 }
 
 // shadows reports whether an older run may hold a row for key.

@@ -26,6 +26,12 @@ func (c *Compactor) Once(ctx context.Context, workers int, interval time.Duratio
 	if err := c.rounds(ctx, workers, interval, full); err != nil {
 		return err
 	}
+	// Only the compaction itself shows which separated values are dead.
+	if full && planRepack(c.Conn.Manifest.Latest(), quiet) != nil {
+		if err := c.rounds(ctx, workers, interval, false); err != nil {
+			return err
+		}
+	}
 	if latest := c.Conn.Monitor.FilterFailure.Load(); latest != earlier {
 		return *latest
 	}

@@ -25,15 +25,18 @@ type policy struct {
 	spread  float64 // where no run is more than this many times the newer ones' largest
 	garbage float64 // merge everything once this share of the bytes may be dead
 
+	deadValues float64         // repack once this share of the value objects is dead
+	repack     manifest.Repack // and then empty these
+
 	cramped bool             // the store has little room, so jobs must be small
 	held    []manifest.RunID // the runs to leave alone, because merging them has failed
 }
 
 var (
 	// While writes arrive, each byte should be rewritten as seldom as possible.
-	busy = policy{fanIn: 6, spread: 2, garbage: 0.5}
+	busy = policy{fanIn: 6, spread: 2, garbage: 0.5, deadValues: 0.6, repack: manifest.RepackMostlyDead}
 	// When they stop, what matters is the cost of reading and of storage.
-	quiet = policy{fanIn: 2, spread: 8, garbage: 0.15}
+	quiet = policy{fanIn: 2, spread: 8, garbage: 0.15, deadValues: 0.15, repack: manifest.RepackSparse}
 )
 
 // A span is the runs from index first to last, both included.
@@ -58,7 +61,7 @@ func plan(s *manifest.State, p policy, now kv.Time) *manifest.Compaction {
 			return newCompaction(s, cheapest(sizes, free), p)
 		}
 	}
-	return nil
+	return planRepack(s, p)
 }
 
 // freeSpans returns the stretches of runs that no compaction is using, newest first.

@@ -52,10 +52,11 @@ func (n *Namer) Issued() layout.TableNumber {
 	return n.next.Number
 }
 
-func (n *Namer) name() layout.TableID {
+func (n *Namer) name(values bool) layout.TableID {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	id := n.next
+	id.Values = values
 	n.next.Number++
 	return id
 }
@@ -91,13 +92,15 @@ type Builder struct {
 	writer  *sst.Writer
 	deleted kv.RangeSet      // the range deletes that no table has taken yet
 	largest manifest.Largest // in the current table
+	values  separated        // of the current table
+	written int64
 	tables  []manifest.TableMeta
 	open    []*table.Handle
 }
 
 // New returns a builder, which the caller must release.
 func New(ctx context.Context, o Options) *Builder {
-	b := &Builder{Options: o}
+	b := &Builder{Options: o, values: separated{threshold: Threshold(o.Settings)}}
 	ctx, b.cancel = context.WithCancel(ctx)
 	b.uploads, b.ctx = errgroup.WithContext(ctx)
 	b.uploads.SetLimit(o.Uploads)
@@ -110,9 +113,10 @@ func New(ctx context.Context, o Options) *Builder {
 // DeleteRanges sets the range deletes that go with the entries up to the next Cut.
 func (b *Builder) DeleteRanges(deleted kv.RangeSet) { b.deleted = deleted }
 
-// Add appends an entry, whose key must follow the last.
+// Add appends an entry, whose key must follow the last. A large value goes to a value
+// object. An entry that is separated already must refer to an object given to Inherit.
 func (b *Builder) Add(e *kv.Entry) error {
-	if b.writer != nil && b.writer.Size() >= b.Settings.TableSize {
+	if b.writer != nil && b.writer.Size()+b.values.weight() >= b.Settings.TableSize {
 		if err := b.finishTable(e.Key); err != nil {
 			return err
 		}
@@ -121,6 +125,9 @@ func (b *Builder) Add(e *kv.Entry) error {
 		if err := b.startTable(); err != nil {
 			return err
 		}
+	}
+	if e.Separated || e.Kind == kv.Value && len(e.Value) >= b.values.threshold {
+		return b.addSeparated(e)
 	}
 	if e.Kind == kv.Value {
 		b.largest.Value = max(b.largest.Value, len(e.Value))
@@ -171,12 +178,16 @@ func (b *Builder) startTable() (err error) {
 	if b.ctx.Err() != nil {
 		return context.Cause(b.ctx)
 	}
+	b.writer, err = sst.NewWriter(b.writerOptions())
+	return err
+}
+
+func (b *Builder) writerOptions() sst.WriterOptions {
 	size := int(min(int64(b.Settings.TableSize), cmp.Or(b.Expect, offheap.Min)))
-	b.writer, err = sst.NewWriter(sst.WriterOptions{
+	return sst.WriterOptions{
 		BlockSize: b.Settings.BlockSize, Compress: !b.Settings.Uncompressed, Quick: b.Interim, Prefixes: b.Hooks.Prefixes,
 		Keyring: b.Output.Keyring, KeyID: b.Settings.KeyID, SizeHint: size + size/16,
-	})
-	return err
+	}
 }
 
 // finishTable uploads the current table, with the range deletes before end.
@@ -195,10 +206,17 @@ func (b *Builder) finishTable(end []byte) error {
 		return err
 	}
 	b.Expect = max(b.Expect, info.Size)
-	t := manifest.TableMeta{ID: b.Namer.name(), Info: info, Largest: b.largest}
-	b.largest = manifest.Largest{}
-	open := b.Output.Tables.Open(&t)
-	b.tables, b.open = append(b.tables, t), append(b.open, open)
+	uses := b.takeUses()
+	t := manifest.TableMeta{ID: b.Namer.name(false), Info: info, Largest: b.largest, Values: uses}
+	b.tables, b.largest = append(b.tables, t), manifest.Largest{}
+	b.upload(&t, data)
+	return nil
+}
+
+// upload starts to store a table or a value object, and takes over its bytes.
+func (b *Builder) upload(t *manifest.TableMeta, data []byte) {
+	open := b.Output.Tables.Open(t)
+	b.open, b.written = append(b.open, open), b.written+t.Size
 	room, size := b.Output.Room, len(data)
 	reserved, uploaded := room.Take(size), make(chan struct{})
 	b.uploads.Go(func() error {
@@ -225,7 +243,6 @@ func (b *Builder) finishTable(end []byte) error {
 	if !reserved {
 		<-uploaded // there is no memory to fill another table meanwhile
 	}
-	return nil
 }
 
 // Finish returns the tables, in order, once all are in the store.
@@ -246,16 +263,14 @@ func (b *Builder) Release() {
 	if b.writer != nil {
 		b.writer.Abort()
 	}
+	if b.values.writer != nil {
+		b.values.writer.Abort()
+	}
 	b.Output.Tables.Release(b.open...)
 	b.Namer.mu.Lock()
 	defer b.Namer.mu.Unlock()
 	delete(b.Namer.active, b)
 }
 
-// Size returns the bytes in tables.
-func Size(tables []manifest.TableMeta) (n int64) {
-	for i := range tables {
-		n += tables[i].Size
-	}
-	return n
-}
+// Written returns the bytes in the tables and value objects that the builder has made.
+func (b *Builder) Written() int64 { return b.written }
