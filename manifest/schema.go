@@ -182,6 +182,8 @@ func segmentFields(c *record.Codec, s *Segment) {
 	record.Int(c, 5, &s.Last)
 	record.Int(c, 6, &s.Began)
 	record.Int(c, 7, &s.Time)
+	record.Int(c, 14, &s.Values.From)
+	record.Int(c, 15, &s.Values.To)
 	record.Rest(c, &s.unknown)
 }
 

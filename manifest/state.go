@@ -198,6 +198,7 @@ type Segment struct {
 	From, To    layout.Slot // To is the slot after the last
 	After, Last kv.Seq      // its batches lie after the one and up to the other
 	Began, Time kv.Time     // when its first and last slots were flushed
+	Values      Numbers     // its slots name no value object outside these
 	unknown     record.Unknown
 }
 

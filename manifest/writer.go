@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -85,7 +86,7 @@ func (s *State) BeginStream(pin layout.ID) {
 	s.Writer = Role{Epoch: s.Epoch, Pin: pin, Commit: s.Commit}
 	s.Streams = append(s.Streams, Stream{Epoch: s.Epoch, First: s.Ceiling + 1, Open: true})
 	s.Ceiling += seqLease
-	s.advanceReplay(s.Replay, s.Flushed)
+	s.advanceReplay(s.Replay, s.Flushed, Numbers{})
 }
 
 func (s *State) skip(skip Skip) {
@@ -102,6 +103,7 @@ func (s *State) skip(skip Skip) {
 // A Flush is the tables that hold the batches from First to Last.
 type Flush struct {
 	Tables      []TableMeta
+	Logged      []ValueObject // those that its slots name, whether or not its tables use them
 	Shadow      int64
 	First, Last kv.Seq
 	Replay      layout.Position // the slot after the one that holds Last
@@ -125,7 +127,7 @@ func (s *State) Publish(f *Flush) error {
 	if f.Ingested && len(tables) > 0 {
 		s.change(tables[0].Range().Hull(tables[len(tables)-1].Range()))
 	}
-	s.advanceReplay(f.Replay, f.Last)
+	s.advanceReplay(f.Replay, f.Last, s.publishLogged(f))
 	s.Flushed, s.Ceiling = f.Last, max(s.Ceiling, f.Last+seqLease)
 	return nil
 }
@@ -204,8 +206,9 @@ func (s *State) change(r kv.Range) {
 	}
 }
 
-// advanceReplay moves the replay point, and retires the slots that it passes.
-func (s *State) advanceReplay(to layout.Position, last kv.Seq) {
+// advanceReplay moves the replay point, and retires the slots that it passes. Those of the
+// present writer name the given value objects. What an earlier one's name is not known.
+func (s *State) advanceReplay(to layout.Position, last kv.Seq, logged Numbers) {
 	to = s.Resolve(to)
 	for _, stream := range s.Streams {
 		from, end := s.StreamStart(stream.Epoch).Slot, stream.End
@@ -213,7 +216,11 @@ func (s *State) advanceReplay(to layout.Position, last kv.Seq) {
 			end = to.Slot
 		}
 		if stream.Epoch >= s.Replay.Epoch && stream.Epoch <= to.Epoch && from < end {
-			s.retireSlots(Segment{Epoch: stream.Epoch, From: from, To: end, After: s.Flushed, Last: last, Began: s.Time, Time: s.Time})
+			segment := Segment{Epoch: stream.Epoch, From: from, To: end, After: s.Flushed, Last: last, Began: s.Time, Time: s.Time, Values: logged}
+			if !stream.Open {
+				segment.Values = Numbers{To: math.MaxInt64}
+			}
+			s.retireSlots(segment)
 		}
 	}
 	s.Replay = to
@@ -229,6 +236,7 @@ func (s *State) retireSlots(next Segment) {
 		crowded := n >= maxSegments && !slices.ContainsFunc(s.Checkpoints, func(c Checkpoint) bool { return c.Ready && c.Keeps(*last) })
 		if last.Epoch == next.Epoch && last.To == next.From && (recent || crowded) {
 			last.To, last.Last, last.Time = next.To, next.Last, next.Time
+			last.Values = last.Values.hull(next.Values)
 			return
 		}
 	}

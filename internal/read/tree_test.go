@@ -145,7 +145,7 @@ func (f *fixture) scan(snap *Snapshot, reverse bool) (rows []string) {
 	f.t.Helper()
 	shared, err := snap.Share(nil)
 	f.ok(err)
-	scan := shared.Scan(f.t.Context(), table.IterOptions{Reverse: reverse}, nil)
+	scan := shared.Scan(f.t.Context(), table.IterOptions{Reverse: reverse}, false, nil)
 	defer scan.Close()
 	scan.Seek(nil)
 	for e := scan.Next(); e != nil; e = scan.Next() {

@@ -157,7 +157,11 @@ func (f *Feed) fill(ctx context.Context) error {
 	f.relocate(state)
 	slot, end := f.hub.find(f.at)
 	if slot != nil {
-		return f.take(slot)
+		loaded, err := f.conn.WAL().Load(ctx, slot)
+		if err != nil {
+			return f.explain(ctx, err)
+		}
+		return f.take(loaded)
 	}
 	if stream := state.Stream(f.at.Epoch); stream != nil && !stream.Open {
 		end = layout.Position{Epoch: stream.Epoch, Slot: stream.End}

@@ -131,7 +131,7 @@ func (f *fixture) shows(want string) {
 	f.want(f.Sync(f.t.Context()), nil)
 	snap, err := f.tree.Snapshot(true)
 	f.want(err, nil)
-	scan := snap.Scan(f.t.Context(), table.IterOptions{}, nil)
+	scan := snap.Scan(f.t.Context(), table.IterOptions{}, false, nil)
 	defer scan.Close()
 	var keys []string
 	scan.Seek(nil)

@@ -126,7 +126,7 @@ func (conn *Conn) Attach(ctx context.Context, state *manifest.State) (err error)
 	}
 	conn.mu.Lock()
 	defer conn.mu.Unlock()
-	conn.wal = wal.Folder{Store: log, Database: state.ID}
+	conn.wal = wal.Folder{Store: log, Database: state.ID, Values: conn.Store, Keyring: conn.Keyring}
 	for id, store := range owners {
 		conn.owners[id] = store
 	}

@@ -70,5 +70,8 @@ func (w *Writer) halt() {
 	if mem != nil {
 		mem.Unref()
 	}
+	if w.values != nil {
+		w.values.Close()
+	}
 	w.account.Close()
 }

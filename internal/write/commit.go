@@ -10,6 +10,7 @@ import (
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/read/memtable"
+	"github.com/slatekv/slatekv/internal/write/build"
 )
 
 // ErrUnchecked is the refusal of a batch with merges that might take a row past the limit
@@ -27,6 +28,7 @@ type Request struct {
 
 	place  *place         // in the line, if the batch has one
 	waited *time.Duration // if not nil, gains the time spent waiting for claims
+	staged *build.Staged  // nil unless the batch has large values
 }
 
 // Commit applies ops as one batch, and returns its number without waiting for it to be
@@ -79,7 +81,11 @@ func (w *Writer) reserve(ctx context.Context, bytes int, onlyDeletes func() bool
 
 // commit takes over the reserved memory.
 func (w *Writer) commit(ctx context.Context, ops batch.Ops, reserved int64, r Request) (seq kv.Seq, err error) {
-	now, err := w.now(ctx)
+	var now kv.Time
+	r.staged, err = w.stage(ctx, ops, r)
+	if err == nil {
+		now, err = w.now(ctx)
+	}
 	if err == nil {
 		err = w.lock(ctx)
 	}
@@ -88,10 +94,33 @@ func (w *Writer) commit(ctx context.Context, ops batch.Ops, reserved int64, r Re
 	}
 	if err != nil {
 		w.account.Refund(reserved)
+		if r.staged != nil {
+			r.staged.Release()
+		}
 	} else if w.throttle.waiting.Load() > 0 {
 		w.progress.Notify() // the first in line may now have a memtable to flush
 	}
 	return seq, err
+}
+
+// stage sends the large values of a batch on their way, and returns nil if it has none.
+//
+// A caller who will wait anyway waits for them now, before the batch has a number, so that
+// no other write waits behind them. Otherwise it is the batch's slot that waits.
+func (w *Writer) stage(ctx context.Context, ops batch.Ops, r Request) (*build.Staged, error) {
+	if w.values == nil {
+		return nil, nil
+	}
+	staged, err := w.values.Stage(ops)
+	if staged != nil && !r.Show {
+		bound, cancel := w.Tree.Bind(ctx)
+		defer cancel()
+		err = staged.Wait(bound)
+	}
+	if err != nil {
+		return staged, cmp.Or(w.Tree.Err(), err)
+	}
+	return staged, nil
 }
 
 // now returns the time for a write. If the machine may have slept, it waits to hear from
@@ -147,7 +176,11 @@ func (w *Writer) applyAndUnlock(ops batch.Ops, now kv.Time, reserved int64, r Re
 	}
 	size := w.mem.Size()
 	cost += size
-	if w.log != nil {
+	if r.staged != nil {
+		cost += w.log.Append(&batch.Committed{Stamp: b.Stamp, Ops: r.staged.Ops}, r.staged)
+		r.staged.Seq, r.staged.Ops = b.Seq, nil
+		w.staged = append(w.staged, r.staged)
+	} else if w.log != nil {
 		cost += w.log.Append(&b)
 	}
 	w.account.Charge(cost)

@@ -133,7 +133,7 @@ func (w *fixture) entries() (rows []kv.Entry) {
 	w.t.Helper()
 	snap, err := w.Tree.Snapshot(false)
 	want(w.t, err, nil)
-	scan := snap.Scan(w.t.Context(), table.IterOptions{}, nil)
+	scan := snap.Scan(w.t.Context(), table.IterOptions{}, false, nil)
 	defer scan.Close()
 	scan.Seek(nil)
 	for e := scan.Next(); e != nil; e = scan.Next() {

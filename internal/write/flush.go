@@ -20,6 +20,7 @@ type flush struct {
 	manifest.Flush
 	mem     *memtable.Memtable // nil for an ingest
 	builder *build.Builder     // nil until it is built
+	staged  []*build.Staged    // those of its batches that have large values
 	built   bool               // guarded by Writer.mu
 }
 
@@ -78,14 +79,21 @@ func (w *Writer) newBuilder(ctx context.Context, hooks hook.Set) *build.Builder 
 
 // enqueue takes over the hold on mem and starts to build its tables.
 func (w *Writer) enqueue(mem *memtable.Memtable, next layout.Position, unlogged bool) {
-	f := &flush{mem: mem}
+	f := &flush{mem: mem, staged: w.staged}
+	w.staged = nil
 	f.First, f.Last, f.Replay, f.Unlogged = mem.First(), mem.Last(), next, unlogged
 	w.push(f)
 	w.spawn("flush a memtable", func(ctx context.Context) error {
+		for _, each := range f.staged {
+			if err := each.Wait(ctx); err != nil {
+				return err
+			}
+			f.Logged = append(f.Logged, each.Objects()...)
+		}
 		builder, err := hook.Supervise(ctx, &w.Hooks.Supervisor, hook.Work[*build.Builder]{
 			Hooks:   w.Hooks.Current().Set,
 			Urgent:  func() bool { return true },
-			Attempt: func(ctx context.Context, hooks hook.Set) (*build.Builder, error) { return w.write(ctx, mem, hooks) },
+			Attempt: func(ctx context.Context, hooks hook.Set) (*build.Builder, error) { return w.write(ctx, f, hooks) },
 		})
 		if err != nil {
 			return err
@@ -102,8 +110,9 @@ func (w *Writer) enqueue(mem *memtable.Memtable, next layout.Position, unlogged 
 	})
 }
 
-// write stores the tables of mem, and returns their builder for the caller to release.
-func (w *Writer) write(ctx context.Context, mem *memtable.Memtable, hooks hook.Set) (done *build.Builder, err error) {
+// write stores the tables of a memtable, and returns their builder for the caller to release.
+func (w *Writer) write(ctx context.Context, f *flush, hooks hook.Set) (done *build.Builder, err error) {
+	mem := f.mem
 	mem.Ref() // a hook may go on reading it after the flush has moved on
 	defer mem.Unref()
 	builder := w.newBuilder(ctx, hooks)
@@ -112,6 +121,7 @@ func (w *Writer) write(ctx context.Context, mem *memtable.Memtable, hooks hook.S
 			builder.Release()
 		}
 	}()
+	builder.Reuse(f.staged)
 	frontier := w.Tree.Frontier(mem)
 	builder.Interim = frontier == nil && w.debt.Load() > 1
 	if err := builder.AddMemtable(mem, frontier); err != nil {
@@ -197,6 +207,9 @@ func (w *Writer) amend(ctx context.Context, flushes []*flush) error {
 func (w *Writer) release(f *flush) {
 	if f.builder != nil {
 		f.builder.Release()
+	}
+	for _, each := range f.staged {
+		each.Release()
 	}
 	if f.mem != nil {
 		w.account.Refund(f.mem.Size())

@@ -78,7 +78,8 @@ type Writer struct {
 	epoch    layout.Epoch
 	first    kv.Seq // the first number that this writer could issue
 	settings manifest.Settings
-	log      *wal.Log // nil with the WAL off
+	log      *wal.Log        // nil with the WAL off
+	values   *build.ValueLog // likewise
 	maxSlots layout.Slot
 	names    *build.Namer
 	account  *budget.Account
@@ -92,7 +93,7 @@ type Writer struct {
 	debt         atomic.Int32  // the runs in the manifest
 	queued       atomic.Int32  // len(queue)
 	durableSlots atomic.Uint64 // how many slots are durable
-	abandoned    atomic.Bool   // tables were given up since the mark was committed
+	abandoned    atomic.Bool   // the mark that was committed keeps objects that need it no more
 	throttle     throttle
 	line         line
 	onDisk       bool         // the store can say how much room it has
@@ -105,8 +106,9 @@ type Writer struct {
 	mem      *memtable.Memtable // nil until its first batch
 	memSlot  layout.Slot        // the first slot of mem
 	memBegan time.Time
-	wanted   kv.Seq   // with the WAL off, somebody is waiting for this batch
-	queue    []*flush // frozen memtables and ingests, oldest first
+	staged   []*build.Staged // the batches in mem that have large values
+	wanted   kv.Seq          // with the WAL off, somebody is waiting for this batch
+	queue    []*flush        // frozen memtables and ingests, oldest first
 	history  history
 	watches  watches
 	gate     chan struct{} // not nil while an ingest keeps writes out
@@ -174,7 +176,7 @@ func (w *Writer) replay(ctx context.Context, state *manifest.State, f *replica.F
 
 func (w *Writer) startLog() {
 	c := wal.Config{
-		Folder: w.Conn.WAL(), Epoch: w.epoch, Keyring: w.Conn.Keyring, KeyID: w.settings.KeyID,
+		Folder: w.Conn.WAL(), Epoch: w.epoch, KeyID: w.settings.KeyID,
 		Interval: w.FlushInterval, Gap: w.PutGap, Window: 32, Persist: w.Conn.Monitor.Persist,
 		Durable: func(h *wal.Header, data []byte, cost int64) {
 			w.Hub.PublishStored(h, data)
@@ -190,6 +192,12 @@ func (w *Writer) startLog() {
 	}
 	w.log = wal.NewLog(c)
 	w.spawn("write the WAL", w.log.Run)
+	w.values = build.NewValueLog(build.ValueLogConfig{
+		Output: w.Output, Namer: w.names, Settings: w.settings, Gap: c.Gap, Window: c.Window, Persist: c.Persist,
+		Version: func() layout.Version { return w.Conn.Manifest.Latest().Version },
+		Dropped: func() { w.abandoned.Store(true) },
+	})
+	w.spawn("write large values", w.values.Run)
 }
 
 // spawn runs background work, whose failure ends the writer.

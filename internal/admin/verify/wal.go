@@ -130,7 +130,7 @@ func (c *check) slots(ctx context.Context, positions []layout.Position, once boo
 		group.Go(func() error {
 			slot, err := c.conn.WAL().Get(ctx, p)
 			if slot != nil && !slot.Seal {
-				err = slot.Each(c.conn.Keyring, c.noteOperands)
+				err = c.batches(ctx, slot)
 			}
 			headers[i] = nil
 			if err != nil || slot == nil {
@@ -147,6 +147,26 @@ func (c *check) slots(ctx context.Context, positions []layout.Position, once boo
 		})
 	}
 	return headers, group.Wait()
+}
+
+// batches checks the content of a slot, and notes any damage to the values that it names.
+func (c *check) batches(ctx context.Context, slot *wal.Slot) error {
+	separated := false
+	err := slot.Each(c.conn.Keyring, func(b *batch.Committed) {
+		separated = separated || b.Separated
+		c.noteOperands(b)
+	})
+	if err != nil || !separated {
+		return err
+	}
+	_, err = c.conn.WAL().Load(ctx, slot)
+	p := slot.Position()
+	return c.note(err, func(fresh *manifest.State) bool {
+		return !p.Before(fresh.Replay) || slices.ContainsFunc(fresh.Segments, func(s manifest.Segment) bool {
+			keeps := func(entry manifest.Checkpoint) bool { return entry.Keeps(s) }
+			return s.Epoch == p.Epoch && s.From <= p.Slot && p.Slot < s.To && (c.retained(fresh, s) || slices.ContainsFunc(fresh.Checkpoints, keeps))
+		})
+	})
 }
 
 func (c *check) noteOperands(b *batch.Committed) {

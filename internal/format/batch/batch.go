@@ -84,6 +84,7 @@ func (s Stamp) Expires(e Expiry) kv.Time {
 type Op struct {
 	Verb       Verb
 	Exempt     bool // the write conflicts with no transaction
+	Separated  bool // only in the WAL: the put's Value says where its value is stored
 	Expiry     Expiry
 	Key, Value []byte
 }
@@ -111,8 +112,11 @@ func (o *Op) Validate() error {
 	return kv.CheckKey(o.Key)
 }
 
-// The first byte of an operation holds its verb, its lifetime and this flag.
-const exemptFlag = 1 << 4
+// The first byte of an operation holds its verb, its lifetime and these flags.
+const (
+	exemptFlag    = 1 << 4
+	separatedFlag = 1 << 5
+)
 
 // Ops is a sequence of encoded operations.
 type Ops []byte
@@ -122,6 +126,9 @@ func (ops Ops) Append(o *Op) Ops {
 	head := byte(o.Verb) | byte(o.Expiry.lifetime)<<2
 	if o.Exempt {
 		head |= exemptFlag
+	}
+	if o.Separated {
+		head |= separatedFlag
 	}
 	ops = append(ops, head)
 	if o.Expiry.lifetime >= afterTTL {
@@ -189,7 +196,7 @@ func (ops *Ops) Next(o *Op) bool {
 		return false
 	}
 	head, rest := (*ops)[0], []byte((*ops)[1:])
-	o.Verb, o.Exempt = Verb(head&3), head&exemptFlag != 0
+	o.Verb, o.Exempt, o.Separated = Verb(head&3), head&exemptFlag != 0, head&separatedFlag != 0
 	o.Expiry = Expiry{lifetime: lifetime(head >> 2 & 3)}
 	if o.Expiry.lifetime >= afterTTL {
 		millis, n := binary.Uvarint(rest)
@@ -237,6 +244,8 @@ func cut(b []byte) (field, rest []byte, ok bool) {
 type Committed struct {
 	Stamp
 	Ops Ops
+	// Separated is set by Decode if any operation is.
+	Separated bool
 }
 
 // MaxOverhead is the most that AppendTo adds to the operations.
@@ -263,10 +272,11 @@ func (c *Committed) Decode(data []byte) (rest []byte, err error) {
 		return nil, errMalformed
 	}
 	ops, rest, ok := cut(data[n+m:])
-	c.Time, c.DefaultTTL, c.Ops = kv.Time(at), int64(ttl), ops
+	c.Time, c.DefaultTTL, c.Ops, c.Separated = kv.Time(at), int64(ttl), ops, false
 	var o Op
 	for unread := c.Ops; ok && len(unread) > 0; {
-		ok = unread.Next(&o) && o.Validate() == nil
+		ok = unread.Next(&o) && o.Validate() == nil && (!o.Separated || o.Verb == Put)
+		c.Separated = c.Separated || o.Separated
 	}
 	if !ok {
 		return nil, errMalformed

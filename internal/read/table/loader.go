@@ -247,7 +247,7 @@ func (l *Loader) leave(q *queued) {
 
 // revoke is the pool's call, while the caller is away, for its memory.
 func (l *Loader) revoke() {
-	if !slices.ContainsFunc(l.loads, func(load *valueLoad) bool { return !load.landed() }) {
+	if !slices.ContainsFunc(l.loads, func(load *valueLoad) bool { return !load.finished() }) {
 		l.discard()
 	}
 }

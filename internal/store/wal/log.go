@@ -23,7 +23,6 @@ const fullSlot = 4 << 20
 type Config struct {
 	Folder
 	Epoch    layout.Epoch
-	Keyring  *crypt.Keyring
 	KeyID    crypt.KeyID
 	Interval time.Duration // the longest that a batch waits when nobody waits for it
 	Gap      time.Duration // the least time between two PUTs
@@ -43,6 +42,7 @@ type pending struct {
 	cost   int64
 	opened time.Time
 	landed bool
+	needs  []Values
 }
 
 // A Log writes one stream. Slots upload several at once and land in any order,
@@ -66,9 +66,16 @@ type Log struct {
 // NewLog returns a log whose slots upload once Run is called.
 func NewLog(c Config) *Log { return &Log{Config: c, wake: make(chan struct{}, 1), boundary: true} }
 
+// Values are the separated values of one batch, on their way to the store.
+type Values interface {
+	Size() int64
+	// Wait returns once they are stored.
+	Wait(ctx context.Context) error
+}
+
 // Append adds the next batch, and returns the memory that it takes until it is
-// durable.
-func (l *Log) Append(b *batch.Committed) (cost int64) {
+// durable. If the batch has separated values, its slot goes out only after them.
+func (l *Log) Append(b *batch.Committed, values ...Values) (cost int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.stopped {
@@ -81,11 +88,14 @@ func (l *Log) Append(b *batch.Committed) (cost int64) {
 	before := len(p.data)
 	p.data = b.AppendTo(offheap.Grow(p.data, len(b.Ops)+batch.MaxOverhead+trailerRoom))
 	cost = int64(len(p.data) - before)
-	p.Batches++
-	p.cost += cost
-	if before < fullSlot && len(p.data) >= fullSlot {
+	for _, each := range values {
+		p.needs, cost = append(p.needs, each), cost+each.Size()
+	}
+	if p.cost < fullSlot && p.cost+cost >= fullSlot {
 		l.poke()
 	}
+	p.Batches++
+	p.cost += cost
 	return cost
 }
 
@@ -175,7 +185,7 @@ func (l *Log) take() (*pending, time.Duration) {
 	}
 	p, now := l.slots[l.sent], time.Now()
 	wait := l.nextPut.Sub(now)
-	if p == l.open && l.wanted < p.First && len(p.data) < fullSlot {
+	if p == l.open && l.wanted < p.First && p.cost < fullSlot {
 		wait = max(wait, l.Interval-now.Sub(p.opened))
 	}
 	if wait > 0 {
@@ -204,6 +214,11 @@ func (l *Log) upload(ctx context.Context, p *pending) error {
 		return err
 	}
 	p.data = data
+	for _, values := range p.needs {
+		if err := values.Wait(ctx); err != nil {
+			return err
+		}
+	}
 	if err := l.Persist(ctx, "write the WAL", func() error { return l.put(ctx, p) }); err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ type fetch struct {
 	err  error
 }
 
-// Read yields the data slots from p up to end, fetching many at once: ahead at
+// Read yields the loaded data slots from p up to end, fetching many at once: ahead at
 // first, then more for as long as it finds slots. With NoEnd it stops at the
 // first slot that is not there yet. A slot that should be there and is not gives
 // [Folder.Missing].
@@ -46,7 +46,7 @@ func (f Folder) Read(ctx context.Context, p layout.Position, end layout.Slot, ah
 				next, at := &fetch{done: make(chan struct{})}, layout.Position{Epoch: p.Epoch, Slot: p.Slot + layout.Slot(len(queue))}
 				fetching.Go(func() {
 					defer close(next.done)
-					next.slot, next.err = f.Get(ctx, at)
+					next.slot, next.err = f.getLoaded(ctx, at)
 				})
 				queue = append(queue, next)
 			}
@@ -79,7 +79,7 @@ func (f Folder) absent(ctx context.Context, p layout.Position, sealed, required 
 	if !required {
 		return nil, nil
 	}
-	slot, err := f.Get(ctx, p) // it may have landed between the two fetches
+	slot, err := f.getLoaded(ctx, p) // it may have landed between the two fetches
 	if err == nil && (slot == nil || slot.Seal) {
 		return nil, f.Missing(p)
 	}

@@ -50,10 +50,12 @@ type Slot struct {
 
 	name         string
 	stored, body []byte
+	loaded       []batch.Committed // set by Folder.Load
+	valueBytes   int               // that Load has put in those
 }
 
-// Size returns the stored size of the slot's batches.
-func (s *Slot) Size() int { return len(s.body) }
+// Size returns the size of the slot's batches, with any values that have been loaded.
+func (s *Slot) Size() int { return len(s.body) + s.valueBytes }
 
 // Decode checks the named slot against its checksum and its name.
 func Decode(name string, data []byte) (*Slot, error) {
@@ -74,8 +76,15 @@ func Decode(name string, data []byte) (*Slot, error) {
 }
 
 // Each passes the slot's batches to f in order. The bytes of their operations
-// are never reused, so f may keep them.
+// are never reused, so f may keep them. Unless the slot came from [Folder.Load] or
+// [Folder.Read], some operations may be separated.
 func (s *Slot) Each(keys *crypt.Keyring, f func(*batch.Committed)) error {
+	if s.loaded != nil {
+		for _, b := range s.loaded {
+			f(&b)
+		}
+		return nil
+	}
 	body := s.body
 	if s.KeyID != "" {
 		cipher, err := crypt.New(keys, s.KeyID, s.Salt)
@@ -127,6 +136,8 @@ func finish(data []byte, h *Header, keys *crypt.Keyring, key crypt.KeyID) ([]byt
 type Folder struct {
 	Store    *objstore.Client
 	Database layout.ID
+	Values   *objstore.Client // holds the value objects, and is the database's own store
+	Keyring  *crypt.Keyring
 }
 
 // Get returns the slot at p, or nil if there is none.

@@ -26,7 +26,7 @@ func slotBytes(tb testing.TB, slot, durable layout.Slot) []byte {
 
 // stream stores slots, each of which says how many were durable when it closed.
 func stream(t *testing.T, slots map[layout.Slot]layout.Slot) Folder {
-	f := Folder{objstore.NewClient(objstore.NewMemory(), objstore.ClientOptions{}), database}
+	f := Folder{Store: objstore.NewClient(objstore.NewMemory(), objstore.ClientOptions{}), Database: database}
 	for slot, durable := range slots {
 		name := database.Slot(layout.Position{Epoch: 1, Slot: slot})
 		if _, err := f.Store.Put(t.Context(), name, slotBytes(t, slot, durable), objstore.Condition{}); err != nil {
@@ -99,6 +99,9 @@ func FuzzSlot(f *testing.F) {
 			batches++
 			var op batch.Op
 			for b.Ops.Next(&op) {
+				if op.Separated {
+					_, _, _ = parseLocation(op.Value) // it must not panic
+				}
 				if err := op.Validate(); err != nil {
 					t.Errorf("an invalid operation was passed on: %v", err)
 				}

@@ -161,6 +161,10 @@ func (c *Collector) claims(ctx context.Context, state *manifest.State, dryRun bo
 
 // doomed names the objects to delete from the database's store and from the WAL's.
 func doomed(state *manifest.State, g *garbage, stray []objstore.Attrs, report *result) (own, log []string) {
+	stray = slices.DeleteFunc(stray, func(attrs objstore.Attrs) bool {
+		o, _ := layout.Parse(attrs.Name)
+		return state.Logs(o.Table, g.keptWAL)
+	})
 	for _, r := range g.tables {
 		if r.ID.Owner == state.ID {
 			stray = append(stray, objstore.Attrs{Name: r.ID.Name(), Size: r.Size})

@@ -20,6 +20,8 @@ type garbage struct {
 	ancestors   []manifest.Ancestor   // none of whose tables will be left
 	checkpoints []manifest.Checkpoint // that have expired; what they keep goes in a later pass
 	compactors  []manifest.Role       // that have no pin; what they left goes in a later pass
+
+	keptWAL []manifest.Segment // the segments that stay, and keep the value objects that they name
 }
 
 func (g *garbage) empty() bool {
@@ -41,19 +43,19 @@ func unneeded(s *manifest.State, claims []pin.Claim, now kv.Time) (g garbage) {
 		kept[i] = s.Checkpoints[i].Version
 	}
 	slices.Sort(kept)
-	for _, r := range s.Retired {
-		if tableNeeded(kept, claims, r) {
-			owners[r.ID.Owner] = true
-		} else {
-			g.tables = append(g.tables, r)
-		}
-	}
 	occupied := map[layout.Epoch]bool{}
 	for _, segment := range s.Segments {
 		if segmentNeeded(s, claims, segment, now) {
-			occupied[segment.Epoch] = true
+			occupied[segment.Epoch], g.keptWAL = true, append(g.keptWAL, segment)
 		} else {
 			g.segments = append(g.segments, segment)
+		}
+	}
+	for _, r := range s.Retired {
+		if tableNeeded(kept, claims, r) || s.Logs(r.ID, g.keptWAL) {
+			owners[r.ID.Owner] = true
+		} else {
+			g.tables = append(g.tables, r)
 		}
 	}
 	for _, stream := range s.Streams {

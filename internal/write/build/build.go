@@ -27,11 +27,12 @@ type Namer struct {
 	mu     sync.Mutex
 	next   layout.TableID
 	active map[*Builder]layout.TableNumber // the lowest number that each may use
+	held   map[layout.TableNumber]bool     // the value objects of batches that are not flushed
 }
 
 // NewNamer returns the namer for an epoch of a database.
 func NewNamer(database layout.ID, epoch layout.Epoch) *Namer {
-	return &Namer{next: layout.TableID{Owner: database, Epoch: epoch}, active: map[*Builder]layout.TableNumber{}}
+	return &Namer{next: layout.TableID{Owner: database, Epoch: epoch}, active: map[*Builder]layout.TableNumber{}, held: map[layout.TableNumber]bool{}}
 }
 
 // Mark returns a number below which every table is published or given up.
@@ -41,6 +42,9 @@ func (n *Namer) Mark() layout.TableNumber {
 	mark := n.next.Number
 	for _, lowest := range n.active {
 		mark = min(mark, lowest)
+	}
+	for number := range n.held {
+		mark = min(mark, number)
 	}
 	return mark
 }
@@ -59,6 +63,22 @@ func (n *Namer) name(values bool) layout.TableID {
 	id.Values = values
 	n.next.Number++
 	return id
+}
+
+// hold names a value object, and keeps the mark from passing it until drop is called.
+func (n *Namer) hold() layout.TableID {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	id := n.next
+	id.Values, n.held[id.Number] = true, true
+	n.next.Number++
+	return id
+}
+
+func (n *Namer) drop(id layout.TableID) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.held, id.Number)
 }
 
 // An Output is where a database's new tables go.

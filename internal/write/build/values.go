@@ -18,6 +18,7 @@ var Threshold = func(manifest.Settings) int { return 64 << 10 }
 type separated struct {
 	threshold int
 	inherited map[sst.Tag]manifest.ValueObject
+	staged    map[kv.Seq]*Staged
 
 	writer *sst.ValueWriter // nil until a value is written
 	uses   []manifest.ValueUse
@@ -41,11 +42,26 @@ func (b *Builder) Inherit(object manifest.ValueObject) {
 	b.values.inherited[object.Tag] = object
 }
 
-// addSeparated adds a reference to the table: the one that e has, or a new one to a copy
-// of its value.
+// Reuse lets Add refer to the stored values of committed batches, rather than write them again.
+func (b *Builder) Reuse(batches []*Staged) {
+	b.values.staged = map[kv.Seq]*Staged{}
+	for _, each := range batches {
+		b.values.staged[each.Seq] = each
+		for _, object := range each.Objects() {
+			b.Inherit(object)
+		}
+	}
+}
+
+// addSeparated adds a reference to the table: the one that e has, the one that its batch
+// has, or a new one to a copy of its value.
 func (b *Builder) addSeparated(e *kv.Entry) (err error) {
 	s, fresh := &b.values, !e.Separated
-	if fresh {
+	if ref := s.staged[e.Seq].reference(e.Key); fresh && ref != nil {
+		stored := *e
+		stored.Value, stored.Separated = ref, true
+		e, fresh = &stored, false
+	} else if fresh {
 		if e, err = b.separate(e); err != nil {
 			return err
 		}
