@@ -34,6 +34,7 @@ type setup struct {
 	NoWAL    bool
 	Compress bool
 	Counts   bool // it will hold counters
+	Separate bool // Pebble keeps large values in blob files, as slatekv always does
 	TTL      time.Duration
 }
 

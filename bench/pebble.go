@@ -39,6 +39,13 @@ func openPebble(s setup) (engine, error) {
 		// Pebble takes its memtables out of its cache, and slatekv does not.
 		o.CacheSize += writeMemory
 	}
+	if s.Separate {
+		o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
+			return pebble.ValueSeparationPolicy{
+				Enabled: true, MinimumSize: 64 << 10, MaxBlobReferenceDepth: 100, RewriteMinimumAge: time.Minute, TargetGarbageRatio: 0.2,
+			}
+		}
+	}
 	o.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // the other levels inherit it
 	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings {
 		if s.Compress {

@@ -23,6 +23,7 @@ type shape struct {
 	values   func() generator
 	shuffled bool // the load is in random order
 	compress bool
+	separate bool
 	ttl      time.Duration
 	clients  int    // in place of the flag's
 	reads    []read // in place of gets and short scans
@@ -38,7 +39,7 @@ type read struct {
 
 var shapes = []shape{
 	{name: "tiny-values", keys: plainKeys, values: noise(16), shuffled: true},
-	{name: "huge-values", keys: plainKeys, values: noise(1 << 20), shuffled: true},
+	{name: "huge-values", keys: plainKeys, values: noise(1 << 20), shuffled: true, separate: true},
 	{name: "long-keys", keys: longKeys, values: noise(100), shuffled: true},
 	{name: "uuid-keys", keys: uuidKeys, values: noise(400), shuffled: true},
 	{name: "json", keys: plainKeys, values: jsonValues, shuffled: true, compress: true},
@@ -59,7 +60,7 @@ func (b *bench) compareShapes(ctx context.Context, names []string) {
 		b.compare(ctx, s.name, func(side side) ([]measurement, error) {
 			dir := b.folderLocation(side).local
 			measured, err := trial{Kind: shapeKind, Name: s.name, Local: dir, Flags: b.flags, Setup: setup{
-				Side: side, URL: dir, Cache: b.flags.Cache, Writes: true, Compress: s.compress, TTL: s.ttl,
+				Side: side, URL: dir, Cache: b.flags.Cache, Writes: true, Compress: s.compress, Separate: s.separate, TTL: s.ttl,
 			}}.spawn(ctx)
 			return measured, errors.Join(err, os.RemoveAll(dir))
 		})

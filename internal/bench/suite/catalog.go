@@ -81,6 +81,10 @@ func Catalog() []Workload {
 		start: func(_ context.Context, s *subject, c *Config) (job, error) {
 			return service.NewPipeline(s, c.service()), nil
 		},
+	}, Workload{
+		Name: "attachments", Summary: "Upload, list and read documents of 100 KB to 5 MB beside small durable puts",
+		headline: []string{service.OpUpload}, written: service.OpUpload,
+		start: func(_ context.Context, s *subject, _ *Config) (job, error) { return service.NewAttachments(s), nil },
 	})
 }
 
