@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// largestCachedRow is the largest separated value that is offered to the row cache,
-	// whose shards would refuse a much larger one. Those are cached as blocks.
-	largestCachedRow = 1 << 20
+	// largestCachedRow is the largest separated value that is offered to the row cache.
+	// Larger ones are cached as blocks, which scans can use too.
+	largestCachedRow = 256 << 10
 	// widestPart is the most that a Value reads ahead of a caller who goes through it in order.
 	widestPart = 4 << 20
 )

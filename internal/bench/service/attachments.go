@@ -75,8 +75,12 @@ func (a *Attachments) Measure(ctx context.Context, p *harness.Phase) error {
 			beside, err = a.putSmall(ctx, p, opBeside, p.Length())
 			return err
 		},
-		func(ctx context.Context) error { return repeat(p, p.Length(), func() error { return a.upload(ctx, p) }) },
-		func(ctx context.Context) error { return repeat(p, p.Length(), func() error { return a.browse(ctx, p) }) },
+		func(ctx context.Context) error {
+			return repeat(p, p.Length(), func() error { return a.upload(ctx, p) })
+		},
+		func(ctx context.Context) error {
+			return repeat(p, p.Length(), func() error { return a.browse(ctx, p) })
+		},
 	)
 	a.medians = result.Row{Label: "p50", Values: []float64{alone, beside}}
 	return err

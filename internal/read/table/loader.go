@@ -46,6 +46,7 @@ type Loader struct {
 	loads     []*valueLoad // in the order of the queue
 	requested int          // the bytes in those
 	window    int
+	reads     int // the values that were not cached; only the first few may take spare RAM
 	current   kv.Entry
 	origin    *kv.Entry
 	buffer    []byte // from offheap; holds the value of current
@@ -127,7 +128,7 @@ func (l *Loader) enqueue(e *kv.Entry, load bool) error {
 }
 
 // deliver gives current the value of the queue's first entry.
-func (l *Loader) deliver(head *queued) (err error) {
+func (l *Loader) deliver(head *queued) error {
 	if l.lease == nil {
 		l.lease = l.pool.Lease(l.revoke)
 		l.flight, l.cancel = context.WithCancel(l.ctx)
@@ -144,11 +145,29 @@ func (l *Loader) deliver(head *queued) (err error) {
 		growth /= 24 // a disk has little latency to hide, and what a scan never reaches is wasted
 	}
 	l.window = min(l.window+growth, widestLoad)
+	l.current.Separated = false
+	if head.load == nil {
+		if l.current.Value = v.kept(); l.current.Value != nil {
+			return nil
+		}
+	}
+	if err := l.read(head); err != nil {
+		return err
+	}
+	l.reads++
+	if l.reads <= fewBlocks && !l.options.NoFill && v.object.object.HasRoom(v.Size) {
+		v.Keep(l.current.Value)
+	}
+	return nil
+}
+
+// read decodes the value of the queue's first entry into the buffer.
+func (l *Loader) read(head *queued) (err error) {
+	v := head.value
 	if cap(l.buffer) < v.Size || cap(l.buffer) > max(4*v.Size, maxScratch) {
 		offheap.Free(l.buffer)
 		l.buffer = offheap.Alloc(v.Size)
 	}
-	l.current.Separated = false
 	load := head.load
 	if load == nil {
 		l.current.Value, err = v.Append(l.ctx, l.buffer[:0], l.options.NoFill)

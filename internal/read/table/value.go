@@ -99,9 +99,9 @@ func (v *Value) kept() []byte {
 	return nil
 }
 
-// Keep offers the RAM tier a copy of the value, which is too large for the row cache.
+// Keep offers the RAM tier a copy of the value.
 func (v *Value) Keep(data []byte) {
-	if at := v.Stored().Offset; v.kept() == nil && v.object.object.WantsBlock(at) {
+	if at := v.Stored().Offset; v.kept() == nil && (v.object.object.HasRoom(len(data)) || v.object.object.WantsBlock(at)) {
 		v.object.object.KeepBlock(at, bytes.Clone(data))
 		v.object.hasBlocks.Store(true)
 	}
