@@ -12,6 +12,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/quota"
 	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/read"
@@ -52,7 +53,8 @@ func story(t *testing.T, tell func(t *testing.T, f *fixture)) {
 		f.want(err, nil)
 		defer f.pins.Drop(ctx)
 		hooks := hook.NewRegistry(hook.Set{}, nil, nil)
-		noTables := table.NewCache(nil, nil, func(layout.TableID) bool { return false })
+		limits := table.NewLimits(quota.ForReads(0), quota.ForUpkeep(0))
+		noTables := table.NewCache(func() *table.Limits { return limits }, nil, func(layout.TableID) bool { return false })
 		tree := read.NewTree(read.Config{Manifest: conn.Manifest, Clock: conn.Clock, Hooks: hooks, Tables: noTables})
 		defer tree.Close()
 		f.Follower = NewFollower(Config{Conn: conn, Hooks: hooks, Prepare: conn.Attach, Tree: tree, Hub: new(Hub), Memory: 1 << 20})

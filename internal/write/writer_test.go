@@ -60,7 +60,7 @@ func TestBatchIsHiddenUntilDurableUnlessItsCallerDoesNotWait(t *testing.T) {
 
 func TestWritesWaitForMemoryInTheOrderOfTheirArrival(t *testing.T) {
 	story(t, func(t *testing.T, w *fixture) {
-		release := w.hold("/tables/")
+		release := w.hold(".sst")
 		full := w.store("full", strings.Repeat("x", memoryLimit/4))
 		var writers sync.WaitGroup
 		writers.Go(func() { w.store("large", strings.Repeat("x", memoryLimit/2)) })
