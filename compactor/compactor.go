@@ -54,6 +54,11 @@ type Options struct {
 	// to every row, retires old encryption keys, and detaches a clone. It fails if the
 	// Keyring's current key is not the writer's, or if it leaves rows under another.
 	Full bool
+	// Keys, if set, makes RunOnce erase what has been deleted, overwritten or has expired in
+	// this range, and collect the garbage. It gives running processes a few seconds to let go
+	// of the old tables. Writes and expiries since a running writer last flushed do not count.
+	// It excludes Full.
+	Keys *db.Range
 	// PollInterval is how often Run looks for work. The default is 2 seconds.
 	PollInterval time.Duration
 	// Lease is how long others wait before they take over the jobs of a compactor
@@ -108,6 +113,12 @@ func Run(ctx context.Context, url string, o *Options) error {
 // that are still only in the WAL are left there, and garbage is left to package gc.
 func RunOnce(ctx context.Context, url string, o *Options) (Stats, error) {
 	return standalone(ctx, url, o, func(ctx context.Context, p *process) error {
+		if p.Keys != nil {
+			if err := p.compactor.Erase(ctx, p.Jobs, p.PollInterval/8, kv.Range(*p.Keys)); err != nil {
+				return err
+			}
+			return collection.New(p.parts.Conn, nil).Drain(ctx)
+		}
 		if !p.Full {
 			return p.compactor.Once(ctx, p.Jobs, p.PollInterval/8, false)
 		}
@@ -123,6 +134,9 @@ func RunOnce(ctx context.Context, url string, o *Options) (Stats, error) {
 
 func (o *Options) withDefaults() (*Options, error) {
 	c := *cmp.Or(o, &Options{})
+	if c.Full && c.Keys != nil {
+		return nil, fmt.Errorf("%w: Full and Keys exclude each other", kv.ErrInvalid)
+	}
 	if c.Jobs > maxJobs {
 		return nil, fmt.Errorf("%w: Jobs is %d; give about one for each processor, and at most %d", kv.ErrInvalid, c.Jobs, maxJobs)
 	}

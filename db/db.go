@@ -132,7 +132,7 @@ func (h *handle) takeOver(ctx context.Context, terms PromoteOptions) (*manifest.
 	}
 	wanted := write.NewSettings{Reset: o.ResetSettings, Settings: manifest.Settings{
 		Uncompressed: o.NoCompression, BlockSize: o.BlockSize, TableSize: int(o.MemtableSize/4 + 1),
-		Retention: o.Retention, DefaultTTL: o.DefaultTTL, WALStore: o.WALStore,
+		Retention: o.Retention, DefaultTTL: o.DefaultTTL, EraseWithin: o.EraseWithin, WALStore: o.WALStore,
 	}}
 	if err := wanted.Prepare(ctx, h.parts.Conn, h.parts.Hooks.Supplied); err != nil {
 		return nil, err
@@ -191,7 +191,9 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State, catchUp
 }
 
 func (d *DB) compactor() *compaction.Compactor {
-	return compaction.Embed(d.parts.Compaction(d.lane), d.pins, d.writer.Epoch(), d.options.NoUpkeep)
+	config := d.parts.Compaction(d.lane)
+	config.Trips = d.tree.Trips
+	return compaction.Embed(config, d.pins, d.writer.Epoch(), d.options.NoUpkeep)
 }
 
 // catchUp does upkeep in the foreground. The database works without it.
@@ -227,12 +229,20 @@ type CompactOptions struct {
 	// every row, retires old encryption keys, and detaches a clone from its parent.
 	// It fails with ErrInvalid if the writer lacks the database's filter or extractor.
 	Full bool
+	// Keys, if set, erases at once all that has been deleted, overwritten or has expired in
+	// this range: Compact rewrites the tables there, and deletes the old ones and the flushed
+	// WAL. What a snapshot, a reader, a checkpoint, a clone or Retention still holds goes
+	// when they let go; see [Info.Holds]. It excludes Full.
+	Keys *Range
 }
 
 // Compact flushes, and then merges tables until the database is in shape. That
 // also happens by itself, soon after writes stop.
 func (d *DB) Compact(ctx context.Context, o *CompactOptions) error {
-	full := value(o).Full
+	full, keys := value(o).Full, value(o).Keys
+	if full && keys != nil {
+		return fmt.Errorf("%w options: Full and Keys exclude each other", ErrInvalid)
+	}
 	if err := d.parts.Hooks.Current().LackingForTables(d.tree.State().Settings.Hooks()); err != nil && full {
 		return err
 	}
@@ -241,13 +251,25 @@ func (d *DB) Compact(ctx context.Context, o *CompactOptions) error {
 	}
 	ctx, cancel := d.tree.Bind(ctx)
 	defer cancel()
-	err := d.compactor().Once(ctx, d.options.pool().Jobs(), 250*time.Millisecond, full)
+	err := d.compact(ctx, full, keys)
 	if errors.Is(err, ErrFenced) && d.closed.Load() {
 		return ErrClosed // it is Close that has ended the writer's role
 	} else if err != nil {
 		return cmp.Or(d.Err(), err)
 	}
 	return nil
+}
+
+func (d *DB) compact(ctx context.Context, full bool, keys *Range) error {
+	const poll = 250 * time.Millisecond
+	if keys == nil {
+		return d.compactor().Once(ctx, d.options.pool().Jobs(), poll, full)
+	}
+	if err := d.compactor().Erase(ctx, d.options.pool().Jobs(), poll, kv.Range(*keys).Clone()); err != nil {
+		return err
+	}
+	_, err := d.collector.Once(ctx, false)
+	return err
 }
 
 // Close makes every write durable, flushes, and releases the database. Open

@@ -1,6 +1,7 @@
 package db
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/slatekv/slatekv/internal/replica"
 	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/internal/store/pin"
+	"github.com/slatekv/slatekv/internal/upkeep/collection"
 	"github.com/slatekv/slatekv/internal/upkeep/compaction"
 	"github.com/slatekv/slatekv/manifest"
 )
@@ -71,19 +73,19 @@ func describe(conn *store.Conn, state *manifest.State, pins []*pin.Stored) Info 
 		Settings: SettingsInfo{
 			MergeOperator: set.Operator, StoredOperator: set.OperatorHash != layout.ID{}, CompactionFilter: set.Filter,
 			PrefixExtractor: set.Prefixes, KeyID: set.KeyID, Compression: !set.Uncompressed, BlockSize: set.BlockSize,
-			TableSize: set.TableSize, Retention: set.Retention, WALStore: set.WALStore, Generation: state.Generation,
+			TableSize: set.TableSize, Retention: set.Retention, EraseWithin: set.EraseWithin, WALStore: set.WALStore, Generation: state.Generation,
 		},
 	}
 	for _, c := range checkpoint.ListReleased(conn, state) {
 		d.Released = append(d.Released, checkpointOf(c))
 	}
-	d.measure(state)
+	d.measure(state, conn.Clock.Now())
+	d.listHolds(state, pins)
 	d.listProcesses(state, pins)
 	return d
 }
 
-func (d *Info) measure(state *manifest.State) {
-	var largest int64
+func (d *Info) measure(state *manifest.State, now kv.Time) {
 	owned := map[layout.ID]int{}
 	for i, run := range state.Runs {
 		r := RunInfo{ID: uint64(run.ID), Tables: len(run.Tables), Merging: state.Compacting(i)}
@@ -96,15 +98,40 @@ func (d *Info) measure(state *manifest.State) {
 		if n := len(run.Tables); n > 0 {
 			r.Keys = Range(run.Tables[0].Range().Hull(run.Tables[n-1].Range()))
 		}
-		d.Runs, largest = append(d.Runs, r), max(largest, r.Bytes)
+		d.Runs = append(d.Runs, r)
 		d.Tables, d.Rows, d.Bytes = d.Tables+r.Tables, d.Rows+r.Rows, d.Bytes+r.Bytes
 	}
 	d.GarbageBytes = garbageBytes(state)
 	for _, a := range state.Ancestors {
 		d.Ancestors = append(d.Ancestors, AncestorInfo{URL: a.URL, ID: a.ID.String(), Tables: owned[a.ID]})
 	}
-	if largest > 0 && !state.Locked() {
-		d.SpaceOverhead, d.Debt = float64(d.Bytes-largest)/float64(largest), compaction.Debt(state)
+	if !state.Locked() {
+		dead, live := state.DeadBytes(max(now, state.Time))
+		d.DeadBytes, d.SpaceOverhead, d.Debt = dead, float64(dead)/float64(max(live, 1)), compaction.Debt(state)
+	}
+}
+
+func (d *Info) listHolds(state *manifest.State, pins []*pin.Stored) {
+	d.Holds = []HoldInfo{}
+	if n, retention := len(state.Segments), state.Settings.Retention; n > 0 && retention > 0 {
+		d.Holds = append(d.Holds, HoldInfo{Kind: "retention", WAL: true, Until: state.Segments[n-1].Time.Std().Add(retention)})
+	}
+	for _, c := range state.Checkpoints {
+		kept := collection.KeptByCheckpoint(state, c)
+		hold := HoldInfo{Kind: "checkpoint", Name: cmp.Or(c.Name, c.ID.String()), Bytes: kept.Bytes, WAL: kept.WAL, Until: c.Expires.Std()}
+		if c.Holder != (layout.ID{}) {
+			hold.Kind = "clone"
+		}
+		d.Holds = append(d.Holds, hold)
+	}
+	for _, p := range pins {
+		if kept := collection.KeptByPin(state, p.Claim); !p.Lapsed && kept != (collection.Kept{}) {
+			hold := HoldInfo{Kind: "reader", Name: p.ID.String(), Bytes: kept.Bytes, WAL: kept.WAL}
+			if p.Holder == pin.Writer {
+				hold.Kind = "writer"
+			}
+			d.Holds = append(d.Holds, hold)
+		}
 	}
 }
 

@@ -18,7 +18,7 @@ type Info struct {
 	Version uint64 `json:"version"` // of the manifest; it rises with each commit
 	Backup  bool   `json:"backup"`  // it is a backup that no writer has opened
 	// Locked says that it is encrypted and the key is missing. Key ranges,
-	// SpaceOverhead and Debt are then left out, and shared tables count in full.
+	// DeadBytes, SpaceOverhead and Debt are then left out, and shared tables count in full.
 	Locked bool `json:"locked"`
 
 	Flushed Seq `json:"flushed"` // the last write that the tables hold
@@ -29,8 +29,12 @@ type Info struct {
 	Bytes        int64 `json:"bytes"`         // about how much of them is in use
 	SharedBytes  int64 `json:"shared_bytes"`  // the part of that which lies in Ancestors
 	GarbageBytes int64 `json:"garbage_bytes"` // in tables that wait for GC, or that a checkpoint or a process keeps
-	// SpaceOverhead is the size of all the other runs, as a share of the largest.
-	// It is about the most that a full compaction could free.
+	// DeadBytes is about how much a full compaction would free: rows that are deleted,
+	// overwritten or expired, and the parts of objects that no run uses.
+	DeadBytes int64 `json:"dead_bytes"`
+	// Holds says what keeps old bytes that GC would otherwise delete.
+	Holds []HoldInfo `json:"holds"`
+	// SpaceOverhead is DeadBytes as a share of the live bytes.
 	SpaceOverhead float64   `json:"space_overhead"`
 	Debt          int64     `json:"debt"`   // the bytes that wait to be compacted
 	Merges        int       `json:"merges"` // the compactions that are under way
@@ -50,6 +54,16 @@ type Info struct {
 	Encryption []KeyInfo `json:"encryption,omitzero"`
 	// EncryptionError says why a checkpoint or some WAL had to be left out of that.
 	EncryptionError string `json:"encryption_error,omitzero"`
+}
+
+// HoldInfo describes something that keeps bytes which the database no longer needs. A
+// checkpoint or a clone keeps its tables until it is deleted, so it is listed from the start.
+type HoldInfo struct {
+	Kind  string    `json:"kind"`           // "retention", "checkpoint", "clone", "reader" or "writer"
+	Name  string    `json:"name,omitzero"`  // of the checkpoint, or of the process's pin
+	Bytes int64     `json:"bytes"`          // in tables that have been replaced; several may keep the same
+	WAL   bool      `json:"wal"`            // it keeps flushed WAL, which has every write as it was made
+	Until time.Time `json:"until,omitzero"` // when it ends by itself, if it does
 }
 
 // KeyInfo describes all that is stored under one encryption key, or under none.
@@ -108,6 +122,7 @@ type SettingsInfo struct {
 	BlockSize        int           `json:"block_size"`                 // zero for the default
 	TableSize        int           `json:"table_size"`                 // a quarter of the latest writer's MemtableSize
 	Retention        time.Duration `json:"retention_ns,omitzero"`      // of flushed WAL
+	EraseWithin      time.Duration `json:"erase_within_ns,omitzero"`   // zero for the default
 	WALStore         string        `json:"wal_store,omitzero"`         // empty for the database's own store
 	Generation       uint64        `json:"generation,omitzero"`        // the highest that a writer has had
 }

@@ -232,7 +232,8 @@ func (h *history) upkeep() {
 	ctx := h.Context()
 	switch h.IntN(10) {
 	case 0:
-		h.check(h.db.Compact(ctx, &db.CompactOptions{Full: h.IntN(2) == 0}))
+		options := []db.CompactOptions{{}, {Full: true}, {Keys: new(h.keyRange())}}
+		h.check(h.db.Compact(ctx, &options[h.IntN(len(options))]))
 	case 1:
 		_, err := compactor.RunOnce(ctx, h.url, &compactor.Options{Stores: h.options.Stores, Keyring: h.options.Keyring, Full: h.IntN(3) == 0})
 		h.check(err)

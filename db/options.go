@@ -12,6 +12,7 @@ import (
 	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/internal/store/budget"
 	"github.com/slatekv/slatekv/internal/store/pin"
+	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -62,6 +63,11 @@ type Options struct {
 	// Retention keeps the WAL this long for change feeds. It is remembered: zero
 	// leaves it as it was, and a negative value turns it off.
 	Retention time.Duration
+	// EraseWithin is how long bytes that were deleted, overwritten or have expired may stay in
+	// the store, while a writer or a compactor runs. It is between 10 minutes and the default
+	// of 7 days. Tables that such writes touch are rewritten about that often. It is
+	// remembered: zero leaves it as it was.
+	EraseWithin time.Duration
 
 	// DefaultTTL is the lifetime of a write that is given no [Expiry]. It is remembered:
 	// zero leaves it as it was, and a negative value turns it off.
@@ -157,6 +163,7 @@ func (o *Options) resolved() (*Options, error) {
 		{r.FlushInterval < 0, "FlushInterval is negative"},
 		{r.MaxPutsPerSecond != 0 && !(r.MaxPutsPerSecond >= 0.001), "MaxPutsPerSecond must be at least 0.001"},
 		{r.NoWAL && (r.Retention > 0 || r.WALStore != ""), "NoWAL excludes Retention and WALStore"},
+		{r.EraseWithin != 0 && r.EraseWithin < 10*time.Minute || r.EraseWithin > manifest.DefaultEraseWithin, "EraseWithin must be between 10 minutes and 7 days"},
 		{r.MaxStaleness < 0, "MaxStaleness is negative"},
 		{r.MergeOperator != nil && r.MergeOperator.Name() == "", "the MergeOperator has no name"},
 		{r.CompactionFilter != nil && r.CompactionFilter.Name() == "", "the CompactionFilter has no name"},

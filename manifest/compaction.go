@@ -106,12 +106,13 @@ func (s *State) Finish(r *Result) error {
 	}
 	m.Parts = slices.Delete(m.Parts, part, part+1)
 	if len(m.Parts) == 0 {
-		s.endCompaction(m.Into, first, last)
+		s.DropCompaction(m.Into)
 	}
 	return nil
 }
 
-// DropCompaction ends the compaction into a run before it is done. Its finished parts stand.
+// DropCompaction ends the compaction into a run, done or not, and drops the runs that it has
+// emptied. Its finished parts stand.
 func (s *State) DropCompaction(into RunID) {
 	compaction := find(s.Compactions, func(m Compaction) bool { return m.Into == into })
 	first, last := s.Span(compaction)
@@ -121,28 +122,6 @@ func (s *State) DropCompaction(into RunID) {
 			s.Runs = slices.Delete(s.Runs, i, i+1)
 		}
 	}
-}
-
-// endCompaction drops the runs that a compaction has emptied.
-func (s *State) endCompaction(into RunID, first, last int) {
-	s.Compactions = slices.DeleteFunc(s.Compactions, func(m Compaction) bool { return m.Into == into })
-	var shadow, beneath int64
-	for i, run := range s.Runs[first:] {
-		if first+i <= last {
-			shadow += run.Shadow
-		} else {
-			beneath += run.Bytes(kv.Range{})
-		}
-	}
-	merged := &s.Runs[last]
-	merged.Shadow = min(shadow, beneath)
-	if !slices.ContainsFunc(merged.Tables, func(t TableMeta) bool { return t.RangeDeletes > 0 }) {
-		merged.Shadow = 0
-	}
-	if len(merged.Tables) == 0 {
-		last++
-	}
-	s.Runs = slices.Delete(s.Runs, first, last)
 }
 
 // retire hands to GC those of tables, and of their value objects, that no run uses any more.

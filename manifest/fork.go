@@ -53,15 +53,14 @@ func (s *State) Unflushed() []Stream {
 // with another state.
 func (s *State) Clip(keys kv.Range) {
 	var runs []Run
-	var beneath int64
 	for _, run := range slices.Backward(s.Runs) {
 		var kept []TableMeta
 		for _, t := range run.Within(keys) {
 			kept = t.AppendClipped(kept, keys)
 		}
-		run.Tables, run.Shadow = kept, min(run.Shadow, beneath)
+		run.Tables = kept
 		if len(kept) > 0 {
-			runs, beneath = append(runs, run), beneath+run.Bytes(kv.Range{})
+			runs = append(runs, run)
 		}
 	}
 	slices.Reverse(runs)
@@ -79,7 +78,6 @@ func (s *State) Zip(other *State) {
 		into := &s.Runs[len(s.Runs)-len(other.Runs)+i]
 		into.insert(run.Tables)
 		into.rejoin()
-		into.Shadow += run.Shadow
 	}
 	s.Flushed, s.Ceiling, s.Time = max(s.Flushed, other.Flushed), max(s.Ceiling, other.Ceiling), max(s.Time, other.Time)
 	// Each of the two has used the same numbers for writes of its own.
@@ -121,6 +119,7 @@ func (s *State) Become(image *State) {
 		t.Added = cmp.Or(added[t.ID], s.Version)
 		t.EditValues(func(v *ValueObject) { v.Added = cmp.Or(added[v.ID], s.Version) })
 	}
+	s.editTables(func(t *TableMeta) { t.Date(image.Time) })
 	s.retire(old)
 	if s.Locked() { // the changes have the only other key ranges
 		s.sealed, s.Changes = nil, nil

@@ -23,7 +23,6 @@ type RunID uint64
 type Run struct {
 	ID      RunID
 	Tables  []TableMeta
-	Shadow  int64 // about how many bytes of older runs its range deletes hide
 	unknown record.Unknown
 
 	pages []page // that hold the tables, if the root does not

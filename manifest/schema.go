@@ -79,6 +79,7 @@ func settingsFields(c *record.Codec, s *Settings) {
 	record.Int(c, 9, &s.Retention)
 	record.Bytes(c, 10, &s.WALStore)
 	record.Int(c, 11, &s.DefaultTTL)
+	record.Int(c, 12, &s.EraseWithin)
 	record.Rest(c, &s.unknown)
 }
 
@@ -101,7 +102,7 @@ func skipFields(c *record.Codec, s *Skip) {
 func runFields(c *record.Codec, r *Run) {
 	record.Int(c, 1, &r.ID)
 	record.List(c, 2, &r.Tables, tableFields)
-	record.Int(c, 3, &r.Shadow)
+	record.Int(c, 3, new(int64)) // format 1 guessed here at what range deletes hide
 	record.Rest(c, &r.unknown)
 }
 
@@ -132,8 +133,17 @@ func tableFields(c *record.Codec, t *TableMeta) {
 	record.Int(c, 19, &t.Written)
 	record.Int(c, 20, &t.Largest.Value)
 	record.Int(c, 21, &t.Largest.Operands)
+	record.Int(c, 22, &t.Decay.Since)
+	record.Int(c, 23, &t.Decay.Garbage)
+	record.List(c, 24, &t.Decay.Expiries, expiryFields)
+	record.Int(c, 25, &t.Decay.Lapse)
 	record.List(c, 41, &t.Values, valueUseFields)
 	record.Rest(c, &t.unknown)
+}
+
+func expiryFields(c *record.Codec, e *Expiry) {
+	record.Int(c, 1, &e.Time)
+	record.Int(c, 2, &e.Bytes)
 }
 
 func valueUseFields(c *record.Codec, v *ValueUse) {
@@ -143,6 +153,7 @@ func valueUseFields(c *record.Codec, v *ValueUse) {
 	record.Bytes(c, 6, &v.KeyID)
 	record.Int(c, 7, &v.Added)
 	record.Int(c, 8, &v.Bytes)
+	record.Int(c, 9, &v.Since)
 	record.Rest(c, &v.unknown)
 }
 
@@ -152,6 +163,7 @@ func compactionFields(c *record.Codec, m *Compaction) {
 	record.List(c, 3, &m.Parts, partFields)
 	record.Bool(c, 4, &m.Rewrite)
 	record.Int(c, 5, &m.Begun)
+	record.Bool(c, 6, &m.Purge)
 	record.Int(c, 15, &m.Repack)
 	record.Rest(c, &m.unknown)
 }

@@ -101,6 +101,7 @@ type Settings struct {
 	TableSize    int
 	Retention    time.Duration // of flushed WAL
 	DefaultTTL   time.Duration // of a write that gives no expiry
+	EraseWithin  time.Duration // zero for the default
 	WALStore     string        // a URL; empty for the database's own store
 	unknown      record.Unknown
 }
@@ -136,6 +137,7 @@ type TableMeta struct {
 	Seq     kv.Seq   // if set, stands for the sequence number of every row
 	Written kv.Time  // if set, stands for the time at which every row was written
 	Largest Largest
+	Decay   Decay
 	Values  []ValueUse     // shared between versions, so see [TableMeta.EditValues]
 	Added   layout.Version // the first version that listed it
 	unknown record.Unknown
@@ -158,14 +160,15 @@ func (t *TableMeta) Bytes(r kv.Range) int64 {
 	return int64(float64(t.Size+t.Referenced()) * t.Share(r))
 }
 
-// A Compaction is a compaction under way: neighbouring runs become the oldest of
-// them, one part of the key space at a time.
+// A Compaction is a compaction under way: the rows of neighbouring runs move to the oldest
+// of them, one part of the key space at a time. The parts need not cover all keys.
 type Compaction struct {
 	Runs    int            // how many, counting newer from Into
 	Into    RunID          // the oldest
 	Begun   layout.Version // with Into, tells it from every other compaction
 	Parts   []Part
 	Rewrite bool // every table is written afresh
+	Purge   bool // so is every table that holds or hides anything dead
 	Repack  Repack
 	unknown record.Unknown
 }

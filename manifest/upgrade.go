@@ -22,6 +22,7 @@ func (s *State) Upgrade() {
 		return
 	}
 	s.Format = frame.Format
+	s.editTables(func(t *TableMeta) { t.Date(s.Time) }) // which starts the time for their erasure
 	for _, role := range slices.Clone(s.Compactors) {
 		s.RemoveCompactor(role.Epoch)
 	}

@@ -23,6 +23,7 @@ type ValueObject struct {
 	Size  int64
 	KeyID crypt.KeyID
 	Added layout.Version // no earlier version listed it
+	Since kv.Time        // none of its values died earlier
 }
 
 // Meta describes the object as a table without rows. That is how it is opened, copied
@@ -93,6 +94,13 @@ func (s *State) ValueUsage() map[layout.TableID]ValueUsage {
 	return usage
 }
 
+// UsageBy is like [State.ValueUsage], but counts as dead all that these tables do not use.
+func UsageBy(tables []TableMeta) map[layout.TableID]ValueUsage {
+	usage := map[layout.TableID]ValueUsage{}
+	addUsage(usage, tables)
+	return usage
+}
+
 func addUsage(usage map[layout.TableID]ValueUsage, tables []TableMeta) {
 	for i := range tables {
 		for _, use := range tables[i].Values {
@@ -119,9 +127,7 @@ func (s *State) DeadValues() float64 {
 
 // usageOfRun counts as dead all that the run itself does not use of its value objects.
 var usageOfRun = Memoize(func(tables []TableMeta) (sum ValueUsage) {
-	usage := map[layout.TableID]ValueUsage{}
-	addUsage(usage, tables)
-	for _, u := range usage {
+	for _, u := range UsageBy(tables) {
 		sum = ValueUsage{Size: sum.Size + u.Size, Dead: sum.Dead + u.Dead}
 	}
 	return sum

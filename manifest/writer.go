@@ -104,7 +104,6 @@ func (s *State) skip(skip Skip) {
 type Flush struct {
 	Tables      []TableMeta
 	Logged      []ValueObject // those that its slots name, whether or not its tables use them
-	Shadow      int64
 	First, Last kv.Seq
 	Replay      layout.Position // the slot after the one that holds Last
 	Unlogged    bool            // the batches are in no slot
@@ -120,7 +119,7 @@ func (s *State) Publish(f *Flush) error {
 	if err != nil {
 		return err
 	}
-	s.AddRun(tables, f.Shadow)
+	s.AddRun(tables)
 	if f.Unlogged {
 		s.skip(Skip{First: f.First, Last: f.Last})
 	}
@@ -163,9 +162,10 @@ func (s *State) admit(role *Role, tables []TableMeta, keys kv.Range) ([]TableMet
 
 // AddRun lists sorted tables as the newest run. A large table that overlaps nothing
 // in the newer runs joins an older one instead, so an ordered load needs no compaction.
-func (s *State) AddRun(tables []TableMeta, shadow int64) {
+func (s *State) AddRun(tables []TableMeta) {
 	homes := map[*Run][]TableMeta{}
 	for _, t := range tables {
+		t.Date(s.Time)
 		home := s.home(&t)
 		homes[home] = append(homes[home], t)
 	}
@@ -176,7 +176,7 @@ func (s *State) AddRun(tables []TableMeta, shadow int64) {
 	}
 	if rest := homes[nil]; len(rest) > 0 {
 		s.LastRun++
-		s.Runs = slices.Insert(s.Runs, 0, Run{ID: s.LastRun, Shadow: shadow})
+		s.Runs = slices.Insert(s.Runs, 0, Run{ID: s.LastRun})
 		s.Runs[0].setTables(rest)
 	}
 }
@@ -251,6 +251,10 @@ func (s *State) ResetTime(now kv.Time) {
 		each := &s.Segments[i]
 		each.Began, each.Time = min(each.Began, now), min(each.Time, now)
 	}
+	s.editTables(func(t *TableMeta) {
+		t.Decay.Since = min(t.Decay.Since, now)
+		t.EditValues(func(v *ValueObject) { v.Since = min(v.Since, now) })
+	})
 }
 
 // LargestRow returns a bound on the bytes that the runs hold for any one key.

@@ -58,37 +58,6 @@ func (snap *Snapshot) Estimate(ctx context.Context, keys kv.Range) (Estimate, er
 	return Estimate{max(rows.Load(), 0), bytes.Load()}, nil
 }
 
-// Hidden estimates the bytes that the range deletes of a memtable hide beneath
-// it. It is a hint for the compactor, so an unreadable table counts for nothing.
-func (t *Tree) Hidden(ctx context.Context, by *memtable.Memtable) (bytes int64) {
-	deleted := by.Deleted()
-	v := t.acquire()
-	if v == nil {
-		return 0
-	}
-	defer t.release(v)
-	for _, keys := range deleted {
-		for i, r := range v.runs {
-			if len(v.state.Runs[i].Within(keys)) > 8 {
-				bytes += v.state.Runs[i].Bytes(keys) // close enough, without their indexes
-				continue
-			}
-			for handle, part := range r.Tables(keys) {
-				_, size, _ := handle.Estimate(ctx, part)
-				bytes += size
-			}
-		}
-	}
-	for _, mem := range v.mems {
-		for _, keys := range deleted {
-			if mem.Last() < by.First() {
-				bytes += estimateMemtable(mem, keys).Bytes
-			}
-		}
-	}
-	return bytes
-}
-
 func estimateMemtable(mem *memtable.Memtable, keys kv.Range) Estimate {
 	n := int64(mem.Count(keys))
 	return Estimate{n, n * mem.Size() / int64(max(mem.Keys(), 1))}

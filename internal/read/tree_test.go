@@ -97,7 +97,7 @@ func (f *fixture) flush(mem *memtable.Memtable) {
 	tables, err := builder.Finish()
 	f.ok(err)
 	f.install(func(state *manifest.State) {
-		state.AddRun(tables, 0)
+		state.AddRun(tables)
 		state.Flushed = mem.Last()
 	})
 }

@@ -49,10 +49,11 @@ func overview(info *db.Info) (s table) {
 	if info.Locked {
 		s.add("Encrypted", "pass --key-file to see key ranges, space overhead and compaction debt")
 	} else {
-		s.add("Space overhead", fmt.Sprintf("%.0f%%", 100*info.SpaceOverhead))
+		s.add("Space overhead", fmt.Sprintf("%.0f%%, or about %s of dead rows", 100*info.SpaceOverhead, size(info.DeadBytes)))
 		s.add("Compaction debt", fmt.Sprintf("%s, with %s begun", size(info.Debt), count(info.Merges, "merge")))
 	}
 	s.add("Garbage", size(info.GarbageBytes))
+	s.addList("Old bytes held", holdLines(info))
 	for _, a := range info.Ancestors {
 		s.add("Clone of", fmt.Sprintf("%s, of which it uses %s", printable(a.URL), count(a.Tables, "table")))
 	}
@@ -83,6 +84,26 @@ func overview(info *db.Info) (s table) {
 	}
 	s.add("Settings", settingsLine(info))
 	return s
+}
+
+// holdLines says what keeps bytes that erasure would otherwise remove.
+func holdLines(info *db.Info) (lines []string) {
+	for _, hold := range info.Holds {
+		line := strings.TrimSpace("by "+hold.Kind+" "+printable(hold.Name)) + ": "
+		switch {
+		case !hold.WAL:
+			line += size(hold.Bytes) + " of tables"
+		case hold.Bytes == 0:
+			line += "WAL"
+		default:
+			line += size(hold.Bytes) + " of tables, and WAL"
+		}
+		if !hold.Until.IsZero() {
+			line += ", until " + timestamp(hold.Until)
+		}
+		lines = append(lines, line)
+	}
+	return lines
 }
 
 // keyLines says what needs each key, and what is in clear.
@@ -145,6 +166,7 @@ func settingsLine(info *db.Info) string {
 	add(s.CompactionFilter != "", "compaction filter "+s.CompactionFilter)
 	add(s.PrefixExtractor != "", "prefix extractor "+s.PrefixExtractor)
 	add(s.Retention > 0, "retention "+s.Retention.String())
+	add(s.EraseWithin > 0, "erasure within "+s.EraseWithin.String())
 	add(s.WALStore != "", "WAL in "+s.WALStore)
 	add(s.Generation > 0, fmt.Sprint("generation ", s.Generation))
 	return strings.Join(parts, ", ")

@@ -2,6 +2,7 @@ package tool
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,12 +14,16 @@ import (
 
 func (t *tool) compact() *cobra.Command {
 	var full bool
+	var within bounds
 	cmd := &cobra.Command{
 		Use:   "compact URL",
 		Short: "Merge tables until the database is in shape",
 		Long: `Merge tables until the database is in shape. It disturbs no writer, and shares the
-work with any other compactor. The tables that it replaces are left for gc.`,
-		Example: "  slatekv compact ./data\n  slatekv compact ./data --full && slatekv gc ./data",
+work with any other compactor. The tables that it replaces are left for gc.
+
+With --prefix, --from or --to, it erases at once what has been deleted, overwritten or
+has expired among those keys, and runs gc too. info says what still holds old bytes.`,
+		Example: "  slatekv compact ./data\n  slatekv compact ./data --full && slatekv gc ./data\n  slatekv compact ./data --prefix tenant/42/",
 		Args:    arguments(cobra.ExactArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			o, err := t.compactorOptions()
@@ -26,6 +31,13 @@ work with any other compactor. The tables that it replaces are left for gc.`,
 				return err
 			}
 			o.Full = full
+			if slices.ContainsFunc([]string{"prefix", "from", "to"}, cmd.Flags().Changed) {
+				keys, err := t.keys(within)
+				if err != nil {
+					return err
+				}
+				o.Keys = &keys
+			}
 			o.Progress = func(s compactor.Stats) { t.stderr.progress("compacting", s.WrittenBytes, 0) }
 			s, err := compactor.RunOnce(cmd.Context(), args[0], o)
 			if err != nil {
@@ -41,7 +53,7 @@ work with any other compactor. The tables that it replaces are left for gc.`,
 		},
 	}
 	cmd.Flags().BoolVar(&full, "full", false, "rewrite everything into one run, which frees all deleted rows and retires old encryption keys")
-	return with(cmd, t.jsonFlag)
+	return with(cmd, within.flags, t.hexFlag, t.jsonFlag)
 }
 
 func (t *tool) gc() *cobra.Command {

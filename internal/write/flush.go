@@ -99,9 +99,6 @@ func (w *Writer) enqueue(mem *memtable.Memtable, next layout.Position, unlogged 
 			return err
 		}
 		f.Tables = builder.Tables()
-		if mem.HasRangeDeletes() {
-			f.Shadow = w.Tree.Hidden(ctx, mem)
-		}
 		w.mu.Lock()
 		f.builder, f.built = builder, true
 		w.mu.Unlock()
@@ -157,6 +154,7 @@ func (w *Writer) publish(ctx context.Context) error {
 			ready = w.built()
 			return len(ready) > 0
 		})
+		w.measure(ctx, ready)
 		// A flush may hold only what the WAL has made durable: were it to run ahead,
 		// a takeover would find a hole below the replay point.
 		for _, f := range ready {
@@ -185,6 +183,18 @@ func (w *Writer) publish(ctx context.Context) error {
 		w.freezeIfWanted()
 		w.mu.Unlock()
 		w.progress.Notify()
+	}
+}
+
+// measure works out what the tables of each flush hide in all that came before them.
+func (w *Writer) measure(ctx context.Context, flushes []*flush) {
+	older, now := w.Tree.State().Runs, w.Conn.Clock.Now()
+	for _, f := range flushes {
+		f.builder.Measure(ctx, older)
+		for i := range f.Tables {
+			f.Tables[i].Date(now) // here, so that a commit that is tried again lists the same
+		}
+		older = append([]manifest.Run{{Tables: f.Tables}}, older...)
 	}
 }
 

@@ -17,6 +17,9 @@ const (
 	idleFlush = 10 * time.Second
 	// unloggedFlush is how old a memtable may grow when no WAL protects it.
 	unloggedFlush = 5 * time.Second
+	// erasureFlushes is how often within the period of erasure a memtable is flushed, however
+	// slowly it fills. Only then does the time for erasing what it hides begin.
+	erasureFlushes = 8
 	// pressedPoll is how often a slowed writer looks for a compactor's progress.
 	pressedPoll = 200 * time.Millisecond
 )
@@ -38,7 +41,7 @@ func (w *Writer) maintain(ctx context.Context) error {
 			last, quietSince = w.last, time.Now()
 		}
 		if w.mem != nil && (time.Since(quietSince) >= idleFlush || w.account.Crowded(w.mem.Size()) ||
-			w.log == nil && time.Since(w.memBegan) >= unloggedFlush) {
+			w.log == nil && time.Since(w.memBegan) >= unloggedFlush || time.Since(w.memBegan) >= w.settings.ErasurePeriod()/erasureFlushes) {
 			w.freeze()
 		}
 		w.mu.Unlock()

@@ -81,6 +81,7 @@ func (w *NewSettings) Amend(state *manifest.State) error {
 	if w.DefaultTTL != 0 {
 		have.DefaultTTL = max(w.DefaultTTL, 0)
 	}
+	have.EraseWithin = cmp.Or(w.EraseWithin, have.EraseWithin)
 	if w.Reset {
 		have.Filter, have.Prefixes, have.Uncompressed, have.BlockSize = "", "", false, 0
 	}

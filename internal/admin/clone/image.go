@@ -104,13 +104,8 @@ func (r *replay) flush(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("write the rows of the WAL: %w", err)
 	}
-	var shadow int64
-	for _, deleted := range r.mem.Deleted() {
-		for _, run := range r.image.Runs {
-			shadow += run.Bytes(deleted)
-		}
-	}
-	r.image.AddRun(tables, shadow)
+	builder.Guess(ctx, r.image.Runs)
+	r.image.AddRun(tables)
 	return nil
 }
 

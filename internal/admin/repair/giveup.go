@@ -87,6 +87,10 @@ func (p place) replace(ctx context.Context, parts *engine.Parts, holder layout.I
 	if err != nil {
 		return Loss{}, err
 	}
+	out.Measure(ctx, p.state.Runs[p.run+1:])
+	for i := range tables {
+		tables[i].Date(p.table.Decay.Since)
+	}
 	_, err = parts.Manifest.Commit(ctx, epoch, func(state *manifest.State) error {
 		if state.Locked() {
 			return store.Locked(state)

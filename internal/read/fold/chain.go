@@ -127,3 +127,15 @@ func (s *Stack) PushIndex(x *Index, r Reading) {
 	s.PushWindow(&x.head, &x.window, len(x.leaves), r, func(leaf int) { s.pushSteps(x.leaves[leaf]) })
 	s.pushSteps(x.base)
 }
+
+// FirstExpiry returns the earliest expiry within a chain, or zero.
+func FirstExpiry(chain []byte) (first kv.Time) {
+	for len(chain) > 0 {
+		var next step
+		next, chain, _ = cutStep(chain) // whoever reads a malformed chain reports it
+		if next.expires != 0 && (first == 0 || next.expires < first) {
+			first = next.expires
+		}
+	}
+	return first
+}

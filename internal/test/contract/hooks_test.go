@@ -211,6 +211,8 @@ func TestDamagedTableStopsOnlyItsOwnMerges(t *testing.T) {
 
 		d, want = w.Open(o), Rows{}
 		churn(d, want)
+		Pass(time.Minute) // in which the overwritten rows become worth freeing
+		churn(d, want)
 		s := d.Stats()
 		var damage *db.CorruptError
 		w.Expect(errors.As(s.LastError, &damage) && damage.Object == damaged, "the last failure is %v", s.LastError)

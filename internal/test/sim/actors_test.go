@@ -124,6 +124,9 @@ func (c *client) act() {
 		c.try("flush", c.db.Flush)
 	default:
 		o := &db.CompactOptions{Full: c.dice.oneIn(2)}
+		if !o.Full && c.dice.oneIn(2) {
+			o.Keys = new(c.someKeys(c.dice))
+		}
 		c.try("compact", c.excuseMood(func(ctx context.Context) error { return c.db.Compact(ctx, o) }))
 	}
 }

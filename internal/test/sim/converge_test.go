@@ -35,6 +35,9 @@ func (w *world) converge() {
 			w.failf("upkeep does not catch up: %+v", s)
 		}
 	}
+	if p.dice.oneIn(3) {
+		p.awaitErasure()
+	}
 	c.readAll()
 	if w.moody {
 		for _, key := range touchy {

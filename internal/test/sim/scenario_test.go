@@ -130,7 +130,7 @@ func (p *process) writerOptions() *db.Options {
 	}
 	o.MaxPutsPerSecond, o.NoCompression, o.NoUpkeep = pick(d, 0., 5, 1000), !d.oneIn(4), d.oneIn(4)
 	o.NoWAL = !p.separateWAL && p.retention == 0 && d.Float64() < p.noWAL
-	o.Retention = p.retention
+	o.Retention, o.EraseWithin = p.retention, eraseWithin
 	if p.separateWAL {
 		o.WALStore = p.URLOf("wal")
 	}

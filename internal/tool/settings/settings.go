@@ -81,6 +81,7 @@ func (s *Settings) keys() *flag.FlagSet {
 	k.BoolVar(&s.db.NoWAL, "no_wal", false, boolean)
 	k.Var((*Path)(&s.db.WALStore), "wal_store", "a URL, or "+path)
 	k.DurationVar(&s.db.Retention, "retention", 0, duration)
+	k.DurationVar(&s.db.EraseWithin, "erase_within", 0, duration)
 
 	k.DurationVar(&s.db.DefaultTTL, "default_ttl", 0, duration)
 	k.Func("merge_operator", "int64-add or append", s.setOperator)

@@ -70,6 +70,7 @@ max_puts_per_second = 0.5
 no_wal = true
 wal_store = "mem://wal"
 retention = "-1s"
+erase_within = "1h"
 default_ttl = "1h30m"
 merge_operator = "int64-add"
 prefix_extractor = "delimited::"
@@ -90,7 +91,7 @@ func wantEverything(t *testing.T, path string) {
 	want := db.Options{
 		Generation: 7, Memory: 640 << 20, CacheRAM: 1_500_000_000, CacheDir: "cache", CacheDisk: 1e6,
 		MemtableSize: 8 << 20, BlockSize: 16 << 10, NoCompression: true, FlushInterval: 10 * time.Millisecond,
-		MaxPutsPerSecond: 0.5, NoWAL: true, WALStore: "mem://wal", Retention: -time.Second, DefaultTTL: 90 * time.Minute,
+		MaxPutsPerSecond: 0.5, NoWAL: true, WALStore: "mem://wal", Retention: -time.Second, EraseWithin: time.Hour, DefaultTTL: 90 * time.Minute,
 		MergeOperator: db.Int64Add(), PrefixExtractor: db.DelimitedPrefix(':'), ResetSettings: true, NoUpkeep: true,
 		PollInterval: 3 * time.Second, Lease: 4 * time.Minute, Logger: o.Logger,
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/read"
 	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/internal/store/budget"
 	"github.com/slatekv/slatekv/internal/store/pin"
@@ -43,6 +44,8 @@ type Config struct {
 	Prepare func(context.Context, *manifest.State) error
 	Output  build.Output // whose table cache also serves the inputs
 	Lane    budget.Lane
+	// Trips, if not nil, says where this process's scans have met dead rows.
+	Trips func() []read.Trip
 }
 
 // A Compactor is one process's compaction of one database.
@@ -148,7 +151,10 @@ func (c *Compactor) policy(s *manifest.State) policy {
 	if c.once || short || time.Since(c.quietSince) >= quietAfter {
 		p = quiet
 	}
-	p.cramped, p.held = short, c.heldRuns(s)
+	p.cramped, p.held, p.overdue = short, c.heldRuns(s), overdueAt(s, c.Conn.Clock.Now())
+	if c.Trips != nil {
+		p.trips = c.Trips()
+	}
 	return p
 }
 

@@ -36,11 +36,12 @@ type job struct {
 	builder *build.Builder
 	manifest.Result
 
-	rewrite bool
-	moving  map[sst.Tag]bool // the value objects whose live values go to new ones
-	inputs  []input          // newest first
-	deleted kv.RangeSet      // by any input
-	beneath coverage         // where runs older than the inputs may have rows
+	runs           span
+	rewrite, purge bool
+	moving         map[sst.Tag]bool // the value objects whose live values go to new ones
+	inputs         []input          // newest first
+	deleted        kv.RangeSet      // by any input
+	beneath        coverage         // where runs older than the inputs may have rows
 }
 
 // newJob returns the job for a claim that state holds. The caller releases its
@@ -81,14 +82,20 @@ func (j *job) run(ctx context.Context) error {
 	}
 	written, err := j.builder.Finish()
 	j.monitor.CompactedBytes.Add(j.builder.Written())
+	if err != nil {
+		return err
+	}
+	j.builder.Measure(ctx, j.state.Runs[j.runs.last+1:])
+	j.date(written)
 	j.Tables = append(kept, written...)
-	return err
+	return nil
 }
 
 // openInputs leaves out, unread, the tables that are wholly deleted or expired.
 func (j *job) openInputs(ctx context.Context) error {
 	compaction, _ := j.state.Claimed(j.Claim)
 	first, last := j.state.Span(compaction)
+	j.runs, j.purge = span{first, last}, compaction.Purge
 	j.rewrite, j.beneath = compaction.Rewrite, occupied(j.state.Runs[last+1:])
 	for i := first; i <= last; i++ {
 		var in input
@@ -118,7 +125,7 @@ func (j *job) openInputs(ctx context.Context) error {
 func (j *job) relinkable(ctx context.Context) (kept []manifest.TableMeta, err error) {
 	for i, in := range j.inputs {
 		for _, t := range in.tables {
-			if j.rewrite || j.movesValuesOf(&t) || j.state.Small(&t) || !t.Clip.Covers(t.Bounds) || deadShare(&t, j.state.Time) > tolerableWaste {
+			if j.rewrite || j.movesValuesOf(&t) || j.state.Small(&t) || t.Clipped() || j.wasteful(&t) {
 				continue
 			}
 			if alone, err := j.alone(ctx, i, t.Range()); err != nil {
@@ -129,6 +136,11 @@ func (j *job) relinkable(ctx context.Context) (kept []manifest.TableMeta, err er
 		}
 	}
 	return kept, nil
+}
+
+// wasteful reports whether t must be rewritten for the sake of what is dead.
+func (j *job) wasteful(t *manifest.TableMeta) bool {
+	return j.purge && spoiled(t, j.state.Time) || float64(t.Dead(j.state.Time)) > tolerableWaste*float64(t.Bytes(kv.Range{}))
 }
 
 // alone reports whether no input but one has an entry or a range delete in keys.

@@ -14,8 +14,12 @@ import (
 	"github.com/slatekv/slatekv/manifest"
 )
 
-// maxRounds stops a one-off compaction from chasing a busy writer for ever.
-const maxRounds = 4
+const (
+	// maxRounds stops a one-off compaction from chasing a busy writer for ever.
+	maxRounds = 6
+	// maxErasureRounds does the same for an erasure, which needs a round for each run that it cuts.
+	maxErasureRounds = 1024
+)
 
 // Once merges until the database is in shape, or has been merged into one run of
 // fresh tables if full. It shares the jobs with any other compactor. The compactor
@@ -38,6 +42,62 @@ func (c *Compactor) Once(ctx context.Context, workers int, interval time.Duratio
 	return nil
 }
 
+// Erase compacts until no table or value object that the runs use holds anything that is
+// dead by now in keys. It shares the jobs as Once does. The compactor must not be running.
+func (c *Compactor) Erase(ctx context.Context, workers int, interval time.Duration, keys kv.Range) error {
+	c.once = true
+	state, err := c.Conn.Manifest.Read(ctx)
+	if err != nil {
+		return err
+	}
+	by := c.now(state)
+	for range maxErasureRounds {
+		var done bool
+		state, err := c.Conn.Manifest.Commit(ctx, 0, func(s *manifest.State) error {
+			if err := c.admissible(s); err != nil {
+				return err
+			}
+			var added bool
+			done, added = c.addErasure(s, keys, by)
+			if !added {
+				return manifest.ErrUnchanged
+			}
+			return nil
+		})
+		if err != nil || done {
+			return err
+		}
+		if err := c.work(ctx, state, workers, interval); err != nil {
+			return err
+		}
+	}
+	_, cause := c.Conn.Monitor.Failure()
+	return fmt.Errorf("the erasure is not finished after %d compactions; call it again to go on: %w", maxErasureRounds, cmp.Or(cause, kv.ErrConflict))
+}
+
+// addErasure replaces all compactions with the next that the erasure needs, if it is not done.
+// It waits its turn behind those that somebody else may be waiting for.
+func (c *Compactor) addErasure(s *manifest.State, keys kv.Range, by kv.Time) (done, added bool) {
+	idle := *s
+	idle.Compactions = nil
+	m := erasure{&idle, keys, by, by}.plan(c.policy(s))
+	if m == nil || slices.ContainsFunc(s.Compactions, func(m manifest.Compaction) bool { return m.Rewrite || m.Purge }) {
+		return m == nil, false
+	}
+	s.Compactions, s.Time = []manifest.Compaction{*m}, max(s.Time, by)
+	return false, true
+}
+
+// work takes part in the compactions that state lists, until they have ended.
+func (c *Compactor) work(ctx context.Context, state *manifest.State, workers int, interval time.Duration) error {
+	c.round = state.Version
+	group, ctx := errgroup.WithContext(ctx)
+	for range workers {
+		group.Go(func() error { return c.newWorker(false).finish(ctx, interval) })
+	}
+	return group.Wait()
+}
+
 func (c *Compactor) rounds(ctx context.Context, workers int, interval time.Duration, full bool) error {
 	before := c.Conn.Manifest.Latest().Version
 	for range maxRounds {
@@ -53,12 +113,7 @@ func (c *Compactor) rounds(ctx context.Context, workers int, interval time.Durat
 		if err != nil || len(state.Compactions) == 0 {
 			return err
 		}
-		c.round = state.Version
-		group, ctx := errgroup.WithContext(ctx)
-		for range workers {
-			group.Go(func() error { return c.newWorker(false).finish(ctx, interval) })
-		}
-		if err := group.Wait(); err != nil || full && rewritten(c.Conn.Manifest.Latest(), before) {
+		if err := c.work(ctx, state, workers, interval); err != nil || full && rewritten(c.Conn.Manifest.Latest(), before) {
 			return err
 		}
 	}

@@ -33,6 +33,15 @@ func newOverload(workers int) *overload {
 	return o
 }
 
+// overwrites returns n tables, each of which hides as much as it holds.
+func overwrites(n int) []manifest.TableMeta {
+	tables := stateOf(n).Runs[0].Tables
+	for i := range tables {
+		tables[i].Decay.Garbage = mib
+	}
+	return tables
+}
+
 // write returns how much it wrote, slowing with the runs as the writer does.
 func (o *overload) write() float64 {
 	ease := max(0, float64(manifest.MaxRuns-len(o.Runs))/(manifest.MaxRuns-manifest.SlowRuns))
@@ -41,7 +50,7 @@ func (o *overload) write() float64 {
 	if o.memory >= flushTables {
 		o.memory -= flushTables
 		o.nextRun++
-		o.Runs = slices.Insert(o.Runs, 0, manifest.Run{ID: o.nextRun, Tables: stateOf(flushTables).Runs[0].Tables})
+		o.Runs = slices.Insert(o.Runs, 0, manifest.Run{ID: o.nextRun, Tables: overwrites(flushTables)})
 	}
 	return written
 }
@@ -82,7 +91,11 @@ func (o *overload) finish(m *manifest.Compaction, part int) {
 	for _, run := range o.Runs[first : last+1] {
 		absent *= 1 - float64(len(run.Tables))/liveTables
 	}
-	merged := manifest.Run{ID: m.Into, Tables: stateOf(int(liveTables*(1-absent) + 0.5)).Runs[0].Tables}
+	size := int(liveTables*(1-absent) + 0.5)
+	merged := manifest.Run{ID: m.Into, Tables: overwrites(size)}
+	if last == len(o.Runs)-1 {
+		merged.Tables = stateOf(size).Runs[0].Tables
+	}
 	o.Runs = slices.Replace(o.Runs, first, last+1, merged)
 	o.Compactions = slices.DeleteFunc(o.Compactions, func(m manifest.Compaction) bool { return len(m.Parts) == 0 })
 }

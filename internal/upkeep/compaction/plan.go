@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/read"
 	"github.com/slatekv/slatekv/manifest"
 )
 
@@ -23,11 +24,14 @@ const (
 type policy struct {
 	fanIn   int     // merge this many runs of about one size
 	spread  float64 // where no run is more than this many times the newer ones' largest
-	garbage float64 // merge everything once this share of the bytes may be dead
+	garbage float64 // compact the dirty ranges once this share of all bytes is dead
+	tidy    bool    // and any one range that is mostly dead
 
 	deadValues float64         // repack once this share of the value objects is dead
 	repack     manifest.Repack // and then empty these
 
+	overdue kv.Time          // what died by then must be erased; zero for nothing
+	trips   []read.Trip      // where scans have met dead rows
 	cramped bool             // the store has little room, so jobs must be small
 	held    []manifest.RunID // the runs to leave alone, because merging them has failed
 }
@@ -36,7 +40,7 @@ var (
 	// While writes arrive, each byte should be rewritten as seldom as possible.
 	busy = policy{fanIn: 6, spread: 2, garbage: 0.5, deadValues: 0.6, repack: manifest.RepackMostlyDead}
 	// When they stop, what matters is the cost of reading and of storage.
-	quiet = policy{fanIn: 2, spread: 8, garbage: 0.15, deadValues: 0.15, repack: manifest.RepackSparse}
+	quiet = policy{fanIn: 2, spread: 8, garbage: 0.15, tidy: true, deadValues: 0.15, repack: manifest.RepackSparse}
 )
 
 // A span is the runs from index first to last, both included.
@@ -50,9 +54,12 @@ func plan(s *manifest.State, p policy, now kv.Time) *manifest.Compaction {
 		// Runs below a certain size cost the same to merge: a few requests.
 		sizes[i] = float64(max(s.Runs[i].Bytes(kv.Range{}), int64(s.Settings.TableSize/16), 1))
 	}
+	due := erasure{s, kv.Range{}, p.overdue, now}
 	for _, free := range freeSpans(s, p.held) {
-		if free.last == len(s.Runs)-1 && worthReclaiming(s, free, p, now) {
-			return newCompaction(s, free, p)
+		if free.last == len(s.Runs)-1 {
+			if keys := slices.Concat(due.buried(free), dirty(s, free, p, now), tripped(s, free, p, now)); len(keys) > 0 {
+				return newPurge(s, free, keys, p)
+			}
 		}
 		if tier, ok := similar(sizes, free, p); ok {
 			return newCompaction(s, tier, p)
@@ -60,6 +67,9 @@ func plan(s *manifest.State, p policy, now kv.Time) *manifest.Compaction {
 		if free.last-free.first+1 >= crowdedRuns {
 			return newCompaction(s, cheapest(sizes, free), p)
 		}
+	}
+	if m := due.planLeftovers(p); m != nil {
+		return m
 	}
 	return planRepack(s, p)
 }
@@ -107,42 +117,6 @@ func cheapest(sizes []float64, free span) (best span) {
 		}
 	}
 	return best
-}
-
-// worthReclaiming reports whether merging into the oldest run may free enough.
-// It cannot tell an overwrite from a new key in the same range, so counts both.
-func worthReclaiming(s *manifest.State, free span, p policy, now kv.Time) bool {
-	var total, dead, values, tombstones float64
-	oldest := &s.Runs[free.last]
-	for i := free.first; i <= free.last; i++ {
-		run := &s.Runs[i]
-		survey := surveyOf(run)
-		total += float64(run.Totals().Bytes)
-		dead += survey.deadBytes(now)
-		values += survey.values
-		if run == oldest {
-			break
-		}
-		dead += float64(run.Shadow)
-		tombstones += survey.tombstones
-		if free.last-free.first+1 >= min(p.fanIn, 3) {
-			dead += overlap(run, oldest)
-		}
-	}
-	dead += total * tombstones / max(values, 1)
-	return dead > 0 && dead >= p.garbage*total
-}
-
-// deadShare guesses what part of a table is tombstones and expired rows, taking
-// expiries to be evenly spread.
-func deadShare(t *manifest.TableMeta, now kv.Time) float64 {
-	expired := float64(t.Expiring)
-	if !t.MinExpiry.Passed(now) {
-		expired = 0
-	} else if now < t.MaxExpiry {
-		expired *= float64(now-t.MinExpiry+1) / float64(t.MaxExpiry-t.MinExpiry+1)
-	}
-	return (expired + float64(t.Tombstones)) / float64(max(t.Rows, 1))
 }
 
 // tableSize lets tables grow with the database, to keep the manifest small.

@@ -2,8 +2,8 @@ package compaction
 
 import (
 	"cmp"
+	"math"
 	"slices"
-	"sync"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/manifest"
@@ -12,58 +12,60 @@ import (
 // A survey is what the planner needs to know of one list of tables. It is made once, so
 // that planning after a commit costs nothing for the runs that did not change.
 type survey struct {
-	values, tombstones float64               // counts of rows
-	tombstoneBytes     float64               // a guess
-	expiring           []*manifest.TableMeta // in the order in which their rows begin to expire
-	identity           *int                  // stands for the list without keeping it in memory
+	garbage int64   // the dead bytes, but for those that expire
+	since   kv.Time // the earliest of the tables' times
+	// valuesSince is the same for the value objects of which the tables do not use all.
+	valuesSince kv.Time
 
-	mu       sync.Mutex
-	against  *int // the identity of the run with which the overlap was last measured
-	overlaps float64
+	dirty    []*manifest.TableMeta // those that have garbage or deletes
+	clipped  []*manifest.TableMeta
+	expiring []*manifest.TableMeta // in the order in which their rows begin to expire
 }
 
 var surveyOf = manifest.Memoize(func(tables []manifest.TableMeta) *survey {
-	s := &survey{identity: new(int)}
+	s := &survey{since: math.MaxInt64, valuesSince: partlyUsedSince(tables)}
 	for i := range tables {
 		t := &tables[i]
-		share := t.Share(kv.Range{})
-		s.values += share * float64(t.Rows-t.Tombstones)
-		s.tombstones += share * float64(t.Tombstones)
-		s.tombstoneBytes += float64(t.Bytes(kv.Range{})) * deadShare(t, 0)
+		s.garbage, s.since = s.garbage+t.Dead(0), min(s.since, t.Decay.Since)
+		if t.Decay.Garbage > 0 || t.HasDeletes() {
+			s.dirty = append(s.dirty, t)
+		}
+		if t.Clipped() {
+			s.clipped = append(s.clipped, t)
+		}
 		if t.Expiring > 0 {
 			s.expiring = append(s.expiring, t)
 		}
 	}
-	slices.SortFunc(s.expiring, func(a, b *manifest.TableMeta) int { return cmp.Compare(a.MinExpiry, b.MinExpiry) })
+	slices.SortFunc(s.expiring, func(a, b *manifest.TableMeta) int { return cmp.Compare(a.FirstExpiry(), b.FirstExpiry()) })
 	return s
 })
 
-// deadBytes guesses the size of the tombstones, and of the rows that have expired by now.
-func (s *survey) deadBytes(now kv.Time) float64 {
-	dead := s.tombstoneBytes
-	for _, t := range s.expiring {
-		if !t.MinExpiry.Passed(now) {
-			break
-		}
-		dead += float64(t.Bytes(kv.Range{})) * (deadShare(t, now) - deadShare(t, 0))
-	}
-	return dead
-}
-
-// overlap returns the bytes in those tables of run that share keys with a table of older.
-func overlap(run, older *manifest.Run) float64 {
-	s, identity := surveyOf(run), surveyOf(older).identity
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.against != identity {
-		s.against, s.overlaps = identity, 0
-		for i := range run.Tables {
-			if t := &run.Tables[i]; len(older.Within(t.Range())) > 0 {
-				s.overlaps += float64(t.Bytes(kv.Range{}))
+func partlyUsedSince(tables []manifest.TableMeta) kv.Time {
+	since, usage := kv.Time(math.MaxInt64), manifest.UsageBy(tables)
+	for i := range tables {
+		for _, use := range tables[i].Values {
+			if usage[use.ID].Dead > 0 {
+				since = min(since, use.Since)
 			}
 		}
 	}
-	return s.overlaps
+	return since
+}
+
+// expired returns the tables in which some row has expired by now.
+func (s *survey) expired(now kv.Time) []*manifest.TableMeta {
+	n, _ := slices.BinarySearchFunc(s.expiring, now+1, func(t *manifest.TableMeta, at kv.Time) int { return cmp.Compare(t.FirstExpiry(), at) })
+	return s.expiring[:n]
+}
+
+// dead returns about how many bytes the tables hold or hide that are dead at now.
+func (s *survey) dead(now kv.Time) int64 {
+	dead := s.garbage
+	for _, t := range s.expired(now) {
+		dead += t.Dead(now) - t.Dead(0)
+	}
+	return dead
 }
 
 // A coverage is the keys for which some runs have tables, one set for each run.

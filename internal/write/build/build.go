@@ -113,6 +113,8 @@ type Builder struct {
 	deleted kv.RangeSet      // the range deletes that no table has taken yet
 	largest manifest.Largest // in the current table
 	values  separated        // of the current table
+	census  census
+	deletes []kv.RangeSet // of each finished table
 	written int64
 	tables  []manifest.TableMeta
 	open    []*table.Handle
@@ -146,6 +148,7 @@ func (b *Builder) Add(e *kv.Entry) error {
 			return err
 		}
 	}
+	b.census.add(e)
 	if e.Separated || e.Kind == kv.Value && len(e.Value) >= b.values.threshold {
 		return b.addSeparated(e)
 	}
@@ -212,8 +215,10 @@ func (b *Builder) writerOptions() sst.WriterOptions {
 
 // finishTable uploads the current table, with the range deletes before end.
 func (b *Builder) finishTable(end []byte) error {
-	for _, r := range b.deleted.Within(kv.Range{End: end}) {
-		b.writer.DeleteRange(r.Clone())
+	deleted := b.deleted.Within(kv.Range{End: end})
+	for i := range deleted {
+		deleted[i] = deleted[i].Clone()
+		b.writer.DeleteRange(deleted[i])
 	}
 	if len(end) == 0 {
 		b.deleted = nil
@@ -228,6 +233,8 @@ func (b *Builder) finishTable(end []byte) error {
 	b.Expect = max(b.Expect, info.Size)
 	uses := b.takeUses()
 	t := manifest.TableMeta{ID: b.Namer.name(false), Info: info, Largest: b.largest, Values: uses}
+	t.Decay = b.census.take(t.Size + t.Referenced())
+	b.deletes = append(b.deletes, deleted)
 	b.tables, b.largest = append(b.tables, t), manifest.Largest{}
 	b.upload(&t, data)
 	return nil
