@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
-	"github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
@@ -93,8 +92,8 @@ func (c *client) collectWhenFull() {
 	if snapshot == nil {
 		return
 	}
-	// A full compaction replaces every table, but leaves live values where they are.
-	old := slices.DeleteFunc(c.tableNames(), func(name string) bool { return strings.HasSuffix(name, harness.Values) })
+	// A full compaction replaces every table, but leaves live values and unchanged pages where they are.
+	old := slices.DeleteFunc(c.tableNames(), func(name string) bool { return !strings.HasSuffix(name, ".sst") })
 	c.try("compact", c.compactAll)
 	c.link.SetFaults(storetest.Faults{Full: true})
 	defer c.link.SetFaults(calmWeather)
