@@ -195,9 +195,8 @@ func (t *Txn) measureMerges(ctx context.Context) error {
 		}
 		measured[string(op.Key)] = true
 		t.MarkRead(op.Key)
-		row, err := snap.Get(ctx, nil, op.Key, false)
-		size := len(row.Value)
-		if _, unmergeable := errors.AsType[*kv.KeyError](err); err != nil && !unmergeable && !errors.Is(err, kv.ErrNotFound) {
+		size, err := snap.Size(ctx, op.Key)
+		if _, unmergeable := errors.AsType[*kv.KeyError](err); err != nil && !unmergeable {
 			return err
 		}
 		if size > kv.MaxValue {

@@ -35,7 +35,7 @@ type Stack struct {
 
 // Reset empties the stack.
 func (s *Stack) Reset() {
-	if cap(s.buf) > 1<<20 {
+	if cap(s.buf) > 1<<19 {
 		*s = Stack{}
 	}
 	s.steps, s.buf, s.err, s.expiring, s.momentary = s.steps[:0], s.buf[:0], nil, false, false
@@ -60,6 +60,7 @@ func (s *Stack) adopt(e *kv.Entry) {
 func (s *Stack) Push(e *kv.Entry) {
 	s.adopt(e)
 	s.expiring = s.expiring || e.Expires != 0 || e.Kind == kv.Chain
+	s.reserve(len(e.Value))
 	start := len(s.buf)
 	s.buf = append(s.buf, e.Value...)
 	value := s.buf[start:len(s.buf):len(s.buf)]
@@ -106,6 +107,14 @@ func (s *Stack) expire(now kv.Time) {
 	s.steps = live
 }
 
+// reserve makes room in buf for size more bytes. It copies nothing, since the steps go on
+// pointing into the old array.
+func (s *Stack) reserve(size int) {
+	if cap(s.buf)-len(s.buf) < size {
+		s.buf = make([]byte, 0, size+min(size+2*len(s.buf), 1<<19))
+	}
+}
+
 func (s *Stack) merge(key []byte, steps []step, op kv.MergeOperator) ([]byte, error) {
 	if op == nil {
 		return nil, errors.New("this program lacks the database's merge operator; see Options.MergeOperator")
@@ -116,9 +125,7 @@ func (s *Stack) merge(key []byte, steps []step, op kv.MergeOperator) ([]byte, er
 		s.parts = append(s.parts, steps[i].value)
 		size += len(steps[i].value)
 	}
-	if cap(s.buf)-len(s.buf) < size {
-		s.buf = make([]byte, 0, size+min(size+2*len(s.buf), 1<<20))
-	}
+	s.reserve(size)
 	room := s.buf[len(s.buf):]
 	merged, err := op.Merge(room, key, s.parts)
 	if err != nil {

@@ -2,6 +2,7 @@ package memtable
 
 import (
 	"bytes"
+	"iter"
 	"math"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -130,4 +131,24 @@ func (t *Memtable) keep(n *node, upTo ref, e *kv.Entry) {
 	}
 	t.sums.Store(n, &known)
 	t.summed.Store(true)
+}
+
+// Parts yields the value and the operands that key had at seq, newest first and unmerged.
+func (t *Memtable) Parts(key []byte, h kv.Hash, seq kv.Seq) iter.Seq[*kv.Entry] {
+	return func(yield func(*kv.Entry) bool) {
+		n, _ := t.index.Load().find(&t.arena, key, h)
+		if n == nil {
+			return
+		}
+		var e kv.Entry
+		for r, floor := t.find(n, key, seq, &e); r >= floor; {
+			v := t.arena.version(r)
+			e.Kind = v.kind
+			e.Value, e.Expires = t.arena.content(r, v)
+			if !yield(&e) || v.final() {
+				return
+			}
+			r = v.older
+		}
+	}
 }

@@ -253,6 +253,11 @@ func TestMergedValueKeepsToTheLimitOfAValue(t *testing.T) {
 		}))
 		w.Expect(taken.Load() == 3 && len(w.Get(d, "log")) == db.MaxValueSize, "%d merges were taken", taken.Load())
 		w.OK(merge(d, []byte("other"), []byte("x")))
+
+		w.OK(d.Flush(w.Ctx))
+		w.Fails(merge(d, k, []byte("x")), db.ErrInvalid, "limit")
+		w.OK(d.DeleteRange(w.Ctx, db.Prefix(k)))
+		w.OK(merge(d, k, make([]byte, piece)))
 	})
 }
 
