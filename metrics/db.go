@@ -25,6 +25,8 @@ func dbSamples(s db.Stats) []sample {
 		of("write_stalls_total", s.Stalls, "Writes that were held back."),
 		of("write_stall_seconds_total", s.Stalled.Seconds(), "The waits of writes that were held back."),
 
+		of("scanned_entries_total", s.Scanned, "Entries that finished scans have looked at, dead ones included."),
+
 		of("runs", s.Runs, "Sorted runs in the database."),
 		of("tables", s.Tables, "Tables in the database."),
 		of("table_bytes", s.TableBytes, "Stored bytes in live tables."),

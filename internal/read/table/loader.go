@@ -161,17 +161,21 @@ func (l *Loader) deliver(head *queued) error {
 	return nil
 }
 
-// read decodes the value of the queue's first entry into the buffer.
-func (l *Loader) read(head *queued) (err error) {
+// read decodes the value of the queue's first entry into the buffer. It takes that only
+// once the stored bytes are here, so a scan that waits its turn holds none.
+func (l *Loader) read(head *queued) error {
 	v := head.value
-	if cap(l.buffer) < v.Size || cap(l.buffer) > max(4*v.Size, maxScratch) {
-		offheap.Free(l.buffer)
-		l.buffer = offheap.Alloc(v.Size)
+	decode := func(stored []byte) (err error) {
+		if cap(l.buffer) < v.Size || cap(l.buffer) > max(4*v.Size, maxScratch) {
+			offheap.Free(l.buffer)
+			l.buffer = offheap.Alloc(v.Size)
+		}
+		l.current.Value, err = v.decode(l.buffer[:0], stored)
+		return err
 	}
 	load := head.load
 	if load == nil {
-		l.current.Value, err = v.Append(l.ctx, l.buffer[:0], l.options.NoFill)
-		return err
+		return v.object.readChecked(l.ctx, v.Stored(), dataMode(l.options.NoFill), decode)
 	}
 	defer l.leave(head)
 	<-load.done
@@ -179,10 +183,7 @@ func (l *Loader) read(head *queued) (err error) {
 		return v.object.explain(load.err)
 	}
 	stored := v.Stored().Cut(load.buf, load.Offset)
-	return v.object.check(l.ctx, stored, v.Stored().Offset, func() (err error) {
-		l.current.Value, err = v.decode(l.buffer[:0], stored)
-		return err
-	})
+	return v.object.check(l.ctx, stored, v.Stored().Offset, func() error { return decode(stored) })
 }
 
 // lookAhead queues entries until their values fill the window.

@@ -47,8 +47,8 @@ func TestWorkOnAThinLinkTakesAboutWhatItsBytesNeed(t *testing.T) {
 		"a load that does not wait": func(w *World, thin *Process) func() int64 {
 			d := thin.Open()
 			return func() int64 {
-				for i := range 200 * 16 {
-					d.MustWrite(Rows{Key(i): value[i : i+mib/16]}, noWait)
+				for i := range 200 * 32 { // values this small go through the WAL itself
+					d.MustWrite(Rows{Key(i): value[i : i+mib/32]}, noWait)
 				}
 				w.OK(d.Sync(w.Ctx))
 				return 0
@@ -79,12 +79,12 @@ func TestWorkOnAThinLinkTakesAboutWhatItsBytesNeed(t *testing.T) {
 			}
 		},
 		"a reopen that replays the WAL": func(w *World, thin *Process) func() int64 {
-			d := w.Process(defaults).Holding(Puts(Tables)).Open()
+			d := w.Process(defaults).Holding(Puts(".sst")).Open()
 			for i := range 24 {
 				d.MustPut(Key(i), value)
 			}
 			d.Kill()
-			log := w.Stored(Slots)
+			log := w.Stored(Slots) + w.Stored(Values)
 			return func() int64 {
 				w.Expect(w.Get(thin.Open(), Key(23)) == value, "a row is wrong")
 				return log
