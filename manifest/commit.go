@@ -95,7 +95,7 @@ func (o *Object) commitGroup(ctx context.Context, r *request) error {
 			err = o.swap(ctx, next, base.state, objstore.Condition{Match: base.version})
 		}
 		pause := rand.N(min(time.Since(start), maxPause) + 1)
-		if errors.Is(err, objstore.ErrCondition) {
+		if errors.Is(err, objstore.ErrCondition) || o.crowdedOut(ctx, base, err) {
 			if losses > 0 {
 				o.quietUntil = time.Now().Add(pause)
 			}
@@ -110,6 +110,16 @@ func (o *Object) commitGroup(ctx context.Context, r *request) error {
 		o.finish(next, outcomes)
 		return nil
 	}
+}
+
+// crowdedOut reports whether a swap failed because rivals kept writing. A store that needs a
+// gap between writes then turns it away without looking at its condition.
+func (o *Object) crowdedOut(ctx context.Context, base *reading, err error) bool {
+	if o.store.Traits().RewriteGap == 0 || !errors.Is(err, kv.ErrUnavailable) || errors.Is(err, objstore.ErrFull) {
+		return false
+	}
+	now, err := o.read(ctx)
+	return err == nil && now.version != base.version
 }
 
 // readWhenWritable reads the manifest once the store will take another write to it, and

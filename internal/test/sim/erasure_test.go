@@ -36,7 +36,8 @@ func (p *process) awaitErasure() {
 			}
 		}
 		for id, usage := range state.ValueUsage() {
-			if before.ValueUsage()[id].Dead > 0 {
+			// The earlier figure is a guess where a table was clipped. The later one is exact.
+			if before.ValueUsage()[id].Dead > 0 && usage.Dead > 0 {
 				p.failf("%s still has %d dead bytes", id.Name(), usage.Dead)
 			}
 		}
