@@ -22,14 +22,16 @@ func TestCommitThatRivalsCrowdOutStartsAgain(t *testing.T) {
 			s.Generation++
 			return nil
 		}
-		crowded := false
+		var stale objstore.Version
 		link.SetHook(func(ctx context.Context, e storetest.Event) error {
-			if e.Op != storetest.Put || crowded {
-				return nil
+			if e.Op == storetest.Put && stale == "" {
+				stale = e.Cond.Match
+				if _, err := rival.Commit(ctx, 0, count); err != nil {
+					return err
+				}
 			}
-			crowded = true
-			if _, err := rival.Commit(ctx, 0, count); err != nil {
-				return err
+			if e.Op != storetest.Put || e.Cond.Match != stale {
+				return nil
 			}
 			return fmt.Errorf("%w: too many writes to the name", objstore.ErrUnavailable)
 		})
