@@ -23,6 +23,7 @@ func TestVerifyPrintsTheKeyOfARowThatCannotBeMerged(t *testing.T) {
 	if report := start(t, "verify", dir).expect(2); !strings.Contains(report, "key visits: ") || !strings.Contains(report, "a put or a delete mends") {
 		t.Fatal(report)
 	}
+	start(t, "export", dir).expect(2, "key visits: ")
 	run(t, "delete", dir, "visits")
 	run(t, "verify", dir)
 }

@@ -93,7 +93,11 @@ func (t *tool) read(ctx context.Context, url string, o *db.Options, use func(*db
 	if err != nil {
 		return err
 	}
-	return closeAfter(ctx, use(r), r.Close)
+	err = use(r)
+	if row, ok := errors.AsType[*db.KeyError](err); ok {
+		err = fmt.Errorf("key %s: %w", t.keyText(row.Key), err)
+	}
+	return closeAfter(ctx, err, r.Close)
 }
 
 // closeAfter closes a handle, even after an interrupt, and returns the first error.
