@@ -12,7 +12,8 @@ import (
 var (
 	// ErrNotFound: there is no such row.
 	ErrNotFound = kv.ErrNotFound
-	// ErrConflict: somebody else got there first, and nothing was written. Try again.
+	// ErrConflict: somebody else got there first, and nothing was written. Try again,
+	// with new conditions if it was one of a batch that did not hold.
 	ErrConflict = kv.ErrConflict
 	// ErrInvalid: the arguments or options are wrong, and nothing was changed.
 	ErrInvalid = kv.ErrInvalid

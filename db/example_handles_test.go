@@ -37,9 +37,7 @@ func ExampleReader() {
 	r, err := db.OpenReader(ctx, url, nil) // in any process
 	fatalIf(err)
 	defer r.Close(ctx)
-	var b db.Batch
-	b.Put([]byte("status"), []byte("shipped"))
-	seq, err := d.Write(ctx, &b, nil)
+	seq, err := d.PutWith(ctx, []byte("status"), []byte("shipped"), nil)
 	fatalIf(err)
 	fatalIf(r.WaitDurable(ctx, seq)) // the reader now shows that write
 

@@ -42,9 +42,7 @@ func ExampleDB_WaitDurable() {
 	ctx, d := openWith(nil)
 	defer d.Close(ctx)
 
-	var b db.Batch
-	b.Put([]byte("event/1"), []byte("click"))
-	seq, err := d.Write(ctx, &b, &db.WriteOptions{NoWait: true})
+	seq, err := d.PutWith(ctx, []byte("event/1"), []byte("click"), &db.WriteOptions{NoWait: true})
 	fatalIf(err)
 	fatalIf(d.WaitDurable(ctx, seq)) // and so is every earlier write
 

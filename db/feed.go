@@ -33,7 +33,20 @@ type Change struct {
 	Key     []byte
 	Value   []byte    // the value of a put, or the operand of a merge
 	Range   Range     // of a range delete, which has no Key
-	Expires time.Time // zero if it never does
+	Expires time.Time // zero if it never does, or if the batch has yet to be written
+	Expiry  Expiry    // what to pass to PutExpiring or MergeExpiring to repeat the change
+}
+
+// changeOf returns op as it was given, and shares its bytes.
+func changeOf(op *batch.Op) Change {
+	change := Change{Op: opOf[op.Verb], Key: op.Key}
+	switch op.Verb {
+	case batch.DeleteRange:
+		change.Key, change.Range = nil, deletable(op.Range())
+	case batch.Put, batch.Merge:
+		change.Value, change.Expiry = op.Value, Expiry{op.Expiry}
+	}
+	return change
 }
 
 // An Op is a kind of change.
@@ -89,12 +102,10 @@ func (f *Feed) Next(ctx context.Context) (Commit, error) {
 	c := Commit{Seq: b.Seq, Time: b.Time.Std()}
 	var op batch.Op
 	for ops := append(batch.Ops{}, b.Ops...); ops.Next(&op); {
-		change := Change{Op: opOf[op.Verb], Key: op.Key}
-		switch op.Verb {
-		case batch.DeleteRange:
-			change.Key, change.Range = nil, deletable(op.Range())
-		case batch.Put, batch.Merge:
-			change.Value, change.Expires = op.Value, b.Expires(op.Expiry).Std()
+		change := changeOf(&op)
+		if !op.Deletes() {
+			change.Expires = b.Expires(op.Expiry).Std()
+			change.Expiry = At(change.Expires)
 		}
 		c.Changes = append(c.Changes, change)
 	}

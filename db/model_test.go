@@ -202,13 +202,12 @@ func (h *history) write(w writable, m model) {
 func (h *history) step() {
 	ctx := h.Context()
 	switch n := h.IntN(100); {
+	case n < 35:
+		h.writeBatch()
+	case n < 40:
+		h.writeIf()
 	case n < 45:
-		var b db.Batch
-		for range 1 + h.IntN(8) {
-			h.write(writable{b.PutExpiring, b.MergeExpiring, b.Delete, b.DeleteRange}, h.model)
-		}
-		_, err := h.db.Write(ctx, &b, &db.WriteOptions{NoWait: h.IntN(3) > 0})
-		h.check(err)
+		h.writeOne()
 	case n < 52:
 		h.transact()
 	case n < 54:

@@ -73,13 +73,14 @@ func (d *DB) UpdateWith(ctx context.Context, o *TxnOptions, f func(*Txn) error) 
 }
 
 // PutIfAbsent durably sets the value of key unless it has one, and reports whether
-// it did.
+// it did. For an expiry, or several keys, see [Batch.IfAbsent].
 func (d *DB) PutIfAbsent(ctx context.Context, key, value []byte) (bool, error) {
 	return d.putIf(ctx, key, value, func(_ []byte, found bool) bool { return !found })
 }
 
 // CompareAndSwap durably sets the value of key if it exists and equals old, and
-// reports whether it did. The row expires when it would have before.
+// reports whether it did. The row expires when it would have before. To give it a new
+// expiry, or to delete it, see [Batch.IfEqual].
 func (d *DB) CompareAndSwap(ctx context.Context, key, old, value []byte) (bool, error) {
 	return d.putIf(ctx, key, value, func(have []byte, found bool) bool { return found && bytes.Equal(have, old) })
 }

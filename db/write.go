@@ -12,63 +12,7 @@ import (
 	"github.com/slatekv/slatekv/internal/write"
 )
 
-// A Batch is writes that take effect together, in order. The zero value is empty.
-// Its methods copy their arguments. If one is given something invalid, the whole
-// batch is refused when it is written.
-type Batch struct {
-	ops    batch.Ops
-	count  int
-	merges bool
-	err    error
-}
-
-// Put sets the value of key.
-func (b *Batch) Put(key, value []byte) { b.PutExpiring(key, value, Expiry{}) }
-
-// PutExpiring sets the value of key until it expires.
-func (b *Batch) PutExpiring(key, value []byte, e Expiry) {
-	b.add(&batch.Op{Verb: batch.Put, Key: key, Value: value, Expiry: e.when})
-}
-
-// Delete removes key.
-func (b *Batch) Delete(key []byte) { b.add(&batch.Op{Verb: batch.Delete, Key: key}) }
-
-// DeleteRange removes every key in keys.
-func (b *Batch) DeleteRange(keys Range) { b.add(deleteRange(keys)) }
-
-// Merge combines operand with the value of key, by the database's merge operator.
-func (b *Batch) Merge(key, operand []byte) { b.MergeExpiring(key, operand, Expiry{}) }
-
-// MergeExpiring is like Merge, but the operand stops counting when it expires.
-func (b *Batch) MergeExpiring(key, operand []byte, e Expiry) {
-	b.merges = true
-	b.add(&batch.Op{Verb: batch.Merge, Key: key, Value: operand, Expiry: e.when})
-}
-
-func deleteRange(keys Range) *batch.Op {
-	return &batch.Op{Verb: batch.DeleteRange, Key: keys.Start, Value: keys.End}
-}
-
-func (b *Batch) add(op *batch.Op) {
-	b.count++
-	if b.err != nil {
-		return
-	}
-	if err := b.ops.Admit(op); err != nil {
-		b.err = fmt.Errorf("operation %d of the batch: %w", b.count, err)
-	}
-}
-
-// Len returns the number of operations.
-func (b *Batch) Len() int { return b.count }
-
-// Size returns about how many bytes the batch holds.
-func (b *Batch) Size() int { return len(b.ops) }
-
-// Reset empties the batch, and keeps its memory for reuse.
-func (b *Batch) Reset() { *b = Batch{ops: b.ops[:0]} }
-
-// WriteOptions configure [DB.Write].
+// WriteOptions configure [DB.Write], and the single writes whose names end in With.
 type WriteOptions struct {
 	// NoWait returns, and shows the write to reads, before it is durable. A crash may
 	// then lose it, along with all later writes. See [DB.WaitDurable].
@@ -78,13 +22,20 @@ type WriteOptions struct {
 // Write applies a batch atomically, and returns its number. It leaves the batch as
 // it was. An empty batch writes nothing and returns zero.
 //
+// The batch's conditions are about the database just before it, wherever they stand among
+// its operations. If one does not hold, nothing is written, and the error is a [KeyError]
+// that matches ErrConflict. Write returns ErrConflict for no other reason.
+//
 // Cancelling is not rolling back: once the batch has its number, any failure is an
 // [OutcomeUnknownError].
 func (d *DB) Write(ctx context.Context, b *Batch, o *WriteOptions) (Seq, error) {
-	if b == nil || b.count == 0 {
+	switch {
+	case b == nil:
 		return 0, d.Err()
-	} else if b.err != nil {
+	case b.err != nil:
 		return 0, b.err
+	case b.Size() == 0:
+		return 0, d.Err()
 	}
 	if b.merges {
 		checker, err := d.checker()
@@ -97,6 +48,9 @@ func (d *DB) Write(ctx context.Context, b *Batch, o *WriteOptions) (Seq, error) 
 		}
 	}
 	noWait := o != nil && o.NoWait
+	if len(b.conditions) > 0 {
+		return d.writer.CommitIf(ctx, b.conditions, b.ops, noWait)
+	}
 	seq, err := d.writer.Commit(ctx, b.ops, write.Request{Show: noWait, Unchecked: b.merges})
 	if errors.Is(err, write.ErrUnchecked) {
 		return d.writeChecked(ctx, b.ops, noWait)
@@ -154,26 +108,36 @@ func (d *DB) checkOperand(op *batch.Op) error {
 
 // write applies one operation, durably.
 func (d *DB) write(ctx context.Context, op *batch.Op) error {
-	if err := op.Check(); err != nil {
-		return err
-	}
-	if err := d.checkOperand(op); err != nil {
-		return err
-	}
-	seq, err := d.writer.CommitOne(ctx, op, write.Request{Unchecked: op.Verb == batch.Merge})
-	if errors.Is(err, write.ErrUnchecked) {
-		_, err = d.writeChecked(ctx, batch.Ops(nil).Append(op), false)
-		return err
-	} else if err != nil {
-		return err
-	}
-	return d.writer.AwaitOutcome(ctx, seq)
+	_, err := d.writeWith(ctx, op, nil)
+	return err
 }
 
-// Put sets the value of key, and returns when that is durable. For writes that do
-// not wait, or that return their number, see [DB.Write].
+// writeWith applies one operation, and returns its number.
+func (d *DB) writeWith(ctx context.Context, op *batch.Op, o *WriteOptions) (Seq, error) {
+	if err := op.Check(); err != nil {
+		return 0, err
+	}
+	if err := d.checkOperand(op); err != nil {
+		return 0, err
+	}
+	noWait := o != nil && o.NoWait
+	seq, err := d.writer.CommitOne(ctx, op, write.Request{Show: noWait, Unchecked: op.Verb == batch.Merge})
+	if errors.Is(err, write.ErrUnchecked) {
+		return d.writeChecked(ctx, batch.Ops(nil).Append(op), noWait)
+	} else if err != nil || noWait {
+		return seq, err
+	}
+	return seq, d.writer.AwaitOutcome(ctx, seq)
+}
+
+// Put sets the value of key, and returns when that is durable.
 func (d *DB) Put(ctx context.Context, key, value []byte) error {
 	return d.PutExpiring(ctx, key, value, Expiry{})
+}
+
+// PutWith is like Put with options, and returns the number of the write.
+func (d *DB) PutWith(ctx context.Context, key, value []byte, o *WriteOptions) (Seq, error) {
+	return d.writeWith(ctx, &batch.Op{Verb: batch.Put, Key: key, Value: value}, o)
 }
 
 // PutExpiring is like Put for a row that expires.
@@ -184,6 +148,11 @@ func (d *DB) PutExpiring(ctx context.Context, key, value []byte, e Expiry) error
 // Delete removes key, whether or not it exists, and returns when that is durable.
 func (d *DB) Delete(ctx context.Context, key []byte) error {
 	return d.write(ctx, &batch.Op{Verb: batch.Delete, Key: key})
+}
+
+// DeleteWith is like Delete with options, and returns the number of the write.
+func (d *DB) DeleteWith(ctx context.Context, key []byte, o *WriteOptions) (Seq, error) {
+	return d.writeWith(ctx, &batch.Op{Verb: batch.Delete, Key: key}, o)
 }
 
 // DeleteRange removes every key in keys, at a cost that does not depend on how many
@@ -203,6 +172,11 @@ func (d *DB) DeleteRange(ctx context.Context, keys Range) error {
 // read the row when the database holds some row that is nearly so large.
 func (d *DB) Merge(ctx context.Context, key, operand []byte) error {
 	return d.write(ctx, &batch.Op{Verb: batch.Merge, Key: key, Value: operand})
+}
+
+// MergeWith is like Merge with options, and returns the number of the write.
+func (d *DB) MergeWith(ctx context.Context, key, operand []byte, o *WriteOptions) (Seq, error) {
+	return d.writeWith(ctx, &batch.Op{Verb: batch.Merge, Key: key, Value: operand}, o)
 }
 
 // Ingest writes rows straight into tables, past the WAL, and makes them all appear
