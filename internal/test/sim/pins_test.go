@@ -3,6 +3,8 @@ package sim
 import (
 	"context"
 	"strings"
+	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/store/pin"
@@ -58,7 +60,10 @@ func (s watched) touch(name string, deleting, revoking bool) {
 	w.mu.Lock()
 	l, known := w.pins[name]
 	own := !known || l.holder == s.by && !revoking // a process's own GC may revoke its pin
-	if own && !deleting {
+	// A request that was sent long before may land after the holder has deleted its pin.
+	// Nobody holds what that leaves.
+	givenUp := known && l.renewed.IsZero()
+	if own && !deleting && !givenUp {
 		w.pins[name] = lease{s.by, time.Now(), l.lapsed || known && time.Since(l.renewed) >= s.by.lease}
 	} else if own && known {
 		w.pins[name] = lease{holder: s.by}
@@ -72,5 +77,24 @@ func (s watched) touch(name string, deleting, revoking bool) {
 	overtaken := deleting && l.lapsed && w.mayBeFull()
 	if !replaced && !overtaken && time.Since(l.renewed) < l.holder.lease {
 		w.failf("%s took %s from %s within its lease", s.by.name, name, l.holder.name)
+	}
+}
+
+func TestTakingAPinIsAFaultOnlyUntilItsHolderGivesItUp(t *testing.T) {
+	for _, givenUp := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			const name = "db/id/pins/id"
+			w := newWorld(t, scenario{})
+			holder, collector := watched{by: w.spawn(w.dice, "reader")}, watched{by: w.spawn(w.dice, "collector")}
+			holder.touch(name, false, false)
+			if givenUp {
+				holder.touch(name, true, false)
+			}
+			holder.touch(name, false, false) // the first attempt at creating it lands
+			collector.touch(name, true, false)
+			if w.failed() == givenUp {
+				t.Errorf("given up: %v; failures: %v", givenUp, w.failures)
+			}
+		})
 	}
 }
