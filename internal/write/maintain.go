@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -68,8 +69,18 @@ func (w *Writer) poll(ctx context.Context) error {
 			return fmt.Errorf("%w: another writer is taking over", kv.ErrFenced)
 		}
 	}
-	if w.abandoned.Swap(false) || w.Conn.Manifest.Latest().Writer.Pin != w.Pins.ID() {
+	state := w.Conn.Manifest.Latest()
+	if w.abandoned.Swap(false) || state.Writer.Pin != w.Pins.ID() || w.markKeepsGarbage(state) {
 		return w.amend(ctx, nil)
 	}
 	return nil
+}
+
+// markKeepsGarbage reports whether committing the present mark would let GC take a retired
+// value object. The mark that a flush commits lies below that flush's own objects.
+func (w *Writer) markKeepsGarbage(state *manifest.State) bool {
+	mark := w.names.Mark()
+	return slices.ContainsFunc(state.Retired, func(r manifest.Retired) bool {
+		return r.ID.Epoch == w.epoch && r.ID.Number < mark && state.Logs(r.ID, nil)
+	})
 }

@@ -148,3 +148,14 @@ func TestConcurrentLargeValuesShareTheirRequests(t *testing.T) {
 		w.Holds(w.Follow(defaults), want)
 	})
 }
+
+func TestIdleWriterLetsGoOfTheValuesOfItsLastFlush(t *testing.T) {
+	Story(t, func(w *World) {
+		d := w.Open(db.Options{NoWAL: true, DefaultTTL: time.Minute})
+		d.MustPut("k", Noise("k", document))
+		Pass(2 * time.Minute)
+		d.MustCompact(full)
+		Pass(10 * time.Minute)
+		w.SameList(w.Objects(Values))
+	})
+}
