@@ -34,7 +34,9 @@ func (r *opSet) of(o op) *atomic.Bool {
 	return &r[o]
 }
 
-func (r *opSet) has(o op) bool { return r.of(o).Load() }
+// has takes a read that has worked as proof of listing too. A reader lists only when it
+// falls behind, so it may have run for days before its first listing.
+func (r *opSet) has(o op) bool { return r.of(o).Load() || o == opList && r.has(opGet) }
 
 func (r *opSet) add(o op) {
 	if !r.has(o) { // a write for each request would slow reads on other cores

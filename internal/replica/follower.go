@@ -234,10 +234,7 @@ func (f *Follower) findGoal(ctx context.Context) (layout.Position, error) {
 	}
 	conn, from := f.conn, f.state.StreamStart(f.state.Writer.Epoch)
 	top, err := conn.WAL().Top(ctx, from)
-	if errors.Is(err, objstore.ErrDenied) || errors.Is(err, objstore.ErrInvalid) {
-		// This may be the reader's first listing, whose refusal the client believes.
-		return nowhere, fmt.Errorf("%w: the store refuses a listing: %s", kv.ErrUnavailable, err.Error())
-	} else if err != nil {
+	if err != nil {
 		return nowhere, err
 	}
 	// A durable slot that the listing did not show was collected, so this state's

@@ -90,3 +90,24 @@ func TestWriterThatMayNoLongerDeleteOrListGoesOn(t *testing.T) {
 		d.MustPut("a", "1")
 	})
 }
+
+func TestReaderOutlastsTheRefusalOfItsFirstListing(t *testing.T) {
+	Variants(t, map[string]error{"denied": objstore.ErrDenied, "invalid": objstore.ErrInvalid}, func(w *World, refusal error) {
+		d := w.Open(defaults)
+		r, until := w.Follow(defaults), time.Now().Add(time.Minute)
+		listings := r.Link.Count(Lists(Anything))
+		r.Link.Refuse(func(e storetest.Event) bool { return e.Op == storetest.List && time.Now().Before(until) }, refusal)
+		// A reader lists once the writer has twice moved on while it read.
+		r.Link.At(Gets(Manifest), func() {
+			if listings() == 0 {
+				w.Flushed(d.DB, "a=1")
+			}
+		})
+		Pass(2 * time.Minute)
+		d.MustPut("a", "2")
+		Pass(time.Minute)
+		w.Expect(listings() > 0, "the reader never listed")
+		w.OK(r.Err())
+		w.Holds(r, Rows{"a": "2"})
+	})
+}

@@ -59,6 +59,9 @@ func (n *novice) Delete(ctx context.Context, names []string) error {
 
 func (n *novice) List(ctx context.Context, prefix string, token objstore.PageToken) (objstore.Page, error) {
 	page, err := n.Store.List(ctx, prefix, token)
+	if n.reads.Load() {
+		n.lists.Store(true)
+	}
 	return page, learn(&n.lists, prefix, err)
 }
 
