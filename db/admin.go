@@ -19,6 +19,9 @@ type AdminOptions struct {
 	Options
 	// Progress, if set, is called as the work goes on, by one goroutine at a time.
 	Progress func(Progress)
+	// KeepVersions is how many versions [Backup] leaves at its destination, with the new
+	// one. The backup remembers it. Zero means what it was last given, or else 7.
+	KeepVersions int
 }
 
 // Progress is how far long work has come, in bytes of tables.

@@ -72,11 +72,12 @@ func TestBackupSendsOnlyWhatIsNewAndDropsWhatIsOld(t *testing.T) {
 		if mended := backup(w, "b", w.Source("p", "")); mended.Copied != 1 {
 			w.Fatalf("a lost table was not sent again: %+v", mended)
 		}
+		w.HoldsAt("b", append(rows, "x=1")...) // which verifies the older versions too
 		churn(w, "p", p)
 		backup(w, "b", w.Source("p", ""))
 		w.HoldsAt("b@monday", rows...)
 		w.OK(db.DeleteCheckpoint(w.Ctx, w.URLOf("b"), "monday", w.Options()))
-		last := backup(w, "b", w.Source("p", ""))
+		last := backupKeeping(w, "b", 1)
 		if stored := len(w.Named("b").Objects(Tables)); last.Copied != 0 || stored != last.Tables {
 			w.Fatalf("%d tables are stored after %+v", stored, last)
 		}
@@ -108,7 +109,7 @@ func TestKilledBackupKeepsThePreviousOneAndItsOwnProgress(t *testing.T) {
 			}
 			// Copies have long numbers, unlike the table that is built from the WAL.
 			arrived := len(slices.DeleteFunc(w.Named("b").Objects(Tables), func(name string) bool { return strings.HasSuffix(name, "-000000.sst") }))
-			if report := backup(w, "b", w.Source("p", "")); report.Copied != 4-arrived || len(w.Named("b").Objects(Tables)) != 4 {
+			if report := backupKeeping(w, "b", 1); report.Copied != 4-arrived || len(w.Named("b").Objects(Tables)) != 4 {
 				w.Fatalf("%d tables had arrived, and then %+v left %v", arrived, report, w.Named("b").Objects(Tables))
 			}
 			w.HoldsAt("b", "a=new", "b=new", "c=new")

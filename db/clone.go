@@ -107,7 +107,8 @@ func (d *DB) keepHolds(ctx, upkeep context.Context) {
 const reclaimPatience = 3 * time.Second
 
 // A BackupReport says what a backup holds: the writes up to Seq, in so many Tables of so
-// many Bytes. Copied and CopiedBytes say how much of that had to be sent. It encodes as JSON.
+// many Bytes. Copied and CopiedBytes say how much of that had to be sent. Version
+// names the checkpoint that keeps it, which is one of so many Versions. It encodes as JSON.
 type BackupReport = backup.Report
 
 // Backup makes dst, in any store, a self-contained copy of src that opens as a database.
@@ -116,6 +117,10 @@ type BackupReport = backup.Report
 // The destination must be empty, or hold a backup of the same source that is no newer
 // and that no writer has opened. Only the tables that it lacks are sent, also after an
 // interruption, and the earlier backup stays whole until the new one is.
+//
+// The last [AdminOptions.KeepVersions] backups stay as checkpoints of dst, and share their
+// tables. [Checkpoints] lists them, and [OpenCheckpoint] reads one. To restore one, make it
+// the source of a [Clone] or of another Backup.
 func Backup(ctx context.Context, dst string, src Source, o *AdminOptions) (BackupReport, error) {
 	var report backup.Report
 	err := visit(ctx, "back up to", dst, o.options(), func(parts *engine.Parts, with *Options) error {
@@ -124,7 +129,7 @@ func Backup(ctx context.Context, dst string, src Source, o *AdminOptions) (Backu
 			return err
 		}
 		defer opened.Conn.Close()
-		report, err = backup.Run(ctx, parts, opened, backup.Options{Options: o.bulk(with), MemtableSize: with.MemtableSize})
+		report, err = backup.Run(ctx, parts, opened, backup.Options{Options: o.bulk(with), MemtableSize: with.MemtableSize, Keep: value(o).KeepVersions})
 		return err
 	})
 	return report, err

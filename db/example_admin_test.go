@@ -89,6 +89,28 @@ func ExampleBackup() {
 	// ann=1
 }
 
+func ExampleBackup_versions() {
+	url, vault, restored := newURL(), newURL(), newURL()
+	ctx, d := openAt(url, nil, "ann", "1")
+	defer d.Close(ctx)
+	good, err := db.Backup(ctx, vault, db.Source{URL: url}, nil)
+	fatalIf(err)
+
+	fatalIf(d.DeleteRange(ctx, db.Everything())) // a mistake, which the next backup copies
+	_, err = db.Backup(ctx, vault, db.Source{URL: url}, nil)
+	fatalIf(err)
+
+	versions, err := db.Checkpoints(ctx, vault, nil)
+	fatalIf(err)
+	fmt.Println("versions:", len(versions))
+	_, err = db.Backup(ctx, restored, db.Source{URL: vault, Checkpoint: good.Version}, nil)
+	fatalIf(err)
+	printAt(ctx, restored)
+	// Output:
+	// versions: 2
+	// ann=1
+}
+
 func ExampleVerify() {
 	url := newURL()
 	ctx, d := openAt(url, nil, "ann", "1", "bob", "2")

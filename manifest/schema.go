@@ -221,5 +221,6 @@ func ancestorFields(c *record.Codec, a *Ancestor) {
 func originFields(c *record.Codec, o *Origin) {
 	record.Bool(c, 1, &o.Backup)
 	record.ID(c, 2, &o.Source)
+	record.Int(c, 3, &o.Keep)
 	record.Rest(c, &o.unknown)
 }

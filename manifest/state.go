@@ -236,6 +236,7 @@ type Ancestor struct {
 type Origin struct {
 	Backup  bool
 	Source  layout.ID // identifies the source, or the request that made a clone
+	Keep    int       // how many versions a backup keeps; zero for the default
 	unknown record.Unknown
 }
 

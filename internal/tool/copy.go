@@ -85,20 +85,28 @@ To free them at once, delete the checkpoint that info shows as released.`,
 }
 
 func (t *tool) backup() *cobra.Command {
-	return with(&cobra.Command{
+	var keep int
+	cmd := &cobra.Command{
 		Use:   "backup SRC DST",
 		Short: "Copy a database to any store",
 		Long: `Copy one moment of SRC to DST, which becomes a database that depends on nothing else.
-DST must be empty, or an untouched backup of SRC, and then only new tables are sent.`,
-		Example: "  slatekv backup ./data s3://vault/data",
+DST must be empty, or an untouched backup of SRC, and then only new tables are sent.
+
+The last 7 backups stay as checkpoints of DST. List them with "checkpoint list DST",
+and restore one by backing it up to a new place.`,
+		Example: "  slatekv backup ./data s3://vault/data --keep 30\n  slatekv backup s3://vault/data ./restored --checkpoint VERSION",
 		Args:    arguments(cobra.ExactArgs(2)),
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
-			r, err := db.Backup(ctx, args[1], db.Source{URL: args[0], Checkpoint: t.checkpoint}, t.withProgress("copying", o))
+			options := t.withProgress("copying", o)
+			options.KeepVersions = keep
+			r, err := db.Backup(ctx, args[1], db.Source{URL: args[0], Checkpoint: t.checkpoint}, options)
 			if err != nil {
 				return err
 			}
-			return t.report(r, "backed up to write %d: %s in %s, of which %s had to be sent\n",
-				r.Seq, size(r.Bytes), count(r.Tables, "table"), size(r.CopiedBytes))
+			return t.report(r, "backed up to write %d: %s in %s, of which %s had to be sent\nkept as checkpoint %s; the backup has %s\n",
+				r.Seq, size(r.Bytes), count(r.Tables, "table"), size(r.CopiedBytes), r.Version, count(r.Versions, "version"))
 		}),
-	}, t.checkpointFlag, t.jsonFlag)
+	}
+	cmd.Flags().IntVar(&keep, "keep", 0, "keep the last `N` versions from now on (default: as before, or 7)")
+	return with(cmd, t.checkpointFlag, t.jsonFlag)
 }

@@ -5,9 +5,14 @@
 // tables in flight: one for the copies, which lasts through any number of killed
 // attempts, and one for the tables that this attempt builds from the WAL. A single
 // commit then ends both roles and swaps the old rows for the new.
+//
+// Each state of the copy is also kept by a checkpoint, called a version. It is made after
+// that commit or, if the process was killed first, before the next backup sends anything.
+// Old versions are dropped last, so a backup that fails costs none.
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,12 +47,15 @@ type Report struct {
 	Bytes       int64  `json:"bytes"`        // in those
 	Copied      int    `json:"copied"`       // the tables that were not there already
 	CopiedBytes int64  `json:"copied_bytes"` // in those
+	Version     string `json:"version"`      // the name of the checkpoint that keeps it
+	Versions    int    `json:"versions"`     // that the destination now has, with this one
 }
 
 // Options configure a backup.
 type Options struct {
 	bulk.Options
 	MemtableSize int64 // for the rows that the source has only in its WAL
+	Keep         int   // how many versions stay; zero for as many as before
 }
 
 // A job is one attempt at a backup.
@@ -66,6 +74,9 @@ type job struct {
 
 // Run brings the backup at dst up to src.
 func Run(ctx context.Context, dst *engine.Parts, src clone.Source, o Options) (Report, error) {
+	if o.Keep < 0 {
+		return Report{}, fmt.Errorf("%w: a backup keeps at least 1 version, not %d", kv.ErrInvalid, o.Keep)
+	}
 	ctx = lineage.Follow(ctx)
 	j := &job{Options: o, dst: dst, src: src}
 	state, entry, err := src.Load(ctx)
@@ -74,6 +85,11 @@ func Run(ctx context.Context, dst *engine.Parts, src clone.Source, o Options) (R
 	}
 	if err := j.takeRoles(ctx, state, entry); err != nil {
 		return Report{}, err
+	}
+	if j.base.Status == manifest.Live {
+		if _, err := j.keepPresent(ctx, j.base); err != nil {
+			return Report{}, fmt.Errorf("keep the previous backup: %w", err)
+		}
 	}
 	j.names = build.NewNamer(j.base.ID, j.attempt)
 	if entry != nil {
@@ -84,8 +100,14 @@ func Run(ctx context.Context, dst *engine.Parts, src clone.Source, o Options) (R
 	if err != nil {
 		return Report{}, err
 	}
+	if j.report.Version, err = j.keepPresent(ctx, dst.Manifest.Latest()); err != nil {
+		return Report{}, fmt.Errorf("the backup is whole, but is not yet listed as a version; repeat it: %w", err)
+	}
+	if err := j.dropOldVersions(ctx); err != nil {
+		return Report{}, fmt.Errorf("the backup is whole, but old versions remain; repeat it: %w", err)
+	}
 	if _, err := collection.New(dst.Conn, nil).Once(ctx, false); err != nil {
-		dst.Monitor.Report("delete the tables of the previous backup", err)
+		dst.Monitor.Report("delete the tables of old versions", err)
 	}
 	return j.report, nil
 }
@@ -162,6 +184,7 @@ func (j *job) takeRoles(ctx context.Context, source *manifest.State, entry *mani
 			state.Compactors = slices.DeleteFunc(state.Compactors, func(r manifest.Role) bool { return r.Pin == was })
 			state.Origin.Source = j.origin
 		}
+		state.Checkpoints = slices.DeleteFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return isVersion(c) && !c.Ready })
 		// The roles have no pins, and are told from compactors' by what stands for one.
 		state.Compactors = slices.DeleteFunc(state.Compactors, func(r manifest.Role) bool { return r.Pin == state.ID })
 		if i := slices.IndexFunc(state.Compactors, func(r manifest.Role) bool { return r.Pin == j.origin }); i >= 0 {
@@ -279,6 +302,7 @@ func (j *job) swap(ctx context.Context, image *manifest.State) error {
 		state.RemoveCompactor(j.attempt)
 		state.RemoveCompactor(j.copies)
 		state.Become(image)
+		state.Origin.Keep = cmp.Or(j.Keep, state.Origin.Keep)
 		return nil
 	})
 	return err

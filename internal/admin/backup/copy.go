@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"maps"
@@ -24,11 +25,10 @@ func (j *job) copyTables(ctx context.Context, image *manifest.State) error {
 		}
 		sizes[attrs.Name] = attrs.Size
 	}
+	// A copy that has gone missing is sent again under its old name, which mends older versions too.
 	names := map[sst.Tag]layout.TableID{}
 	for t := range j.base.Objects() {
-		if sizes[t.ID.Name()] == t.Size {
-			names[t.Tag] = t.ID
-		}
+		names[t.Tag] = t.ID
 	}
 	distinct := map[sst.Tag]*manifest.TableMeta{}
 	for t := range image.Objects() {
@@ -37,12 +37,10 @@ func (j *job) copyTables(ctx context.Context, image *manifest.State) error {
 	var todo []*manifest.TableMeta
 	for _, t := range slices.SortedFunc(maps.Values(distinct), func(a, b *manifest.TableMeta) int { return slices.Compare(a.Tag[:], b.Tag[:]) }) {
 		j.report.Tables, j.report.Bytes = j.report.Tables+1, j.report.Bytes+t.Size
-		if _, there := names[t.Tag]; there {
-			continue
-		}
-		names[t.Tag] = t.ID
-		if t.ID.Owner != j.base.ID { // or else it was built from the WAL just now
-			names[t.Tag] = j.nameOf(t)
+		if _, listed := names[t.Tag]; !listed && t.ID.Owner == j.base.ID { // it was built from the WAL just now
+			names[t.Tag] = t.ID
+		} else {
+			names[t.Tag] = cmp.Or(names[t.Tag], j.nameOf(t))
 			if sizes[names[t.Tag].Name()] == t.Size {
 				continue
 			}
@@ -50,7 +48,8 @@ func (j *job) copyTables(ctx context.Context, image *manifest.State) error {
 		}
 		j.report.Copied, j.report.CopiedBytes = j.report.Copied+1, j.report.CopiedBytes+t.Size
 	}
-	if err := j.Each(ctx, todo, j.copyTable); err != nil {
+	send := func(ctx context.Context, t *manifest.TableMeta) error { return j.copyTable(ctx, t, names[t.Tag]) }
+	if err := j.Each(ctx, todo, send); err != nil {
 		return err
 	}
 	for t := range image.Tables() {
@@ -71,7 +70,7 @@ func NumberOf(tag sst.Tag) layout.TableNumber {
 }
 
 // copyTable sends the very bytes that it has verified.
-func (j *job) copyTable(ctx context.Context, t *manifest.TableMeta) error {
+func (j *job) copyTable(ctx context.Context, t *manifest.TableMeta, to layout.TableID) error {
 	src := j.src.Conn
 	reader := table.Open(table.Env{Store: src.StoreOf(t.ID.Owner), Keyring: src.Keyring}, t.ID.Name(), t.Info)
 	defer reader.Close(false)
@@ -80,6 +79,6 @@ func (j *job) copyTable(ctx context.Context, t *manifest.TableMeta) error {
 		return src.Name("read", err)
 	}
 	defer offheap.Free(data)
-	_, err = j.dst.Store.Put(ctx, j.nameOf(t).Name(), data, objstore.Condition{})
+	_, err = j.dst.Store.Put(ctx, to.Name(), data, objstore.Condition{})
 	return err
 }

@@ -48,6 +48,9 @@ func TestOnlyAWriterOrAnUpgradeRaisesTheFormat(t *testing.T) {
 
 	check(t, db.Upgrade(ctx, url+"-backup", nil))
 	must(db.Backup(ctx, url+"-backup", db.Source{URL: url}, nil))
+	versions := must(db.Checkpoints(ctx, url+"-backup", nil))
+	must(db.Backup(ctx, root+"restored", db.Source{URL: url + "-backup", Checkpoint: versions[0].Name}, nil))
+	exercise(t, root+"restored", &db.Options{}, rows(false)) // what the first release had backed up
 	exercise(t, url+"-backup", &db.Options{}, rows(true))
 
 	d := must(db.Open(ctx, url, nil))
