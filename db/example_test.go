@@ -78,6 +78,46 @@ func ExampleCursor() {
 	// pear
 }
 
+func ExampleCursor_Prev() {
+	ctx, d := openWith(nil, "apple", "", "mango", "", "pear", "")
+	defer d.Close(ctx)
+
+	c := d.Cursor(ctx, db.Range{}, nil)
+	defer c.Close()
+	c.Seek([]byte("m"))
+	for _, move := range []func() bool{c.Next, c.Next, c.Prev, c.Prev} {
+		if move() {
+			fmt.Printf("%s\n", c.Row().Key) // mango, pear, mango, apple
+		}
+	}
+	fatalIf(c.Err())
+	// Output:
+	// mango
+	// pear
+	// mango
+	// apple
+}
+
+func ExampleScanOptions_pages() {
+	ctx, d := openWith(nil, "user/1", "ann", "user/2", "bo", "user/3", "cy")
+	defer d.Close(ctx)
+
+	o := &db.ScanOptions{Limit: 2}
+	for more := true; more; {
+		var page []string
+		for row, err := range d.Scan(ctx, db.Prefix([]byte("user/")), o) {
+			fatalIf(err)
+			page = append(page, string(row.Value))
+			o.After = string(row.Key) // all that the next request needs
+		}
+		fmt.Println(page)
+		more = len(page) == o.Limit
+	}
+	// Output:
+	// [ann bo]
+	// [cy]
+}
+
 func ExampleDB_GetMany() {
 	ctx, d := openWith(nil, "a", "1", "c", "3")
 	defer d.Close(ctx)

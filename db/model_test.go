@@ -18,7 +18,6 @@ import (
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/gc"
-	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/base/offheap"
 	"github.com/slatekv/slatekv/objstore"
 )
@@ -367,21 +366,6 @@ func (h *history) compare(r db.Readable, m model, now time.Time, keys db.Range) 
 		h.Fatalf("a scan of keys leaves out %q", got)
 	}
 
-	c := r.Cursor(ctx, keys, o)
-	defer c.Close()
-	for _, key := range some[:3] {
-		rest := db.Range{Start: key}
-		if o.Reverse {
-			rest = db.Range{End: append(key, 0)}
-		}
-		want := m.rows(db.Range(kv.Range(keys).Intersect(kv.Range(rest))), o.Reverse, now)
-		got = nil
-		for c.Seek(key); len(got) < 3 && c.Next(); {
-			got = append(got, string(c.Row().Key)+"="+string(c.Row().Value))
-		}
-		h.check(c.Err())
-		if !slices.Equal(got, want[:min(len(want), 3)]) {
-			h.Fatalf("Seek(%s) in %q, %+v = %q; want %q", key, keys, o, got, want)
-		}
-	}
+	h.comparePages(r, keys, *o, m.rows(keys, o.Reverse, now))
+	h.compareCursor(r, keys, *o, m.rows(keys, o.Reverse, now))
 }

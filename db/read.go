@@ -27,7 +27,7 @@ type Readable interface {
 	OpenValue(ctx context.Context, key []byte, o *ReadOptions) (*ValueReader, error)
 	// Scan yields the rows of a range, in order.
 	Scan(ctx context.Context, keys Range, o *ScanOptions) iter.Seq2[Row, error]
-	// Cursor returns a scan that can seek.
+	// Cursor returns a scan that can seek and move both ways.
 	Cursor(ctx context.Context, keys Range, o *ScanOptions) *Cursor
 	// Estimate sizes a range without reading its rows.
 	Estimate(ctx context.Context, keys Range) (Estimate, error)

@@ -3,6 +3,7 @@ package db
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"iter"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -22,6 +23,24 @@ type ScanOptions struct {
 	// KeysOnly leaves each row's Value nil, and so fetches no large value, unless merge
 	// operands lie on top of it. The rest of the row is there, with its Size.
 	KeysOnly bool
+	// Limit, if positive, ends the scan after this many rows. It is cheaper than leaving
+	// the loop, since the scan then fetches what those rows need, and all at once. A cursor
+	// counts afresh after each Seek and each change of direction.
+	Limit int
+	// After leaves out this key and all that come before it in the scan's order. Set it to
+	// the last key of one page to get the next. It is a string, so options stay comparable.
+	After string
+}
+
+// iterOptions returns what a scan of keys reads.
+func (o *ScanOptions) iterOptions(keys Range) table.IterOptions {
+	var rest kv.Range
+	if o.After != "" && o.Reverse {
+		rest.End = []byte(o.After)
+	} else if o.After != "" {
+		rest.Start = kv.After([]byte(o.After))
+	}
+	return table.IterOptions{Range: kv.Range(keys).Intersect(rest), Reverse: o.Reverse, NoFill: o.NoCache, Limit: int64(o.Limit)}
 }
 
 // Scan yields the rows in keys, in order, as of the moment when the loop starts. A
@@ -41,8 +60,11 @@ func (r *reads) Scan(ctx context.Context, keys Range, o *ScanOptions) iter.Seq2[
 	}
 }
 
-// A Cursor is a scan that can seek. It shows the moment when it was made, and keeps
-// that moment's memory and tables until it is closed.
+// A Cursor is a scan that can seek and move both ways. It shows the moment when it was
+// made, and keeps that moment's memory and tables until it is closed.
+//
+// It stands on a row, or between two, or beyond an end. When it is new it stands outside
+// the range, so Next finds the first row and Prev the last.
 type Cursor struct {
 	ctx     context.Context
 	reads   *reads
@@ -51,12 +73,15 @@ type Cursor struct {
 
 	scan   *read.Scan
 	listed *openItem
-	sought bool
-	entry  *kv.Entry
+	sought bool      // the scan stands where the cursor does
+	back   bool      // the scan runs against the cursor's order, for Prev
+	rows   int       // found since the scan's last seek
+	entry  *kv.Entry // nil unless the cursor is on a row
+	edge   []byte    // otherwise it is just below this key, or outside the range if that is empty
 	err    error
 }
 
-// Cursor returns a cursor that stands before the first row in keys. The context
+// Cursor returns a cursor over the rows in keys. The context
 // applies to all its calls. The caller closes it.
 func (r *reads) Cursor(ctx context.Context, keys Range, o *ScanOptions) *Cursor {
 	c := &Cursor{ctx: ctx, reads: r, keys: keys, options: value(o)}
@@ -65,48 +90,85 @@ func (r *reads) Cursor(ctx context.Context, keys Range, o *ScanOptions) *Cursor 
 }
 
 func (c *Cursor) open() {
+	if c.options.Limit < 0 {
+		c.err = fmt.Errorf("%w options: Limit is negative", ErrInvalid)
+		return
+	}
 	var snap read.Snapshot
 	if snap, c.err = c.reads.source.snapshot(c.ctx, nil, c.options.Durable); c.err == nil {
-		options := table.IterOptions{Range: kv.Range(c.keys), Reverse: c.options.Reverse, NoFill: c.options.NoCache}
-		c.scan = snap.Scan(c.ctx, options, c.options.KeysOnly, c.reads.source.trace())
+		c.scan = snap.Scan(c.ctx, c.options.iterOptions(c.keys), c.options.KeysOnly, c.reads.source.trace())
 		c.listed = c.reads.cursors.add(nil)
 	}
 }
 
 // Seek makes Next find the first row at or after key or, in reverse, the last row
-// at or before it. It may go backwards. An empty key returns to the start.
+// at or before it. Prev finds the row on the other side. An empty key leaves the
+// cursor as it was when new.
 func (c *Cursor) Seek(key []byte) {
-	if c.scan == nil {
-		return
+	c.standBeside(key, c.options.Reverse && len(key) > 0)
+	c.sought = false
+}
+
+// standBeside moves the cursor off its row, to just below or just above key.
+func (c *Cursor) standBeside(key []byte, above bool) {
+	c.entry, c.edge = nil, append(c.edge[:0], key...)
+	if above {
+		c.edge = append(c.edge, 0)
 	}
-	if c.options.Reverse && len(key) > 0 {
-		key = kv.After(key)
-	}
-	c.scan.Seek(key)
-	c.sought, c.entry = true, nil
 }
 
 // Next moves to the next row. It returns false at the end or after an error.
-func (c *Cursor) Next() bool {
+func (c *Cursor) Next() bool { return c.move(false) }
+
+// Prev moves to the row before, in the cursor's order. It returns false at the start or
+// after an error. A change of direction costs as much as a Seek.
+func (c *Cursor) Prev() bool { return c.move(true) }
+
+func (c *Cursor) move(back bool) bool {
 	if c.scan == nil {
 		if c.err == nil {
 			c.err = ErrClosed
 		}
 		return false
 	}
-	if !c.sought {
-		c.Seek(nil)
+	if back != c.back || !c.sought {
+		c.aim(back)
+	}
+	if c.rows == c.options.Limit && c.rows > 0 {
+		c.leaveRow()
+		return false
 	}
 	c.entry = c.scan.Next()
-	if c.entry == nil {
-		if c.err = c.scan.Err(); c.err != nil {
-			c.reads.refreshed(c.ctx, c.err) // too late for this scan, but not for the next
-		}
+	if c.entry != nil {
+		c.rows++
+		return true
 	}
-	return c.entry != nil
+	c.edge = c.edge[:0]
+	if c.err = c.scan.Err(); c.err != nil {
+		c.reads.refreshed(c.ctx, c.err) // too late for this scan, but not for the next
+	}
+	return false
 }
 
-// Row returns the row that Next found.
+// aim makes the scan start from where the cursor stands.
+func (c *Cursor) aim(back bool) {
+	if back != c.back {
+		c.back = back
+		c.leaveRow()
+		c.scan.Turn()
+	}
+	c.scan.Seek(c.edge)
+	c.sought, c.rows = true, 0
+}
+
+// leaveRow moves the cursor just past its row, if it is on one, in the direction of travel.
+func (c *Cursor) leaveRow() {
+	if c.entry != nil {
+		c.standBeside(c.entry.Key, c.back == c.options.Reverse)
+	}
+}
+
+// Row returns the row that Next or Prev found.
 func (c *Cursor) Row() Row {
 	switch {
 	case c.entry == nil:

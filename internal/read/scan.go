@@ -25,6 +25,8 @@ type Scan struct {
 	bounds   []byte // holds the range's two keys
 	keys     kv.Range
 	reverse  bool
+	noFill   bool
+	limit    int64 // of the rows after each seek; zero for none
 	trace    *Trace
 	passed   int
 	rows     int64 // yielded since the last seek
@@ -37,19 +39,26 @@ var scans = sync.Pool{New: func() any { return new(Scan) }}
 
 // Scan starts a scan, which takes over the hold on m. If trace is not nil, the
 // scan records there what it has read. With keysOnly it leaves separated values unread.
+// The caller takes no more than options.Limit rows after a seek.
 func (snap *Snapshot) Scan(ctx context.Context, options table.IterOptions, keysOnly bool, trace *Trace) *Scan {
 	snap.now()
 	snap.tree.noteTableRead()
 	s := scans.Get().(*Scan)
 	s.bounds = append(append(s.bounds[:0], options.Range.Start...), options.Range.End...)
 	split := len(options.Range.Start)
-	options.Range = kv.Range{Start: s.bounds[:split:split], End: s.bounds[split:]}
-	s.ctx, s.snapshot, s.keys, s.reverse, s.trace, s.passed, s.err = ctx, *snap, options.Range, options.Reverse, trace, 0, nil
-	s.keysOnly = keysOnly
-	s.merger.Init(ctx, options)
+	s.keys = kv.Range{Start: s.bounds[:split:split], End: s.bounds[split:]}
+	s.ctx, s.snapshot, s.trace, s.passed, s.err = ctx, *snap, trace, 0, nil
+	s.reverse, s.noFill, s.limit, s.keysOnly = options.Reverse, options.NoFill, options.Limit, keysOnly
+	s.openSources()
+	return s
+}
+
+func (s *Scan) openSources() {
+	snap, options := &s.snapshot, table.IterOptions{Range: s.keys, Reverse: s.reverse, NoFill: s.noFill, Limit: s.limit}
+	s.merger.Init(s.ctx, options)
 	s.merger.ReadAt(snap.Now, snap.tree.hooks.Current().Operator)
 	s.merger.ShowHidden = true
-	s.loader.Init(ctx, snap.tree.tables.Limits(), options, s)
+	s.loader.Init(s.ctx, snap.tree.tables.Limits(), options, s)
 	if !options.Range.Empty() {
 		if snap.own != nil {
 			s.merger.AddMemtable(snap.own, snap.ownSeq)
@@ -61,7 +70,21 @@ func (snap *Snapshot) Scan(ctx context.Context, options table.IterOptions, keysO
 			s.merger.AddRun(r)
 		}
 	}
-	return s
+}
+
+func (s *Scan) closeSources() {
+	s.loader.Close()
+	s.endStretch()
+	s.snapshot.tree.visited.Add(s.merger.Visited)
+	s.stretch.visited, s.stretch.stored = 0, 0
+	s.merger.Close()
+}
+
+// Turn reverses the scan's direction. A Seek must follow.
+func (s *Scan) Turn() {
+	s.closeSources()
+	s.reverse = !s.reverse
+	s.openSources()
 }
 
 // Seek implements kv.Iterator.
@@ -101,6 +124,9 @@ func (s *Scan) Size() int { return s.size }
 
 // Produce implements table.Source.
 func (s *Scan) Produce() (e *kv.Entry, load bool, err error) {
+	if s.rows == s.limit && s.limit > 0 {
+		return nil, false, nil // so the loader fetches no value beyond the last row
+	}
 	for more := true; more && e == nil && err == nil; {
 		s.passed++
 		if s.passed%checkEvery == 1 {
@@ -145,11 +171,7 @@ func (s *Scan) Err() error { return s.err }
 
 // Close implements kv.Iterator.
 func (s *Scan) Close() {
-	s.loader.Close()
-	s.endStretch()
-	s.snapshot.tree.visited.Add(s.merger.Visited)
-	s.stretch.visited, s.stretch.stored = 0, 0
-	s.merger.Close()
+	s.closeSources()
 	s.snapshot.Release()
 	s.ctx, s.snapshot, s.trace = nil, Snapshot{}, nil
 	scans.Put(s)

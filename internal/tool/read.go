@@ -51,6 +51,7 @@ func (t *tool) get() *cobra.Command {
 type listing struct {
 	bounds
 	reverse  bool
+	after    string
 	limit    uint64
 	export   bool
 	keysOnly bool
@@ -65,7 +66,7 @@ func (t *tool) scan() *cobra.Command {
 
 Control characters, backslashes and bytes that are not UTF-8 are shown as \t, \n,
 \r, \\ and \xNN. --json prints what export does.`,
-		Example: "  slatekv scan ./data --prefix user/ --limit 10\n  slatekv scan ./data --from a --to m --reverse",
+		Example: "  slatekv scan ./data --prefix user/ --limit 10\n  slatekv scan ./data --prefix user/ --limit 10 --after user/42\n  slatekv scan ./data --from a --to m --reverse",
 		Args:    arguments(cobra.ExactArgs(1)),
 	}
 	cmd.RunE = t.run(func(ctx context.Context, args []string, o *db.Options) error {
@@ -77,6 +78,7 @@ Control characters, backslashes and bytes that are not UTF-8 are shown as \t, \n
 	l.flags(cmd)
 	cmd.Flags().BoolVar(&l.reverse, "reverse", false, "start with the highest key")
 	cmd.Flags().BoolVar(&l.keysOnly, "keys-only", false, "list the keys alone, without fetching large values")
+	cmd.Flags().StringVar(&l.after, "after", "", "go on after this `KEY`, the last of the page before")
 	cmd.Flags().Uint64Var(&l.limit, "limit", 0, "stop after `N` rows")
 	return with(cmd, t.hexFlag, t.jsonFlag, t.checkpointFlag)
 }
@@ -104,6 +106,14 @@ func (t *tool) list(ctx context.Context, url string, o *db.Options, l listing) e
 	if err != nil {
 		return err
 	}
+	after, err := t.bytes("the key of --after", l.after)
+	if err != nil {
+		return err
+	}
+	options := &db.ScanOptions{Reverse: l.reverse, Borrow: true, NoCache: true, KeysOnly: l.keysOnly, After: string(after)}
+	if l.limit <= math.MaxInt {
+		options.Limit = int(l.limit)
+	}
 	style := rowio.Style{JSON: l.export || t.json, Hex: t.hex, KeysOnly: l.keysOnly}
 	showProgress := l.export && !isTerminal(os.Stdout)
 	var text []byte
@@ -117,9 +127,9 @@ func (t *tool) list(ctx context.Context, url string, o *db.Options, l listing) e
 		return err
 	}
 	return t.read(ctx, url, o, func(r *db.Reader) error {
-		rows := r.Cursor(ctx, keys, &db.ScanOptions{Reverse: l.reverse, Borrow: true, NoCache: true, KeysOnly: l.keysOnly})
+		rows := r.Cursor(ctx, keys, options)
 		defer rows.Close()
-		for left := l.limit; left > 0 && rows.Next(); left-- {
+		for l.limit > 0 && rows.Next() {
 			row := rows.Row()
 			if text = style.AppendRow(text, &row); len(text) >= outputChunk {
 				if err := flush(); err != nil {

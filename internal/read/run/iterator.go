@@ -19,6 +19,7 @@ const longScan = 1 << 20
 type cursor struct {
 	kv.Iterator
 	pace  table.Pace
+	limit int64
 	whole int64 // the size of a table that is being fetched whole
 }
 
@@ -32,6 +33,7 @@ type iterator struct {
 	current cursor   // over members[at]; empty outside them
 	ahead   []cursor // over the members after it that are being fetched already
 	read    int64    // bytes since the last Seek
+	rows    int64    // entries since the last Seek
 	err     error
 }
 
@@ -45,8 +47,8 @@ func (it *iterator) Seek(key []byte) {
 	case len(key) > 0:
 		at = sort.Search(len(members), func(i int) bool { return kv.Below(key, members[i].keys.End) })
 	}
-	it.read = 0
-	if it.current.Iterator == nil || at != it.at || it.current.pace != it.options.Pace {
+	it.read, it.rows = 0, 0
+	if it.current.Iterator == nil || at != it.at || it.current.pace != it.options.Pace || it.current.limit != it.options.Limit {
 		it.Close()
 		it.at = at
 		if !it.has(at) {
@@ -62,13 +64,28 @@ func (it *iterator) has(at int) bool { return 0 <= at && at < len(it.members) &&
 func (it *iterator) open(at int, pace table.Pace) cursor {
 	options := it.options
 	options.Range, options.Pace = options.Range.Intersect(it.members[at].keys), pace
-	return cursor{Iterator: it.members[at].Iter(it.ctx, options), pace: pace}
+	options.Limit = it.left()
+	return cursor{Iterator: it.members[at].Iter(it.ctx, options), pace: pace, limit: options.Limit}
+}
+
+// left returns how many entries of the Limit are still to come. It is zero if there is no
+// limit, or if dead entries have taken the iterator past it.
+func (it *iterator) left() int64 { return max(it.options.Limit-it.rows, 0) }
+
+// needsAll reports whether the Limit reaches the end of members[last].
+func (it *iterator) needsAll(last int) bool {
+	var rows int64
+	for _, m := range it.members[min(it.at, last) : max(it.at, last)+1] {
+		rows += m.rows
+	}
+	return it.options.Limit == 0 || it.rows > it.options.Limit || rows <= it.left()
 }
 
 func (it *iterator) Next() *kv.Entry {
 	for it.current.Iterator != nil {
 		if e := it.current.Next(); e != nil {
 			it.read += int64(len(e.Key) + len(e.Value))
+			it.rows++
 			return it.members[it.at].stamp(e)
 		}
 		if it.err = it.current.Err(); it.err != nil {
@@ -91,7 +108,7 @@ func (it *iterator) turn() {
 	if !it.has(it.at) {
 		return
 	}
-	if it.options.Pace == table.Adaptive && it.read < longScan && len(it.ahead) == 0 {
+	if it.options.Pace == table.Adaptive && len(it.ahead) == 0 && (it.read < longScan || !it.needsAll(it.at)) {
 		it.current = it.open(it.at, table.Adaptive)
 		it.current.Seek(nil)
 		return
@@ -110,7 +127,7 @@ func (it *iterator) fetchAhead(step int) {
 	for _, c := range it.ahead {
 		room -= c.whole
 	}
-	for at := it.at + step*len(it.ahead); it.has(at); at += step {
+	for at := it.at + step*len(it.ahead); it.has(at) && it.needsAll(at); at += step {
 		var c cursor
 		switch size := it.members[at].size; {
 		case it.options.Pace == table.Adaptive && size <= min(room, free):

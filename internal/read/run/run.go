@@ -22,6 +22,7 @@ type member struct {
 	*table.Handle
 	keys    kv.Range
 	size    int64
+	rows    int64
 	seq     kv.Seq
 	written kv.Time
 	deletes bool
@@ -58,7 +59,7 @@ func Open(cache *table.Cache, tables []manifest.TableMeta) *Run {
 	r := &Run{members: make([]member, len(tables)), ends: make([]uint64, len(tables)), limits: cache.Limits()}
 	for i := range tables {
 		t := &tables[i]
-		r.members[i] = member{cache.Open(t), t.Range(), t.Size, t.Seq, t.Written, t.RangeDeletes > 0}
+		r.members[i] = member{cache.Open(t), t.Range(), t.Size, t.Rows, t.Seq, t.Written, t.RangeDeletes > 0}
 		r.deletes = r.deletes || t.RangeDeletes > 0
 		r.longChains = r.longChains || t.Largest.Operands >= fold.LongChain
 	}

@@ -26,6 +26,9 @@ type IterOptions struct {
 	Reverse bool
 	NoFill  bool // add no data to any cache tier
 	Pace    Pace // any but Adaptive implies NoFill
+	// Limit, if positive, is how many entries are likely to be taken after a Seek. Requests
+	// reach that far and no further, until the iterator has passed them.
+	Limit int64
 
 	Background bool   // use the memory of compactions, not that of scans
 	Start      *Start // shared by the iterators of one scan; may be nil
@@ -152,6 +155,7 @@ func (it *iterator) position(ctx context.Context, wait bool) error {
 		return err
 	}
 	it.child = it.find(&it.partition.Index)
+	it.plan()
 	if ok, err := it.enterBlock(ctx, wait); !ok {
 		return err
 	}

@@ -116,6 +116,8 @@ func (p *prefetcher) first(ctx context.Context, span sst.Span) error {
 	defer turn.Leave()
 	if s.opts.Pace != Adaptive {
 		size = firstBulkFetch
+	} else if s.counted {
+		size = mostPlanned
 	}
 	req := p.reserve(span, size, 2*span.Len())
 	if req == nil {

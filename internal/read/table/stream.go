@@ -43,6 +43,9 @@ type stream struct {
 	opts  IterOptions     // with its own copy of the range
 	limit sst.Span        // no byte outside it is wanted
 
+	planned sst.Span // the part of limit beyond which nothing is read ahead
+	counted bool     // planned is what the Limit of the options needs
+
 	current chunk // lies in own or in wide
 	remote  bool  // current came from the store
 	run     int   // bytes given out since the last jump
@@ -77,6 +80,9 @@ func (s *stream) shortAfter(n int) bool { return s.opts.Pace == Adaptive && s.ru
 
 // load makes current hold span.
 func (s *stream) load(ctx context.Context, span sst.Span, wait bool) error {
+	if !s.planned.Covers(span) {
+		s.planned, s.counted = s.limit, false
+	}
 	if s.ahead != nil && !s.ahead.resume(span) {
 		s.stop()
 	}
@@ -111,9 +117,9 @@ func (s *stream) load(ctx context.Context, span sst.Span, wait bool) error {
 // travel. It may return fewer, but always all of span.
 func (s *stream) reach(span sst.Span, n int) sst.Span {
 	if s.opts.Reverse {
-		return sst.Span{Offset: min(span.Offset, max(span.End-int64(n), s.limit.Offset)), End: span.End}
+		return sst.Span{Offset: min(span.Offset, max(span.End-int64(n), s.planned.Offset)), End: span.End}
 	}
-	return sst.Span{Offset: span.Offset, End: max(span.End, min(span.Offset+int64(n), s.limit.End))}
+	return sst.Span{Offset: span.Offset, End: max(span.End, min(span.Offset+int64(n), s.planned.End))}
 }
 
 // readLocal makes current hold span, and perhaps more, if that needs no network.
