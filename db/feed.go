@@ -10,6 +10,10 @@ import (
 	"github.com/slatekv/slatekv/internal/replica"
 )
 
+// leastQuiet is the least time before a feed delivers a commit without changes, so that one
+// which is catching up does not deliver every old batch.
+const leastQuiet = time.Second
+
 // A Feed delivers durable batches in order, each once, across takeovers. On a DB
 // they arrive as they become durable, and on a Reader as it follows.
 //
@@ -18,6 +22,11 @@ import (
 type Feed struct {
 	feed   *replica.Feed
 	listed *openItem
+	handle *handle
+
+	keys    kv.Range  // set by Only
+	skipped Commit    // the last batch outside keys, if none has been delivered since
+	due     time.Time // when to deliver skipped all the same; zero for never
 }
 
 // A Commit is a batch as a feed delivers it. The caller may keep it.
@@ -85,29 +94,71 @@ func (h *handle) feed(ctx context.Context, after, last Seq) (*Feed, error) {
 		f.Close()
 		return nil, fmt.Errorf("%w: no write has the number %d yet; the last is %d", ErrInvalid, after, last)
 	}
-	return &Feed{f, h.open.feeds.add(nil)}, nil
+	return &Feed{feed: f, listed: h.open.feeds.add(nil), handle: h}, nil
 }
 
+// Only makes the feed deliver just the changes within keys from now on, with each range
+// delete cut to fit, and pass over batches that have none.
+//
+// A saved position would then expire while the range is quiet. So once a batch that was
+// passed over is a quarter of [Options.Retention] old, the feed delivers a commit without
+// changes, whose Seq the caller saves as usual.
+func (f *Feed) Only(keys Range) { f.keys = kv.Range(keys).Clone() }
+
 // Next waits for the next batch, which reads on the same handle then show. It never
-// skips one: where it cannot go on, it fails with ErrExpired, or a [BypassError]. After
-// other errors it may be called again.
+// skips one unasked: where it cannot go on, it fails with ErrExpired, or a [BypassError].
+// After other errors it may be called again.
 func (f *Feed) Next(ctx context.Context) (Commit, error) {
 	if f.feed == nil {
 		return Commit{}, ErrClosed
 	}
+	c, err := f.next(ctx)
+	if err == nil {
+		f.skipped, f.due = Commit{}, time.Time{}
+	}
+	return c, err
+}
+
+func (f *Feed) next(ctx context.Context) (Commit, error) {
+	for f.due.IsZero() {
+		if c, err := f.take(ctx); err != nil || len(c.Changes) > 0 {
+			return c, err
+		}
+		if retention := f.handle.tree.State().Settings.Retention; retention > 0 {
+			age := f.handle.parts.Clock.Now().Std().Sub(f.skipped.Time)
+			f.due = time.Now().Add(max(retention/4-age, leastQuiet))
+		}
+	}
+	quiet, cancel := context.WithDeadline(ctx, f.due)
+	defer cancel()
+	for {
+		c, err := f.take(quiet)
+		if err != nil && quiet.Err() != nil && ctx.Err() == nil && f.handle.Err() == nil {
+			return f.skipped, nil
+		} else if err != nil || len(c.Changes) > 0 {
+			return c, err
+		}
+	}
+}
+
+// take returns the next batch, with copies of its changes that are within the feed's keys.
+func (f *Feed) take(ctx context.Context) (Commit, error) {
 	b, err := f.feed.Next(ctx)
 	if err != nil {
 		return Commit{}, err
 	}
 	c := Commit{Seq: b.Seq, Time: b.Time.Std()}
 	var op batch.Op
-	for ops := append(batch.Ops{}, b.Ops...); ops.Next(&op); {
+	for ops := b.Ops.Within(f.keys); ops.Next(&op); {
 		change := changeOf(&op)
 		if !op.Deletes() {
 			change.Expires = b.Expires(op.Expiry).Std()
 			change.Expiry = At(change.Expires)
 		}
 		c.Changes = append(c.Changes, change)
+	}
+	if len(c.Changes) == 0 {
+		f.skipped = c
 	}
 	return c, nil
 }

@@ -76,6 +76,7 @@ type history struct {
 	options   db.Options
 	keys      int
 	db        *db.DB
+	noWAL     bool
 	reader    *db.Reader
 	model     model
 	snapshots []frozen
@@ -135,7 +136,7 @@ func (h *history) open() {
 	o := h.options
 	o.MemtableSize, o.BlockSize = 1<<(10+h.IntN(7)), 1<<(5+h.IntN(8))
 	o.NoWAL, o.NoCompression, o.NoUpkeep = h.IntN(6) == 0, h.IntN(2) == 0, h.IntN(3) == 0
-	o.ResetSettings = true
+	o.ResetSettings, h.noWAL = true, o.NoWAL
 	var err error
 	h.db, err = db.Open(h.Context(), h.url, &o)
 	h.check(err)
@@ -211,6 +212,8 @@ func (h *history) step() {
 		h.transact()
 	case n < 54:
 		h.ingest()
+	case n < 56:
+		h.follow()
 	case n < 75:
 		h.compare(h.db, h.model, time.Now(), h.keyRange())
 	case n < 79:

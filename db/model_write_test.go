@@ -1,6 +1,7 @@
 package db_test
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -94,4 +95,60 @@ func (h *history) writeOne() {
 		delete(h.model, string(key))
 	}
 	h.check(err)
+}
+
+// follow checks that the changes from a feed of one range, and no others, take the model
+// from before some writes to after them.
+func (h *history) follow() {
+	if h.noWAL {
+		return
+	}
+	ctx, keys := h.Context(), h.keyRange()
+	h.check(h.db.Sync(ctx))
+	feed, err := []db.Handle{h.db, h.reader}[h.IntN(2)].Feed(ctx, h.db.Stats().Durable)
+	h.check(err)
+	defer feed.Close()
+	feed.Only(keys)
+	followed, want := maps.Clone(h.model), maps.Clone(h.model)
+	for range 4 {
+		h.writeBatch()
+	}
+	h.check(errors.Join(h.db.Sync(ctx), h.reader.Sync(ctx)))
+	maps.DeleteFunc(want, func(key string, _ []part) bool { return keys.Contains([]byte(key)) })
+	for key, parts := range h.model {
+		if keys.Contains([]byte(key)) {
+			want[key] = parts
+		}
+	}
+	soon, cancel := context.WithTimeout(ctx, time.Millisecond)
+	defer cancel()
+	for {
+		commit, err := feed.Next(soon)
+		if errors.Is(err, context.DeadlineExceeded) {
+			break
+		}
+		h.check(err)
+		if len(commit.Changes) == 0 {
+			h.Fatalf("a feed of %q delivers the empty commit %d", keys, commit.Seq)
+		}
+		for _, change := range commit.Changes {
+			followed.apply(change)
+		}
+	}
+	if got, want := followed.rows(db.Range{}, false, time.Now()), want.rows(db.Range{}, false, time.Now()); !slices.Equal(got, want) {
+		h.Fatalf("a feed of %q leads to\n%q\nwant\n%q", keys, got, want)
+	}
+}
+
+func (m model) apply(c db.Change) {
+	switch key, p := string(c.Key), (part{string(c.Value), c.Expires}); c.Op {
+	case db.OpPut:
+		m[key] = []part{p}
+	case db.OpMerge:
+		m[key] = append(slices.Clip(m[key]), p)
+	case db.OpDelete:
+		delete(m, key)
+	case db.OpDeleteRange:
+		maps.DeleteFunc(m, func(key string, _ []part) bool { return c.Range.Contains([]byte(key)) })
+	}
 }

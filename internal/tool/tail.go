@@ -16,6 +16,7 @@ import (
 
 func (t *tool) tail() *cobra.Command {
 	var after uint64
+	var only bounds
 	cmd := &cobra.Command{
 		Use:   "tail URL",
 		Short: "Print changes as they become durable",
@@ -24,11 +25,15 @@ func (t *tool) tail() *cobra.Command {
 Each line has the write's number, the operation (put, delete, merge or delete-range)
 and its arguments, escaped as scan does. The changes of one batch share a number.
 To resume later with --after, the writer must set a retention.`,
-		Example: "  slatekv tail ./data\n  slatekv tail ./data --after 1041 --json",
+		Example: "  slatekv tail ./data\n  slatekv tail ./data --prefix orders/ --after 1041 --json",
 		Args:    arguments(cobra.ExactArgs(1)),
 	}
 	cmd.RunE = t.run(func(ctx context.Context, args []string, o *db.Options) error {
-		err := t.read(ctx, args[0], o, func(r *db.Reader) error {
+		keys, err := t.keys(only)
+		if err != nil {
+			return err
+		}
+		err = t.read(ctx, args[0], o, func(r *db.Reader) error {
 			start := r.Stats().Durable
 			if db.Seq(after) > start {
 				return fmt.Errorf("--after is %d, but the last durable write is %d; check that the number came from this database", after, start)
@@ -36,7 +41,7 @@ To resume later with --after, the writer must set a retention.`,
 				start = db.Seq(after)
 			}
 			group, ctx := errgroup.WithContext(ctx)
-			group.Go(func() error { return t.follow(ctx, r, start, o.Logger) })
+			group.Go(func() error { return t.follow(ctx, r, start, keys, o.Logger) })
 			group.Go(func() error { return watchOutput(ctx) })
 			return group.Wait()
 		})
@@ -46,11 +51,11 @@ To resume later with --after, the writer must set a retention.`,
 		return err
 	})
 	cmd.Flags().Uint64Var(&after, "after", 0, "start after the write numbered `SEQ`, not now")
-	return with(cmd, t.hexFlag, t.jsonFlag)
+	return with(cmd, only.flags, t.hexFlag, t.jsonFlag)
 }
 
-// follow prints the commits after the given one, until it fails.
-func (t *tool) follow(ctx context.Context, r *db.Reader, after db.Seq, log *slog.Logger) error {
+// follow prints the changes to keys after the given commit, until it fails.
+func (t *tool) follow(ctx context.Context, r *db.Reader, after db.Seq, keys db.Range, log *slog.Logger) error {
 	feed, err := r.Feed(ctx, after)
 	if errors.Is(err, db.ErrExpired) {
 		return fmt.Errorf("%w; the earliest that --after can be is %d", err, r.Stats().Oldest)
@@ -58,6 +63,7 @@ func (t *tool) follow(ctx context.Context, r *db.Reader, after db.Seq, log *slog
 		return err
 	}
 	defer feed.Close()
+	feed.Only(keys)
 	log.Info("following", "after", after)
 	style := rowio.Style{JSON: t.json, Hex: t.hex}
 	for {

@@ -216,6 +216,24 @@ func (ops *Ops) Next(o *Op) bool {
 	return true
 }
 
+// Within returns a copy of the operations that concern keys, with range deletes cut to fit.
+func (ops Ops) Within(keys kv.Range) (within Ops) {
+	if len(keys.Start) == 0 && len(keys.End) == 0 {
+		return bytes.Clone(ops)
+	}
+	var o Op
+	for ops.Next(&o) {
+		if o.Verb == DeleteRange {
+			if part := o.Range().Intersect(keys); !part.Empty() {
+				within = within.Append(&Op{Verb: DeleteRange, Key: part.Start, Value: part.End})
+			}
+		} else if keys.Contains(o.Key) {
+			within = within.Append(&o)
+		}
+	}
+	return within
+}
+
 // Exempt marks every operation for which match returns true.
 func (ops Ops) Exempt(match func(*Op) bool) {
 	var o Op
