@@ -41,7 +41,7 @@ func (o *AdminOptions) bulk(with *Options) bulk.Options {
 }
 
 func (o *AdminOptions) verification(parts *engine.Parts, with *Options) verify.Options {
-	return verify.Options{Options: o.bulk(with), Lease: with.Lease, Prefixes: parts.Hooks.Current().Prefixes}
+	return verify.Options{Options: o.bulk(with), Lease: with.Lease, NoPin: with.NoPin, Prefixes: parts.Hooks.Current().Prefixes}
 }
 
 // visit runs one task on the database at url, with resolved options, and names the

@@ -213,12 +213,7 @@ func (d *DB) refresh(ctx context.Context) bool { return d.writer.Confirm(ctx) ==
 func (d *DB) WaitDurable(ctx context.Context, seq Seq) error { return d.writer.WaitDurable(ctx, seq) }
 
 // Sync makes every earlier write durable, and checks that this is still the writer.
-func (d *DB) Sync(ctx context.Context) error {
-	if err := d.writer.AwaitOutcome(ctx, d.writer.Last()); err != nil {
-		return err
-	}
-	return d.writer.Confirm(ctx)
-}
+func (d *DB) Sync(ctx context.Context) error { return d.writer.Sync(ctx) }
 
 // Flush moves every earlier write into tables. Durability does not need it.
 func (d *DB) Flush(ctx context.Context) error { return d.writer.Flush(ctx) }

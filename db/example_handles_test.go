@@ -45,6 +45,22 @@ func ExampleReader() {
 	// Output: status=shipped
 }
 
+func ExampleOptions_noPin() {
+	url := newURL()
+	ctx, d := openAt(url, nil, "status", "shipped")
+	defer d.Close(ctx)
+
+	r, err := db.OpenReader(ctx, url, &db.Options{NoPin: true})
+	fatalIf(err)
+	defer r.Close(ctx)
+
+	printAll(ctx, r)
+	fmt.Println(r.Stats().Requests.Put.Requests, "PUTs")
+	// Output:
+	// status=shipped
+	// 0 PUTs
+}
+
 func ExampleReader_Promote() {
 	url := newURL()
 	ctx, old := openAt(url, nil)

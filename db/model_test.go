@@ -118,6 +118,7 @@ func newHistory(t *testing.T, seed uint64) *history {
 	if h.IntN(3) == 0 {
 		h.options.PrefixExtractor = db.FixedPrefix(3)
 	}
+	h.options.NoPin = h.IntN(4) == 0
 	h.open()
 	var err error
 	h.reader, err = db.OpenReader(t.Context(), h.url, &h.options)

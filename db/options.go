@@ -103,6 +103,9 @@ type Options struct {
 	// that each read checks first, and fails with ErrUnavailable if it cannot. The default
 	// is 30 s. A program that prefers old rows to none sets a long one.
 	MaxStaleness time.Duration
+	// NoPin makes a reader, or Verify, write nothing at all to the store. GC then does not
+	// know of it; see [Reader.Pinned]. Such a reader cannot be promoted.
+	NoPin bool
 	// Lease is how long after this process stops GC keeps what it was reading. The
 	// default is 5 minutes.
 	Lease time.Duration

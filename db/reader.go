@@ -51,8 +51,10 @@ func (h *handle) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if h.pins, err = pin.KeepIfAble(ctx, h.parts.Store, state, h.options.Lease, h.parts.Monitor.Logger); err != nil {
-		return err
+	if !h.options.NoPin {
+		if h.pins, err = pin.KeepIfAble(ctx, h.parts.Store, state, h.options.Lease, h.parts.Monitor.Logger); err != nil {
+			return err
+		}
 	}
 	h.newTree()
 	// Sync reads the manifest again, now that the pin is stored.
@@ -150,7 +152,7 @@ func (r *Reader) promote(ctx context.Context, o PromoteOptions) (*DB, error) {
 	if r.closed {
 		return nil, ErrClosed
 	} else if r.poller == nil || r.pins == nil {
-		return nil, fmt.Errorf("%w: a reader at a checkpoint, or one that cannot write, cannot be promoted", ErrInvalid)
+		return nil, fmt.Errorf("%w: a reader at a checkpoint, or one that has NoPin or cannot write, cannot be promoted", ErrInvalid)
 	}
 	if err := r.pins.Sync(ctx); err != nil { // its pin may not be stored yet
 		return nil, err

@@ -123,6 +123,9 @@ func (t *Tree) Fail(err error) {
 	t.pins.Lapse()
 }
 
+// Pins returns the keeper of what the tree reads, which may be nil.
+func (t *Tree) Pins() *pin.Keeper { return t.pins }
+
 // Err returns why the tree's life ended, or nil.
 func (t *Tree) Err() error {
 	if t.Life.Err() == nil {

@@ -9,10 +9,10 @@
 //   - Slots say where their writer began each memtable. A follower begins its own at the
 //     same places, so every flush replaces whole memtables.
 //   - A missing slot may be unwritten, collected or lost. Only a manifest that is read
-//     afterwards can say which.
+//     afterwards can say which, unless a pin has kept GC away.
 //   - A feed delivers a batch only once the tree shows it, and never skips one in silence.
 //
-// A follower belongs to one goroutine at a time. The Poller owns the only goroutine here.
+// A follower belongs to one goroutine at a time. The Poller owns the only lasting goroutine here.
 package replica
 
 import (
@@ -21,6 +21,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/hook"
@@ -183,9 +184,9 @@ func (f *Follower) apply(slot *wal.Slot, stream *manifest.Stream) error {
 
 // Sync catches up with every write that was durable when it was called.
 //
-// It reads the WAL first and the manifest second. If the manifest then points
-// nowhere new, the slot that was found missing had not been written yet, rather
-// than collected. A follower that is slower than the writer never finds that slot,
+// It reads the WAL and the manifest. If the manifest points nowhere new, the slot that
+// was found missing had not been written yet, rather than collected.
+// A follower that is slower than the writer never finds that slot,
 // so once it seems to be chasing, it settles for a goal that does not move.
 func (f *Follower) Sync(ctx context.Context) error {
 	began := time.Now()
@@ -198,16 +199,18 @@ func (f *Follower) Sync(ctx context.Context) error {
 
 func (f *Follower) catchUp(ctx context.Context) error {
 	for round, goal := 1, nowhere; f.at.Before(goal); round++ {
-		more, err := f.tail(ctx, true, goal)
+		more, state, err := f.tailAndRead(ctx, goal)
 		if errors.Is(err, wal.ErrSealed) {
 			err = nil
 		}
 		if err != nil && !errors.Is(err, objstore.ErrNotExist) && !errors.Is(err, errGap) {
 			return err
 		}
-		state, readErr := f.conn.Manifest.Read(ctx)
-		if readErr != nil {
-			return readErr
+		if state == nil {
+			var readErr error
+			if state, readErr = f.conn.Manifest.Read(ctx); readErr != nil {
+				return readErr
+			}
 		}
 		old, at, applied := f.state, f.at, f.applied
 		if err := f.Adopt(ctx, state); err != nil {
@@ -224,6 +227,25 @@ func (f *Follower) catchUp(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// tailAndRead tails the WAL and, to save a round trip, reads the manifest meanwhile. Such a
+// state says nothing of a slot that was collected just after it was read. So it is returned
+// only if the WAL held no surprise, and the pin was in force throughout. Otherwise the
+// caller must read the manifest afterwards.
+func (f *Follower) tailAndRead(ctx context.Context, goal layout.Position) (more bool, state *manifest.State, err error) {
+	pinned := f.tree.Pins().Assurance()
+	var readErr error
+	var reading sync.WaitGroup
+	if pinned() {
+		reading.Go(func() { state, readErr = f.conn.Manifest.Read(ctx) })
+	}
+	more, err = f.tail(ctx, true, goal)
+	reading.Wait()
+	if more || err != nil || !pinned() {
+		return more, nil, err
+	}
+	return false, state, readErr
 }
 
 // findGoal returns a position after every write that was durable when the adopted

@@ -31,6 +31,10 @@ func (t *tool) checkpointFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&t.checkpoint, "checkpoint", "", "read the checkpoint with this `NAME`, not the present")
 }
 
+func (t *tool) noPinFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&t.noPin, "no-pin", false, "write nothing to the store, though a long read may then expire")
+}
+
 func (t *tool) yesFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&t.yes, "yes", false, "do not ask")
 }

@@ -36,6 +36,7 @@ func (t *tool) options() (*db.Options, error) {
 		return nil, err
 	}
 	o.CacheRAM = cmp.Or(o.CacheRAM, defaultCache)
+	o.NoPin = o.NoPin || t.noPin
 	o.RefuseLiveWriter, o.Generation = !t.takeover, cmp.Or(t.generation, o.Generation)
 	return o, nil
 }

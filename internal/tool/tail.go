@@ -51,7 +51,7 @@ To resume later with --after, the writer must set a retention.`,
 		return err
 	})
 	cmd.Flags().Uint64Var(&after, "after", 0, "start after the write numbered `SEQ`, not now")
-	return with(cmd, only.flags, t.hexFlag, t.jsonFlag)
+	return with(cmd, only.flags, t.hexFlag, t.jsonFlag, t.noPinFlag)
 }
 
 // follow prints the changes to keys after the given commit, until it fails.

@@ -31,12 +31,12 @@ type tool struct {
 	stdout io.Writer
 	stderr *console
 
-	config, keyFile string
-	hex, json       bool
-	checkpoint      string
-	takeover, yes   bool
-	encrypt         bool
-	generation      uint64
+	config, keyFile      string
+	hex, json            bool
+	checkpoint           string
+	takeover, yes, noPin bool
+	encrypt              bool
+	generation           uint64
 }
 
 // Main runs the command line of this process, and returns its exit code.

@@ -68,7 +68,7 @@ each row whose operands cannot be merged. The exit code is 2 if there is any.`,
 			return cmp.Or(err, t.report(result, "%sread %s in %s (%s, %s): %s\n", text, size(result.Bytes),
 				count(result.Objects, "object"), count(result.Tables, "table"), count(result.Slots, "WAL slot"), verdict))
 		}),
-	}, t.checkpointFlag, t.hexFlag, t.jsonFlag)
+	}, t.checkpointFlag, t.noPinFlag, t.hexFlag, t.jsonFlag)
 }
 
 func (t *tool) inspect() *cobra.Command {

@@ -314,15 +314,34 @@ func (w *Writer) AwaitDurable(ctx context.Context, seq kv.Seq) error {
 	if durable() {
 		return nil
 	}
+	w.hurry(seq)
+	return w.await(ctx, &w.Tree.Durable.Signal, durable)
+}
+
+// hurry sends a batch that is not yet durable on its way.
+func (w *Writer) hurry(seq kv.Seq) {
 	if w.log != nil {
 		w.log.Hurry(seq)
-	} else {
-		w.mu.Lock()
-		w.wanted = max(w.wanted, seq)
-		w.freezeIfWanted()
-		w.mu.Unlock()
+		return
 	}
-	return w.await(ctx, &w.Tree.Durable.Signal, durable)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.wanted = max(w.wanted, seq)
+	w.freezeIfWanted()
+}
+
+// Sync makes every earlier batch durable, and meanwhile confirms the writer's role.
+func (w *Writer) Sync(ctx context.Context) error {
+	last := w.Last()
+	if w.Tree.Durable.Load() >= last {
+		return w.Confirm(ctx)
+	}
+	w.hurry(last)
+	confirmed := w.Confirm(ctx) == nil
+	if err := w.AwaitOutcome(ctx, last); err != nil || confirmed {
+		return err
+	}
+	return w.Confirm(ctx) // the batches may have outlasted an outage
 }
 
 // WaitDurable is like Settle for a number that any writer may have issued.

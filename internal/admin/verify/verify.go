@@ -40,6 +40,7 @@ type Options struct {
 	bulk.Options
 	Prefixes kv.PrefixExtractor
 	Lease    time.Duration // of the pin that a check of the whole database takes
+	NoPin    bool
 }
 
 // A Report says what was read, and what is damaged.
@@ -109,7 +110,11 @@ type check struct {
 // one can be written. Damage is in the report, and is no error.
 func Database(ctx context.Context, conn *store.Conn, o Options) (Report, error) {
 	return run(ctx, conn, o, func(c *check, state *manifest.State) error {
-		pins, err := pin.Keep(ctx, conn.Store, state, pin.Reader, o.Lease, conn.Monitor.Logger)
+		var pins *pin.Keeper
+		var err error
+		if !o.NoPin {
+			pins, err = pin.Keep(ctx, conn.Store, state, pin.Reader, o.Lease, conn.Monitor.Logger)
+		}
 		if err != nil && !errors.Is(err, objstore.ErrDenied) && !errors.Is(err, objstore.ErrFull) {
 			return err
 		}

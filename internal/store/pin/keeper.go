@@ -40,6 +40,7 @@ type Keeper struct {
 
 	mu       sync.Mutex
 	stored   Pin
+	renewed  time.Time // when the write of stored began
 	holder   Holder
 	state    *manifest.State // the newest that the process uses; nil if it reads nothing
 	versions map[layout.Version]int
@@ -98,6 +99,22 @@ func (k *Keeper) start(ctx context.Context) {
 
 // Stored reports whether a pin has been written.
 func (k *Keeper) Stored() bool { return k != nil && k.ID() != layout.ID{} }
+
+// Assurance returns a function that reports whether the pin has been in force from now until
+// that call. It trusts only half of the lease, and asks the wall clock too, since the monotonic
+// one stands still while the machine sleeps.
+func (k *Keeper) Assurance() (held func() bool) {
+	var until time.Time
+	if k != nil {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		until = k.renewed.Add(k.stored.Lease / 2)
+	}
+	return func() bool {
+		now := time.Now()
+		return now.Before(until) && now.Round(0).Before(until)
+	}
+}
 
 // Owns returns what the process needs at this moment, if id names its pin. That may be
 // less than the stored pin says.
@@ -265,7 +282,7 @@ func (k *Keeper) write(ctx context.Context) error {
 		}
 		k.version, k.written = version, start
 		k.mu.Lock()
-		k.stored = next
+		k.stored, k.renewed = next, start
 		k.mu.Unlock()
 		return nil
 	}

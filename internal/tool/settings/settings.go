@@ -91,6 +91,7 @@ func (s *Settings) keys() *flag.FlagSet {
 	k.Var((*Path)(&s.KeyFile), "key_file", path)
 
 	k.BoolVar(&s.db.NoUpkeep, "no_upkeep", false, boolean)
+	k.BoolVar(&s.db.NoPin, "no_pin", false, boolean)
 	k.DurationVar(&s.db.PollInterval, "poll_interval", 0, duration)
 	k.DurationVar(&s.db.MaxStaleness, "max_staleness", 0, duration)
 	k.DurationVar(&s.db.Lease, "lease", 0, duration)

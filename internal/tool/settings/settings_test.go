@@ -76,6 +76,7 @@ merge_operator = "int64-add"
 prefix_extractor = "delimited::"
 reset_settings = true
 no_upkeep = true
+no_pin = true
 poll_interval = "3s"
 lease = "4m"
 compactor_jobs = 5
@@ -92,7 +93,7 @@ func wantEverything(t *testing.T, path string) {
 		Generation: 7, Memory: 640 << 20, CacheRAM: 1_500_000_000, CacheDir: "cache", CacheDisk: 1e6,
 		MemtableSize: 8 << 20, BlockSize: 16 << 10, NoCompression: true, FlushInterval: 10 * time.Millisecond,
 		MaxPutsPerSecond: 0.5, NoWAL: true, WALStore: "mem://wal", Retention: -time.Second, EraseWithin: time.Hour, DefaultTTL: 90 * time.Minute,
-		MergeOperator: db.Int64Add(), PrefixExtractor: db.DelimitedPrefix(':'), ResetSettings: true, NoUpkeep: true,
+		MergeOperator: db.Int64Add(), PrefixExtractor: db.DelimitedPrefix(':'), ResetSettings: true, NoUpkeep: true, NoPin: true,
 		PollInterval: 3 * time.Second, Lease: 4 * time.Minute, Logger: o.Logger,
 	}
 	if !reflect.DeepEqual(*o, want) {
