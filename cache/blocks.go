@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/maypok86/otter/v2"
+
+	"github.com/slatekv/slatekv/internal/base/meter"
 )
 
 const (
@@ -29,7 +31,7 @@ type blockKey struct {
 type blockTier struct {
 	store        atomic.Pointer[blockStore] // made on first use
 	limit, bytes atomic.Int64
-	hits, misses atomic.Int64
+	hits, misses meter.Counter
 	nearMisses   atomic.Int64 // misses that would have been hits if blocks had all the RAM
 
 	mu           sync.Mutex

@@ -36,6 +36,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/meter"
 	"github.com/slatekv/slatekv/internal/base/offheap"
 	"github.com/slatekv/slatekv/internal/base/quota"
 	"github.com/slatekv/slatekv/internal/caching/diskcache"
@@ -89,7 +90,8 @@ type Cache struct {
 	fetchMemory *semaphore.Weighted
 	logger      *slog.Logger
 
-	diskHits, diskMisses, diskErrors atomic.Int64
+	diskHits, diskMisses meter.Counter
+	diskErrors           atomic.Int64
 }
 
 // Stats is a cache's activity since it was made, and its present size.

@@ -78,16 +78,17 @@ type Options struct {
 
 // Stats describes a compactor's work so far, and what is left.
 type Stats struct {
-	Runs           int            // in the database
-	Debt           int64          // the bytes that are waiting to be merged
-	Jobs           int64          // finished by this compactor
-	WrittenBytes   int64          // by those jobs
-	Collected      int64          // objects deleted
-	CollectedBytes int64          // in the tables among them
-	Failures       int64          // that were logged and retried
-	LastFailure    string         // the text of the latest, or empty
-	LastContact    time.Time      // when a poll last read the manifest
-	Requests       objstore.Usage // every attempt, with retries and hedges
+	Runs           int                // in the database
+	Debt           int64              // the bytes that are waiting to be merged
+	Jobs           int64              // finished by this compactor
+	WrittenBytes   int64              // by those jobs
+	Collected      int64              // objects deleted
+	CollectedBytes int64              // in the tables among them
+	Failures       int64              // that were logged and retried
+	LastFailure    string             // the text of the latest, or empty
+	LastContact    time.Time          // when a poll last read the manifest
+	Requests       objstore.Usage     // every attempt, with retries and hedges
+	RequestLatency objstore.Latencies // of those attempts
 }
 
 // Run compacts the database at url, and collects its garbage, until ctx ends. It
@@ -215,7 +216,7 @@ func (p *process) stats() Stats {
 	stats := Stats{
 		Runs: len(state.Runs), Jobs: c.Compactions.Load(), WrittenBytes: c.CompactedBytes.Load(),
 		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),
-		Failures: c.Failures.Load(), LastContact: p.contact, Requests: p.parts.Meter.Usage(),
+		Failures: c.Failures.Load(), LastContact: p.contact, Requests: p.parts.Meter.Usage(), RequestLatency: p.parts.Meter.Latencies(),
 	}
 	stats.LastFailure, _ = c.Failure()
 	if !state.Locked() {

@@ -22,7 +22,7 @@ import (
 // may name one, and the comment of an alias must name them all.
 func TestPublicTypesAndSignaturesAreDocumented(t *testing.T) {
 	aliases := map[string]reflect.Type{
-		"Seq": reflect.TypeFor[db.Seq](), "KeyID": reflect.TypeFor[db.KeyID](), "Budget": reflect.TypeFor[db.Budget](),
+		"Calls": reflect.TypeFor[db.Calls](), "Seq": reflect.TypeFor[db.Seq](), "KeyID": reflect.TypeFor[db.KeyID](), "Budget": reflect.TypeFor[db.Budget](),
 		"Keyring": reflect.TypeFor[db.Keyring](), "BackupReport": reflect.TypeFor[db.BackupReport](), "Report": reflect.TypeFor[gc.Report](),
 		"CorruptError": reflect.TypeFor[db.CorruptError](), "KeyError": reflect.TypeFor[db.KeyError](),
 		"OutcomeUnknownError": reflect.TypeFor[db.OutcomeUnknownError](), "LiveWriterError": reflect.TypeFor[db.LiveWriterError](),

@@ -173,7 +173,7 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State, catchUp
 	}
 	d := &DB{handle: *h, writer: w, collector: collection.New(h.parts.Conn, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
 	d.checking, d.shutDown = semaphore.NewWeighted(1), make(chan struct{})
-	d.reads = reads{d, &h.open.cursors}
+	d.reads = reads{d, &h.open.cursors, h.parts.Monitor}
 	h.tree.Freshness.CheckBy(w.Confirm)
 	compactor := d.compactor()
 	if catchUp {

@@ -8,6 +8,7 @@ import (
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/read"
+	"github.com/slatekv/slatekv/internal/store"
 )
 
 // Readable is the reads that a [DB], a [Reader], a [Snapshot] and a [Txn] share.
@@ -56,6 +57,7 @@ type source interface {
 type reads struct {
 	source  source
 	cursors *openSet
+	monitor *store.Monitor
 }
 
 // Get returns the value of key, or ErrNotFound.
@@ -84,7 +86,8 @@ func (r *reads) GetRow(ctx context.Context, key []byte, o *ReadOptions) (Row, er
 	return rowOf(&kv.Entry{Key: row.Value[:n:n], Value: row.Value[n:], Seq: row.Seq, Written: row.Written, Expires: row.Expires}), nil
 }
 
-func (r *reads) get(ctx context.Context, dst, key []byte, o ReadOptions) (cache.Row, error) {
+func (r *reads) get(ctx context.Context, dst, key []byte, o ReadOptions) (_ cache.Row, err error) {
+	defer r.monitor.Gets.Start().End(&err)
 	if err := checkRead(ctx, key); err != nil {
 		return cache.Row{}, err
 	}
@@ -115,7 +118,8 @@ func checkRead(ctx context.Context, key []byte) error {
 
 // GetMany returns the values of keys as of one moment, in the same order, with nil
 // for a row that is absent. It fetches in parallel, and joins neighbouring reads.
-func (r *reads) GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) ([][]byte, error) {
+func (r *reads) GetMany(ctx context.Context, keys [][]byte, o *ReadOptions) (_ [][]byte, err error) {
+	defer r.monitor.GetManys.Start().End(&err)
 	tx, _ := r.source.(*Txn)
 	for _, key := range keys {
 		if err := checkRead(ctx, key); err != nil {

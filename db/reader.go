@@ -66,7 +66,7 @@ func (h *handle) follow(ctx context.Context) error {
 
 func (h *handle) reader() *Reader {
 	r := &Reader{handle: *h, turn: semaphore.NewWeighted(1)}
-	r.reads = reads{r, &h.open.cursors}
+	r.reads = reads{r, &h.open.cursors, h.parts.Monitor}
 	r.leaving, r.leave = context.WithCancel(context.Background())
 	return r
 }

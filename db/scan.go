@@ -7,6 +7,7 @@ import (
 	"iter"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/meter"
 	"github.com/slatekv/slatekv/internal/read"
 	"github.com/slatekv/slatekv/internal/read/table"
 )
@@ -71,6 +72,7 @@ type Cursor struct {
 	keys    Range
 	options ScanOptions
 
+	call   meter.Call
 	scan   *read.Scan
 	listed *openItem
 	sought bool      // the scan stands where the cursor does
@@ -90,6 +92,7 @@ func (r *reads) Cursor(ctx context.Context, keys Range, o *ScanOptions) *Cursor 
 }
 
 func (c *Cursor) open() {
+	c.call = c.reads.monitor.Scans.Start()
 	if c.options.Limit < 0 {
 		c.err = fmt.Errorf("%w options: Limit is negative", ErrInvalid)
 		return
@@ -191,6 +194,8 @@ func (c *Cursor) Err() error { return c.err }
 
 // Close releases the cursor. It may be called more than once.
 func (c *Cursor) Close() {
+	c.call.End(&c.err)
+	c.call = meter.Call{}
 	if c.scan != nil {
 		c.scan.Close()
 		c.listed.remove()

@@ -43,7 +43,7 @@ func (h *handle) Snapshot(o *SnapshotOptions) (*Snapshot, error) {
 		s.unpin()
 		return nil, err
 	}
-	s.reads, s.at.Now = reads{s, &h.open.cursors}, h.parts.Clock.Now()
+	s.reads, s.at.Now = reads{s, &h.open.cursors, h.parts.Monitor}, h.parts.Clock.Now()
 	s.mu.Lock() // the handle may close it from now on
 	defer s.mu.Unlock()
 	s.listed = h.open.snapshots.add(s)

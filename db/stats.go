@@ -4,11 +4,17 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/cache"
+	"github.com/slatekv/slatekv/internal/base/meter"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/replica"
 	"github.com/slatekv/slatekv/internal/upkeep/compaction"
 	"github.com/slatekv/slatekv/objstore"
 )
+
+// Calls describes the calls of one kind. Count is how many have begun, and Errors how many
+// failed with anything but ErrNotFound or ErrConflict. Latency is an [objstore.Latency] of
+// those that have ended.
+type Calls = meter.Calls
 
 // Stats describes a handle. Counts run from when it was opened.
 type Stats struct {
@@ -18,8 +24,18 @@ type Stats struct {
 	DurableLag time.Duration // how long the oldest write that is not durable has waited
 	Staleness  time.Duration // how long ago the store last confirmed that the handle was current
 
-	Requests objstore.Usage // every attempt, with retries and hedges; see its Dollars method
-	Cache    cache.Stats    // of the whole cache, if that is shared
+	// The calls on the handle, and on its snapshots and transactions.
+	Gets     Calls // of one row: Get, GetInto, GetRow, Has and OpenValue
+	GetManys Calls
+	Scans    Calls // and cursors, each timed until it is closed
+	Writes   Calls // Put, Delete, DeleteRange, Merge and Write, outside a transaction
+	Commits  Calls // Commit, and Update with its function and all its tries
+	// Conflicts is how many tries of transactions lost to another write, retried or not.
+	Conflicts int64
+
+	Requests       objstore.Usage     // every attempt, with retries and hedges; see its Dollars method
+	RequestLatency objstore.Latencies // of those attempts
+	Cache          cache.Stats        // of the whole cache, if that is shared
 
 	// Scanned is how many entries finished scans have looked at. It is more than their rows
 	// by the deleted, overwritten and expired entries that they had to pass.
@@ -58,6 +74,8 @@ func (h *handle) Stats() Stats {
 	s := Stats{
 		Last: h.tree.Durable.Load(), Durable: h.tree.Durable.Load(), Oldest: replica.OldestFeedPosition(state),
 		Requests: h.parts.Meter.Usage(), Cache: h.parts.Cache.Stats(), Runs: len(state.Runs), GarbageBytes: garbageBytes(state),
+		Gets: c.Gets.Load(), GetManys: c.GetManys.Load(), Scans: c.Scans.Load(), Writes: c.Writes.Load(), Commits: c.Commits.Load(),
+		Conflicts: c.Conflicts.Load(), RequestLatency: h.parts.Meter.Latencies(),
 		Flushes: c.Flushes.Load(), FlushedBytes: c.FlushedBytes.Load(),
 		Compactions: c.Compactions.Load(), CompactedBytes: c.CompactedBytes.Load(),
 		Collected: c.Collected.Load(), CollectedBytes: c.CollectedBytes.Load(),

@@ -51,7 +51,7 @@ func (d *DB) Begin(ctx context.Context, o *TxnOptions) (*Txn, error) {
 
 func (d *DB) wrap(t *write.Txn) *Txn {
 	tx := &Txn{db: d, txn: t}
-	tx.reads = reads{tx, &d.open.cursors}
+	tx.reads = reads{tx, &d.open.cursors, d.parts.Monitor}
 	return tx
 }
 
@@ -68,7 +68,8 @@ func (d *DB) Update(ctx context.Context, f func(*Txn) error) error {
 
 // UpdateWith is like Update with options. It returns the number of the commit, or
 // zero if f wrote nothing.
-func (d *DB) UpdateWith(ctx context.Context, o *TxnOptions, f func(*Txn) error) (Seq, error) {
+func (d *DB) UpdateWith(ctx context.Context, o *TxnOptions, f func(*Txn) error) (_ Seq, err error) {
+	defer d.monitor.Commits.Start().End(&err)
 	return d.writer.Update(ctx, write.TxnOptions(value(o)), func(t *write.Txn) error { return f(d.wrap(t)) })
 }
 
@@ -149,7 +150,8 @@ func (tx *Txn) Exempt(key []byte) { tx.txn.Exempt(key) }
 
 // Commit applies the writes and ends the transaction. It returns the number of the
 // commit, or zero if there were no writes.
-func (tx *Txn) Commit(ctx context.Context) (Seq, error) {
+func (tx *Txn) Commit(ctx context.Context) (_ Seq, err error) {
+	defer tx.monitor.Commits.Start().End(&err)
 	tx.listed.remove()
 	return tx.txn.Commit(ctx)
 }

@@ -43,7 +43,8 @@ func (r *reads) OpenValue(ctx context.Context, key []byte, o *ReadOptions) (*Val
 }
 
 // findValue returns key's value, and the hold that keeps it readable.
-func (r *reads) findValue(ctx context.Context, key []byte, o ReadOptions) (read.Snapshot, *read.Value, error) {
+func (r *reads) findValue(ctx context.Context, key []byte, o ReadOptions) (_ read.Snapshot, _ *read.Value, err error) {
+	defer r.monitor.Gets.Start().End(&err)
 	if err := checkRead(ctx, key); err != nil {
 		return read.Snapshot{}, nil, err
 	}

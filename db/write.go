@@ -28,7 +28,8 @@ type WriteOptions struct {
 //
 // Cancelling is not rolling back: once the batch has its number, any failure is an
 // [OutcomeUnknownError].
-func (d *DB) Write(ctx context.Context, b *Batch, o *WriteOptions) (Seq, error) {
+func (d *DB) Write(ctx context.Context, b *Batch, o *WriteOptions) (_ Seq, err error) {
+	defer d.monitor.Writes.Start().End(&err)
 	switch {
 	case b == nil:
 		return 0, d.Err()
@@ -113,7 +114,8 @@ func (d *DB) write(ctx context.Context, op *batch.Op) error {
 }
 
 // writeWith applies one operation, and returns its number.
-func (d *DB) writeWith(ctx context.Context, op *batch.Op, o *WriteOptions) (Seq, error) {
+func (d *DB) writeWith(ctx context.Context, op *batch.Op, o *WriteOptions) (_ Seq, err error) {
+	defer d.monitor.Writes.Start().End(&err)
 	if err := op.Check(); err != nil {
 		return 0, err
 	}

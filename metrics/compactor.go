@@ -18,7 +18,7 @@ func compactorSamples(s compactor.Stats) []sample {
 	if !s.LastContact.IsZero() {
 		contact = float64(s.LastContact.UnixMilli()) / 1000
 	}
-	return append(requestSamples(s.Requests),
+	return append(requestSamples(s.Requests, s.RequestLatency),
 		of("runs", s.Runs, "Sorted runs in the database."),
 		of("debt_bytes", s.Debt, "Bytes that wait to be merged."),
 		of("jobs_total", s.Jobs, "Jobs that this compactor finished."),

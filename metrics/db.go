@@ -14,7 +14,7 @@ func ForDB(name string, stats func() db.Stats) prometheus.Collector {
 }
 
 func dbSamples(s db.Stats) []sample {
-	samples := append(requestSamples(s.Requests),
+	samples := append(requestSamples(s.Requests, s.RequestLatency),
 		of("last_sequence", float64(s.Last), "The number of the last write that the handle has applied."),
 		of("durable_sequence", float64(s.Durable), "The number of the last write known to be durable."),
 		of("oldest_feed_sequence", float64(s.Oldest), "The earliest position from which a feed can start."),
@@ -25,6 +25,7 @@ func dbSamples(s db.Stats) []sample {
 		of("write_stalls_total", s.Stalls, "Writes that were held back."),
 		of("write_stall_seconds_total", s.Stalled.Seconds(), "The waits of writes that were held back."),
 
+		of("conflicts_total", s.Conflicts, "Tries of transactions that lost to another write, retried or not."),
 		of("scanned_entries_total", s.Scanned, "Entries that finished scans have looked at, dead ones included."),
 
 		of("runs", s.Runs, "Sorted runs in the database."),
@@ -53,6 +54,12 @@ func dbSamples(s db.Stats) []sample {
 		of("cache_meta_bytes", s.Cache.MetaBytes, "Memory held by filters and indexes."),
 		of("cache_disk_errors_total", s.Cache.DiskErrors, "Faults and damage in the cache's disk tier."),
 	)
+	for op, calls := range map[string]db.Calls{"get": s.Gets, "get_many": s.GetManys, "scan": s.Scans, "write": s.Writes, "commit": s.Commits} {
+		samples = append(samples,
+			of("calls_total", calls.Count, "Calls that the program has begun.").by("op", op),
+			of("call_errors_total", calls.Errors, "Calls that failed, other than for a missing row or a conflict.").by("op", op),
+			histogram("call_duration_seconds", calls.Latency, "How long calls took, from a sample if they are frequent.").by("op", op))
+	}
 	for name, tier := range map[string]cache.Tier{"rows": s.Cache.Rows, "blocks": s.Cache.Blocks, "disk": s.Cache.Disk} {
 		samples = append(samples,
 			of("cache_hits_total", tier.Hits, "Lookups that a tier of the cache answered.").by("tier", name),

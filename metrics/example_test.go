@@ -27,12 +27,18 @@ func ExampleForDB() {
 	registry.MustRegister(metrics.ForDB("orders", d.Stats))
 	handler := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 
+	if err := d.Put(ctx, []byte("order/1"), []byte("tea")); err != nil {
+		log.Fatal(err)
+	}
 	scrape := httptest.NewRecorder()
 	handler.ServeHTTP(scrape, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	for line := range strings.Lines(scrape.Body.String()) {
-		if strings.HasPrefix(line, "slatekv_failures_total") {
+		if strings.Contains(line, `op="write"} `) && !strings.Contains(line, "_sum") {
 			fmt.Print(line)
 		}
 	}
-	// Output: slatekv_failures_total{db="orders"} 0
+	// Output:
+	// slatekv_call_duration_seconds_count{db="orders",op="write"} 1
+	// slatekv_call_errors_total{db="orders",op="write"} 0
+	// slatekv_calls_total{db="orders",op="write"} 1
 }

@@ -17,11 +17,31 @@ import (
 type sample struct {
 	name, help       string
 	value            float64
+	latency          *objstore.Latency // in place of the value, for a histogram
 	label, labelText string
 }
 
 func of[N int | int64 | float64](name string, value N, help string) sample {
 	return sample{name: name, help: help, value: float64(value)}
+}
+
+func histogram(name string, latency objstore.Latency, help string) sample {
+	return sample{name: name, help: help, latency: &latency}
+}
+
+func (s sample) metric(desc *prometheus.Desc) (prometheus.Metric, error) {
+	labels := strings.Fields(s.labelText)
+	switch {
+	case s.latency != nil:
+		buckets := map[float64]uint64{}
+		for bound, within := range s.latency.Buckets() {
+			buckets[bound.Seconds()] = uint64(within)
+		}
+		return prometheus.NewConstHistogram(desc, uint64(s.latency.Total()), s.latency.Seconds, buckets, labels...)
+	case strings.HasSuffix(s.name, "_total"):
+		return prometheus.NewConstMetric(desc, prometheus.CounterValue, s.value, labels...)
+	}
+	return prometheus.NewConstMetric(desc, prometheus.GaugeValue, s.value, labels...)
 }
 
 func (s sample) by(label, text string) sample {
@@ -53,11 +73,7 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
 	for _, s := range c.samples() {
-		kind := prometheus.GaugeValue
-		if strings.HasSuffix(s.name, "_total") {
-			kind = prometheus.CounterValue
-		}
-		metric, err := prometheus.NewConstMetric(c.descs[s.name], kind, s.value, strings.Fields(s.labelText)...)
+		metric, err := s.metric(c.descs[s.name])
 		if err != nil {
 			metric = prometheus.NewInvalidMetric(c.descs[s.name], err)
 		}
@@ -65,7 +81,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-func requestSamples(u objstore.Usage) []sample {
+func requestSamples(u objstore.Usage, took objstore.Latencies) []sample {
 	samples := []sample{
 		of("request_retries_total", u.Retries, "Requests that repeated a failed one."),
 		of("request_hedges_total", u.Hedges, "Requests that raced a slow one."),
@@ -75,6 +91,9 @@ func requestSamples(u objstore.Usage) []sample {
 		samples = append(samples,
 			of("requests_total", count.Requests, "Requests to the object store, with retries and hedges.").by("op", op),
 			of("request_bytes_total", count.Bytes, "Bytes of objects that the requests carried.").by("op", op))
+	}
+	for op, latency := range map[string]objstore.Latency{"get": took.Get, "put": took.Put, "list": took.List, "delete": took.Delete} {
+		samples = append(samples, histogram("request_duration_seconds", latency, "How long requests took, from a sample if they are frequent.").by("op", op))
 	}
 	return samples
 }

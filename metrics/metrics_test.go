@@ -82,7 +82,10 @@ func everyFigure[S any](t *testing.T, collector func(string, func() S) prometheu
 			for field, value := range v.Fields() {
 				visit(name+"."+field.Name, value)
 			}
-		} else if v.CanSet() && (v.CanInt() || v.CanUint()) {
+		} else if v.Kind() == reflect.Array {
+			visit(name+"[0]", v.Index(0))
+			visit(name+"[last]", v.Index(v.Len()-1))
+		} else if v.CanSet() && (v.CanInt() || v.CanUint() || v.CanFloat()) {
 			before := scrape()
 			v.Set(reflect.ValueOf(1).Convert(v.Type()))
 			if scrape() == before {

@@ -107,6 +107,7 @@ type request[T any] struct {
 func (c *Client) Get(ctx context.Context, name string, unless Version) (Object, error) {
 	return call(ctx, c, request[Object]{op: opGet, name: name, object: name, hedger: &c.gets,
 		send: func(ctx context.Context, _ bool) (Object, error) {
+			defer c.meter.get.timer.Start().Stop()
 			o, err := c.store.Get(ctx, name, unless)
 			c.meter.get.add(len(o.Data))
 			return o, err
@@ -130,6 +131,7 @@ func (c *Client) ReadAt(ctx context.Context, name string, dst []byte, off int64)
 }
 
 func (c *Client) readOnce(ctx context.Context, name string, dst []byte, off int64) error {
+	defer c.meter.get.timer.Start().Stop()
 	err := c.store.ReadAt(ctx, name, dst, off)
 	if err != nil {
 		dst = nil
@@ -175,8 +177,10 @@ func (c *Client) put(name string, data []byte, cond Condition) request[Version] 
 	// A swap is how processes coordinate, so it must not wait behind bulk data.
 	return request[Version]{op: opPut, name: name, object: name, urgent: cond.Match != "", size: len(data),
 		send: func(ctx context.Context, _ bool) (Version, error) {
+			timing := c.meter.put.timer.Start()
 			version, err := c.store.Put(ctx, name, data, cond)
 			if !errors.Is(err, transfer.ErrUnsent) {
+				timing.Stop()
 				c.meter.put.add(len(data))
 			}
 			return version, err
@@ -208,6 +212,7 @@ func (c *Client) deleteBatch(ctx context.Context, batch []string) error {
 	}
 	_, err := call(ctx, c, request[struct{}]{op: opDelete, name: what, object: batch[0], size: len(batch) << 11,
 		send: func(ctx context.Context, _ bool) (struct{}, error) {
+			defer c.meter.delete.timer.Start().Stop()
 			c.meter.delete.add(0)
 			return struct{}{}, c.store.Delete(ctx, batch)
 		}})
@@ -218,6 +223,7 @@ func (c *Client) deleteBatch(ctx context.Context, batch []string) error {
 func (c *Client) List(ctx context.Context, prefix string, token PageToken) (Page, error) {
 	return call(ctx, c, request[Page]{op: opList, name: cmp.Or(prefix, "objects"), size: 256 << 10,
 		send: func(ctx context.Context, _ bool) (Page, error) {
+			defer c.meter.list.timer.Start().Stop()
 			c.meter.list.add(0)
 			return c.store.List(ctx, prefix, token)
 		}})

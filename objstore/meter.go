@@ -1,6 +1,10 @@
 package objstore
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/slatekv/slatekv/internal/base/meter"
+)
 
 // A Meter counts the requests of any number of clients, retries and hedges
 // included. The zero Meter is ready for use.
@@ -9,7 +13,11 @@ type Meter struct {
 	retries, hedges        atomic.Int64
 }
 
-type counter struct{ requests, bytes atomic.Int64 }
+// A counter is striped, since reads of a folder come from every core at once.
+type counter struct {
+	requests, bytes meter.Counter
+	timer           meter.Timer
+}
 
 func (c *counter) add(bytes int) {
 	c.requests.Add(1)
@@ -22,6 +30,21 @@ func (c *counter) count() Count { return Count{c.requests.Load(), c.bytes.Load()
 func (m *Meter) Usage() Usage {
 	return Usage{m.get.count(), m.put.count(), m.list.count(), m.delete.count(), m.retries.Load(), m.hedges.Load()}
 }
+
+// Latencies returns how long the requests so far have taken.
+func (m *Meter) Latencies() Latencies {
+	return Latencies{m.get.timer.Load(), m.put.timer.Load(), m.list.timer.Load(), m.delete.timer.Load()}
+}
+
+// Latencies is how long each attempt at a request took, from when it was sent, whether or
+// not it succeeded.
+type Latencies struct{ Get, Put, List, Delete Latency }
+
+// A Latency is a histogram of times. Buckets yields bounds from 1 µs to 10 s, each with how
+// many took no longer, and Total is how many there were. Counts holds each bucket's own
+// number, and Seconds the sum of the times. Once calls come less than 0.1 ms apart, all of
+// these are estimated from a sample.
+type Latency = meter.Latency
 
 // Usage is what was asked of a store.
 type Usage struct {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/meter"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -21,6 +22,10 @@ type Monitor struct {
 	Short      kv.Signal
 	shortUntil atomic.Int64 // in Unix nanoseconds
 	secret     bool         // the database is encrypted, so no key may be logged
+
+	// The program's calls.
+	Gets, GetManys, Scans, Writes, Commits meter.CallMeter
+	Conflicts                              meter.Counter
 
 	Flushes, FlushedBytes       atomic.Int64
 	Compactions, CompactedBytes atomic.Int64

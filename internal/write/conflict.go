@@ -23,8 +23,13 @@ var errLongCheck = errors.New("the conflict check is too long for the commit loc
 //
 // A short check runs under the commit lock. For any other, a watch is set first, which
 // catches all later writes. The earlier ones are then looked for while others commit.
-func (t *Txn) commit(ctx context.Context, r Request) (kv.Seq, error) {
+func (t *Txn) commit(ctx context.Context, r Request) (_ kv.Seq, err error) {
 	w := t.writer
+	defer func() {
+		if errors.Is(err, errConflict) {
+			w.Conn.Monitor.Conflicts.Add(1)
+		}
+	}()
 	if len(t.depends.ranges) == 0 && len(t.depends.keys) <= quickKeys {
 		r.Check = t.checkQuickly
 		if seq, err := w.Commit(ctx, *t.ops, r); !errors.Is(err, errLongCheck) {
