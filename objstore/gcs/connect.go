@@ -4,14 +4,16 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
+	"strings"
 	"time"
 
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/auth/credentials"
 	"cloud.google.com/go/auth/httptransport"
-	"cloud.google.com/go/storage"
 	"google.golang.org/api/option"
+	"google.golang.org/api/storage/v1"
 
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/internal/cloud"
@@ -20,7 +22,8 @@ import (
 
 // A provider is the way to GCS as one user, which any number of stores share.
 type provider struct {
-	client    *storage.Client
+	web       *http.Client
+	service   *storage.Service
 	transport *cloud.Transport
 	login     *remote.Login[*auth.Token] // nil for an emulator
 }
@@ -32,27 +35,43 @@ func connect(ctx context.Context) (*provider, error) {
 		return newProvider(ctx, nil)
 	}
 	return newProvider(ctx, func() (*auth.Credentials, error) {
-		return credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{storage.ScopeReadWrite}})
+		return credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{storage.DevstorageReadWriteScope}})
 	})
 }
 
 // newProvider uses no credentials if detect is nil.
 func newProvider(ctx context.Context, detect func() (*auth.Credentials, error)) (p *provider, err error) {
 	p = &provider{transport: cloud.NewTransport(new(http.Transport))}
-	web := p.transport.Client()
+	p.web = p.transport.Client()
 	if detect != nil {
-		if err := p.authorize(web, detect); err != nil {
+		if err := p.authorize(detect); err != nil {
 			return nil, fmt.Errorf("%w: no Google credentials; set GOOGLE_APPLICATION_CREDENTIALS: %w", objstore.ErrDenied, err)
 		}
 	}
-	if p.client, err = storage.NewClient(ctx, option.WithHTTPClient(web)); err != nil {
+	if p.service, err = newService(ctx, p.web); err != nil {
 		return nil, fmt.Errorf("%w Google settings: %w", objstore.ErrInvalid, err)
 	}
-	p.client.SetRetry(storage.WithPolicy(storage.RetryNever))
 	return p, nil
 }
 
-func (p *provider) authorize(web *http.Client, detect func() (*auth.Credentials, error)) error {
+// newService returns a client of the JSON API, which repeats no request.
+func newService(ctx context.Context, web *http.Client) (*storage.Service, error) {
+	emulator := os.Getenv("STORAGE_EMULATOR_HOST")
+	if emulator == "" {
+		return storage.NewService(ctx, option.WithHTTPClient(web))
+	}
+	if !strings.Contains(emulator, "://") {
+		emulator = "http://" + emulator
+	}
+	endpoint, err := url.Parse(emulator)
+	if err != nil {
+		return nil, fmt.Errorf("STORAGE_EMULATOR_HOST: %w", err)
+	}
+	endpoint.Path = "/storage/v1/"
+	return storage.NewService(ctx, option.WithHTTPClient(web), option.WithEndpoint(endpoint.String()))
+}
+
+func (p *provider) authorize(detect func() (*auth.Credentials, error)) error {
 	creds, err := detect()
 	if err != nil {
 		return err
@@ -61,7 +80,7 @@ func (p *provider) authorize(web *http.Client, detect func() (*auth.Credentials,
 		creds, err := detect()
 		return sourceOf(creds), err
 	}))
-	return httptransport.AddAuthorizationMiddleware(web, auth.NewCredentials(&auth.CredentialsOptions{
+	return httptransport.AddAuthorizationMiddleware(p.web, auth.NewCredentials(&auth.CredentialsOptions{
 		TokenProvider: p, UniverseDomainProvider: auth.CredentialsPropertyFunc(creds.UniverseDomain),
 	}))
 }
@@ -83,6 +102,5 @@ func (p *provider) Refused() { p.login.Refused() }
 
 func (p *provider) Close() {
 	p.login.Close()
-	_ = p.client.Close() // over HTTP it cannot fail
 	p.transport.Close()
 }

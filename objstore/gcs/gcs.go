@@ -9,15 +9,15 @@ package gcs
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
+	"encoding/binary"
 	"fmt"
 	"hash/crc32"
 	"os"
 	"strconv"
 	"time"
 
-	"cloud.google.com/go/storage"
 	"gocloud.dev/blob"
-	"gocloud.dev/blob/gcsblob"
 
 	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/internal/address"
@@ -42,32 +42,30 @@ func Open(ctx context.Context, url string) (objstore.Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", a, err)
 	}
-	return p.open(ctx, a, release)
+	return p.open(a, release), nil
 }
 
-func (p *provider) open(ctx context.Context, a address.Address, release func()) (objstore.Store, error) {
-	bucket, err := gcsblob.OpenBucket(ctx, nil, a.Bucket, &gcsblob.Options{Client: p.client})
-	if err != nil {
-		release()
-		return nil, fmt.Errorf("open %s: %w bucket: %w", a, objstore.ErrInvalid, err)
-	}
-	return cloud.New(bucket, p, release, a, rewriteGap), nil
+func (p *provider) open(a address.Address, release func()) objstore.Store {
+	return cloud.New(blob.NewBucket(bucket{p, a.Bucket}), p, release, a, rewriteGap)
 }
 
-// version uses an object's generation as its version.
-func version(generation int64) objstore.Version {
-	return objstore.Version(strconv.FormatInt(generation, 10))
+// A generation numbers the writes to one name, and serves as an object's version.
+type generation int64
+
+func (g generation) version() objstore.Version {
+	return objstore.Version(strconv.FormatInt(int64(g), 10))
 }
 
 // Open asks for the generation first, because the only API whose downloads can
 // be conditional on it does not say when an object was modified.
 func (*provider) Open(ctx context.Context, b *blob.Bucket, key string, unless objstore.Version) (*blob.Reader, objstore.Version, error) {
+	var g generation
 	if unless != "" {
 		attrs, err := b.Attributes(ctx, key)
 		if err != nil {
 			return nil, "", err
 		}
-		if raw := new(storage.ObjectAttrs); attrs.As(raw) && version(raw.Generation) == unless {
+		if attrs.As(&g) && g.version() == unless {
 			return nil, "", objstore.ErrNotModified
 		}
 	}
@@ -75,33 +73,31 @@ func (*provider) Open(ctx context.Context, b *blob.Bucket, key string, unless ob
 	if err != nil {
 		return nil, "", err
 	}
-	var raw *storage.Reader
-	r.As(&raw)
-	return r, version(raw.Attrs.Generation), nil
+	r.As(&g)
+	return r, g.version(), nil
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func (*provider) Write(data []byte, cond objstore.Condition) (*blob.WriterOptions, func(*cloud.Reply) objstore.Version) {
-	var w *storage.Writer
+	var u *upload
 	before := func(as func(any) bool) error {
-		if cond.Match != "" {
-			generation, err := strconv.ParseInt(string(cond.Match), 10, 64)
-			if err != nil || generation <= 0 {
+		as(&u)
+		u.object.Crc32c = base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, crc32.Checksum(data, castagnoli)))
+		if cond.Absent {
+			u.match = new(generation)
+		} else if cond.Match != "" {
+			n, err := strconv.ParseInt(string(cond.Match), 10, 64)
+			if err != nil || n <= 0 {
 				return objstore.ErrCondition
 			}
-			var object **storage.ObjectHandle
-			as(&object)
-			*object = (*object).If(storage.Conditions{GenerationMatch: generation})
+			u.match = new(generation(n))
 		}
-		as(&w)
-		w.ChunkSize = 0
-		w.CRC32C, w.SendCRC32C = crc32.Checksum(data, castagnoli), true
 		return nil
 	}
 	// Without no-store, the objects of a public bucket are served stale for an hour.
-	options := &blob.WriterOptions{IfNotExist: cond.Absent, CacheControl: "no-store", BeforeWrite: before}
-	return options, func(*cloud.Reply) objstore.Version { return version(w.Attrs().Generation) }
+	options := &blob.WriterOptions{CacheControl: "no-store", BeforeWrite: before}
+	return options, func(*cloud.Reply) objstore.Version { return generation(u.object.Generation).version() }
 }
 
 func (*provider) Kind(r *cloud.Reply) error {

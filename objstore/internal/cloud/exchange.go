@@ -23,20 +23,10 @@ type Reply struct {
 
 type exchangeKey struct{}
 
-// An exchange is the requests of one call.
-type exchange struct {
-	last  atomic.Pointer[Reply]
-	ended atomic.Bool
-}
-
-// watch returns a context for one call. end returns the outcome of its last request,
-// and refuses any more: the GCS reader would resume a broken body without pause or limit.
+// watch returns a context for one call, and a function that gives the outcome of its last request.
 func watch(ctx context.Context) (_ context.Context, end func() *Reply) {
-	x := new(exchange)
-	return context.WithValue(ctx, exchangeKey{}, x), func() *Reply {
-		x.ended.Store(true)
-		return x.last.Load()
-	}
+	last := new(atomic.Pointer[Reply])
+	return context.WithValue(ctx, exchangeKey{}, last), last.Load
 }
 
 // A Transport carries a provider's requests, and shows the store their replies.
@@ -58,15 +48,13 @@ func (t *Transport) Client() *http.Client {
 	return &http.Client{Transport: t, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
 
-var errNotModified, errResumed = errors.New("not modified"), errors.New("the connection was lost")
+var errNotModified = errors.New("not modified")
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	x, ok := r.Context().Value(exchangeKey{}).(*exchange)
+	last, ok := r.Context().Value(exchangeKey{}).(*atomic.Pointer[Reply])
 	if !ok {
 		return t.base.Do(r)
-	} else if x.ended.Load() {
-		return nil, errResumed
 	}
 	if r.Body != nil && r.Body != http.NoBody {
 		body := &guardedBody{body: r.Body}
@@ -76,11 +64,11 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	resp, err := t.base.Do(r)
 	if err != nil {
-		x.last.Store(&Reply{err: err})
+		last.Store(&Reply{err: err})
 		return nil, err
 	}
 	reply := &Reply{Status: resp.StatusCode, Header: resp.Header}
-	defer x.last.Store(reply)
+	defer last.Store(reply)
 	switch resp.StatusCode {
 	case http.StatusNotModified: // which the Azure driver would take for an object
 		resp.Body.Close()
