@@ -64,7 +64,7 @@ linters:
           deny: *up
         library:
           list-mode: lax
-          files: ["${base-path}/db/**", "${base-path}/compactor/**", "${base-path}/gc/**", "${base-path}/wasm/**", "${base-path}/metrics/**", "!$test"]
+          files: ["${base-path}/db/**", "${base-path}/compactor/**", "${base-path}/gc/**", "${base-path}/wasm/**", "${base-path}/metrics/**", "${base-path}/tuple/**", "!$test"]
           deny: [{pkg: github.com/slatekv/slatekv/internal/tool, desc: it points up the layers}, {pkg: github.com/slatekv/slatekv/internal/bench, desc: it points up the layers}, {pkg: github.com/slatekv/slatekv/internal/test, desc: it points up the layers}]
     errcheck:
       exclude-functions: ["(*github.com/slatekv/slatekv/db.Txn).Rollback"] # deferred, like Close
