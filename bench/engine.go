@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -73,25 +74,25 @@ type client interface {
 }
 
 // pageIn reads every file below a folder, so that the system's page cache holds it.
-// Files may vanish meanwhile.
 func pageIn(dir string) error {
+	return eachFile(dir, func(f *os.File) error {
+		_, err := io.Copy(io.Discard, f)
+		return err
+	})
+}
+
+// eachFile opens every file below a folder in turn. Files may vanish meanwhile.
+func eachFile(dir string, use func(*os.File) error) error {
 	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
-			err = discard(path)
+			var f *os.File
+			if f, err = os.Open(path); err == nil {
+				return errors.Join(use(f), f.Close())
+			}
 		}
 		if os.IsNotExist(err) {
 			return nil
 		}
 		return err
 	})
-}
-
-func discard(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	_, err = io.Copy(io.Discard, f)
-	return err
 }

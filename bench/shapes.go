@@ -24,6 +24,7 @@ type shape struct {
 	shuffled bool // the load is in random order
 	compress bool
 	separate bool
+	cold     bool // the reads are also timed from the disk
 	ttl      time.Duration
 	clients  int    // in place of the flag's
 	reads    []read // in place of gets and short scans
@@ -39,7 +40,7 @@ type read struct {
 
 var shapes = []shape{
 	{name: "tiny-values", keys: plainKeys, values: noise(16), shuffled: true},
-	{name: "huge-values", keys: plainKeys, values: noise(1 << 20), shuffled: true, separate: true},
+	{name: "huge-values", keys: plainKeys, values: noise(1 << 20), shuffled: true, separate: true, cold: true},
 	{name: "long-keys", keys: longKeys, values: noise(100), shuffled: true},
 	{name: "uuid-keys", keys: uuidKeys, values: noise(400), shuffled: true},
 	{name: "json", keys: plainKeys, values: jsonValues, shuffled: true, compress: true},
@@ -69,7 +70,10 @@ func (b *bench) compareShapes(ctx context.Context, names []string) {
 
 func (r *runner) shape(ctx context.Context) error {
 	s := shapes[slices.IndexFunc(shapes, func(s shape) bool { return s.name == r.Name })]
-	return r.Setup.with(ctx, func(e engine) error {
+	if s.reads == nil {
+		s.reads = []read{{step: "get"}, {step: "scan-10", rows: 10}}
+	}
+	err := r.Setup.with(ctx, func(e engine) error {
 		c := newGroup(e, s, r.Flags)
 		if s.queue {
 			return r.queues(ctx, c)
@@ -82,9 +86,6 @@ func (r *runner) shape(ctx context.Context) error {
 		if err == nil { // this checks the whole load, and warms the cache
 			err = c.each(ctx, harness.NewPhase(0), c.order(false), (*user).get)
 		}
-		if s.reads == nil {
-			s.reads = []read{{step: "get"}, {step: "scan-10", rows: 10}}
-		}
 		for _, read := range s.reads {
 			if err == nil {
 				err = r.measureWarm(ctx, read.step, c.repeat(ctx, read.once))
@@ -92,10 +93,33 @@ func (r *runner) shape(ctx context.Context) error {
 		}
 		return err
 	})
+	for _, read := range s.reads {
+		if err == nil && s.cold && canPageOut {
+			err = r.Setup.with(ctx, func(e engine) error { return r.measureCold(ctx, newGroup(e, s, r.Flags), read) })
+		}
+	}
+	return err
+}
+
+// measureCold times reads that fetch each row once, in random order. The engine has just been
+// opened and the system's page cache holds none of its files, so all comes from the disk.
+func (r *runner) measureCold(ctx context.Context, c group, read read) error {
+	if err := eachFile(r.Local, pageOut); err != nil {
+		return err
+	}
+	starts := slices.DeleteFunc(c.order(true), func(row dataset.Row) bool { return int64(row)%max(read.rows, 1) != 0 })
+	// The load had the same order, in which a disk's read-ahead would foresee every read.
+	rand.New(rand.NewPCG(3, 4)).Shuffle(len(starts), func(i, j int) { starts[i], starts[j] = starts[j], starts[i] })
+	return r.measure(ctx, "cold "+read.step, 0, func(p *harness.Phase) (int64, error) {
+		return int64(len(starts)), c.each(ctx, p, starts, func(u *user, ctx context.Context, row dataset.Row) error { return read.at(ctx, u, row) })
+	})
 }
 
 func (r read) once(ctx context.Context, u *user) error {
-	row := dataset.Uniform(&u.random, u.rows)
+	return r.at(ctx, u, dataset.Uniform(&u.random, u.rows))
+}
+
+func (r read) at(ctx context.Context, u *user, row dataset.Row) error {
 	switch {
 	case r.rows == 0:
 		return u.get(ctx, row)
