@@ -193,7 +193,7 @@ func (w *Writer) startLog() {
 	w.log = wal.NewLog(c)
 	w.spawn("write the WAL", w.log.Run)
 	w.values = build.NewValueLog(build.ValueLogConfig{
-		Output: w.Output, Namer: w.names, Settings: w.settings, Gap: c.Gap, Window: c.Window, Persist: c.Persist,
+		Output: w.Output, Namer: w.names, Settings: w.settings, Log: w.log,
 		Version: func() layout.Version { return w.Conn.Manifest.Latest().Version },
 		Dropped: func() { w.abandoned.Store(true) },
 	})

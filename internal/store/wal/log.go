@@ -49,7 +49,7 @@ type pending struct {
 // but become durable only in an unbroken run, so a crash leaves a prefix.
 type Log struct {
 	Config
-	wake chan struct{}
+	pump Pump
 
 	mu       sync.Mutex
 	slots    []*pending // every slot that is not durable, in order
@@ -64,7 +64,7 @@ type Log struct {
 }
 
 // NewLog returns a log whose slots upload once Run is called.
-func NewLog(c Config) *Log { return &Log{Config: c, wake: make(chan struct{}, 1), boundary: true} }
+func NewLog(c Config) *Log { return &Log{Config: c, pump: NewPump(), boundary: true} }
 
 // Values are the separated values of one batch, on their way to the store.
 type Values interface {
@@ -92,7 +92,7 @@ func (l *Log) Append(b *batch.Committed, values ...Values) (cost int64) {
 		p.needs, cost = append(p.needs, each), cost+each.Size()
 	}
 	if p.cost < fullSlot && p.cost+cost >= fullSlot {
-		l.poke()
+		l.pump.Poke()
 	}
 	p.Batches++
 	p.cost += cost
@@ -106,7 +106,7 @@ func (l *Log) openSlot(first kv.Seq) *pending {
 		opened: time.Now(),
 	}
 	l.slots, l.next, l.boundary = append(l.slots, l.open), l.next+1, false
-	l.poke()
+	l.pump.Poke()
 	return l.open
 }
 
@@ -116,7 +116,7 @@ func (l *Log) Cut() layout.Position {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.open, l.boundary = nil, true
-	l.poke()
+	l.pump.Poke()
 	return layout.Position{Epoch: l.Epoch, Slot: l.next}
 }
 
@@ -143,41 +143,19 @@ func (l *Log) Hurry(seq kv.Seq) {
 	defer l.mu.Unlock()
 	if l.open != nil && l.wanted < l.open.First && seq >= l.open.First {
 		l.wanted = seq
-		l.poke()
-	}
-}
-
-func (l *Log) poke() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
+		l.pump.Poke()
 	}
 }
 
 // Run uploads slots until ctx ends or one fails for good. It returns
 // kv.ErrFenced on meeting a seal, and starts no slot after that.
 func (l *Log) Run(ctx context.Context) error {
-	ctx, stop := context.WithCancelCause(ctx)
-	var uploads sync.WaitGroup
 	defer l.discard()
-	defer uploads.Wait()
-	defer stop(nil)
-	for ctx.Err() == nil {
-		if p, wait := l.take(); p == nil {
-			_ = kv.Sleep(ctx, wait, l.wake)
-		} else {
-			uploads.Go(func() {
-				if err := l.upload(ctx, p); err != nil {
-					stop(err)
-				}
-			})
-		}
-	}
-	return context.Cause(ctx)
+	return l.pump.Run(ctx, l.take)
 }
 
 // take returns the next slot if it is due, or else how long to wait.
-func (l *Log) take() (*pending, time.Duration) {
+func (l *Log) take() (Upload, time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.sent == len(l.slots) || l.sent >= l.Window {
@@ -197,15 +175,14 @@ func (l *Log) take() (*pending, time.Duration) {
 	p.Durable = l.slots[0].Slot
 	l.sent++
 	l.nextPut = now.Add(l.Gap)
-	return p, 0
+	return func(ctx context.Context) error { return l.upload(ctx, p) }, 0
 }
 
-// hedge charges a second request for one slot against the cap on PUTs.
-func (l *Log) hedge() bool {
+// Charge counts a PUT that is not a slot's first against the cap on PUTs.
+func (l *Log) Charge() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.nextPut = l.nextPut.Add(l.Gap)
-	return true
 }
 
 func (l *Log) upload(ctx context.Context, p *pending) error {
@@ -230,13 +207,18 @@ func (l *Log) upload(ctx context.Context, p *pending) error {
 		l.Durable(&done.Header, done.data, done.cost)
 		offheap.Free(done.data)
 	}
-	l.poke()
+	l.pump.Poke()
 	return nil
 }
 
 func (l *Log) put(ctx context.Context, p *pending) error {
-	// Full slots mean that bandwidth is what is short, and a second copy takes more.
-	hedge := func() bool { return len(p.data) < fullSlot && l.hedge() }
+	hedge := func() bool {
+		if len(p.data) >= fullSlot {
+			return false // bandwidth is what is short, and a second copy takes more
+		}
+		l.Charge()
+		return true
+	}
 	_, err := l.Store.PutHedged(ctx, l.Database.Slot(p.Position()), p.data, objstore.Condition{Absent: true}, hedge)
 	if !errors.Is(err, objstore.ErrCondition) {
 		return err

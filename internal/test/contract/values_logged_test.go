@@ -159,3 +159,18 @@ func TestIdleWriterLetsGoOfTheValuesOfItsLastFlush(t *testing.T) {
 		w.SameList(w.Objects(Values))
 	})
 }
+
+func TestLargeValuesKeepToTheCapOnPuts(t *testing.T) {
+	Variants(t, map[string]int{"one writer": 1, "many": 8}, func(w *World, writers int) {
+		const perSecond, seconds = 4, 20
+		d, value := w.Process(db.Options{MaxPutsPerSecond: perSecond}).Slowed(RoundTrip).Open(), Noise("v", document)
+		slots, values, end := d.Link.Count(Puts(Slots)), d.Link.Count(Puts(Values)), time.Now().Add(seconds*time.Second)
+		w.OK(Together(writers, func(i int) (err error) {
+			for err == nil && time.Now().Before(end) {
+				err = d.TryPut(Key(i), value)
+			}
+			return err
+		}))
+		w.Expect(slots()+values() <= perSecond*(seconds+2) && slots() >= perSecond*seconds/3, "%d PUTs of slots, and %d of values", slots(), values())
+	})
+}

@@ -22,10 +22,8 @@ type ValueLogConfig struct {
 	Output   Output
 	Namer    *Namer
 	Settings manifest.Settings
-	Gap      time.Duration // the least time between two PUTs of objects that are not full
-	Window   int           // the most objects that may be uploading
+	Log      *wal.Log // whose limits on uploads apply
 	Version  func() layout.Version
-	Persist  func(ctx context.Context, what string, try func() error) error
 	// Dropped is called when the namer's mark may have risen.
 	Dropped func()
 }
@@ -38,7 +36,7 @@ type ValueLogConfig struct {
 type ValueLog struct {
 	ValueLogConfig
 	threshold int
-	wake      chan struct{}
+	pump      wal.Pump
 	stopped   chan struct{}
 
 	mu       sync.Mutex
@@ -64,7 +62,7 @@ type upload struct {
 func NewValueLog(c ValueLogConfig) *ValueLog {
 	return &ValueLog{
 		ValueLogConfig: c, threshold: Threshold(c.Settings),
-		wake: make(chan struct{}, 1), stopped: make(chan struct{}), live: map[*upload]bool{},
+		pump: wal.NewPump(), stopped: make(chan struct{}), live: map[*upload]bool{},
 	}
 }
 
@@ -133,7 +131,7 @@ func (l *ValueLog) add(s *Staged, value []byte) (u *upload, ref []byte, err erro
 	ref = u.writer.Add(nil, value)
 	if u.writer.Size() >= l.Settings.TableSize {
 		l.open = nil
-		l.poke()
+		l.pump.Poke()
 	}
 	return u, ref, nil
 }
@@ -150,13 +148,6 @@ func (l *ValueLog) start(size int) error {
 	l.open = &upload{ValueObject: object, writer: writer, stored: make(chan struct{})}
 	l.queue, l.live[l.open] = append(l.queue, l.open), true
 	return nil
-}
-
-func (l *ValueLog) poke() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
 }
 
 // Size returns the bytes in the values.
@@ -186,7 +177,7 @@ func (l *ValueLog) hurry(u *upload) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	u.wanted = true
-	l.poke()
+	l.pump.Poke()
 }
 
 // Objects returns the objects that hold the values, once Wait has succeeded.
@@ -237,48 +228,35 @@ func (l *ValueLog) free(u *upload) {
 }
 
 // Run uploads objects until ctx ends or one fails for good.
-func (l *ValueLog) Run(ctx context.Context) error {
-	ctx, stop := context.WithCancelCause(ctx)
-	var uploads sync.WaitGroup
-	defer uploads.Wait()
-	defer stop(nil)
-	for ctx.Err() == nil {
-		if u, data, wait := l.take(); u == nil {
-			_ = kv.Sleep(ctx, wait, l.wake)
-		} else {
-			uploads.Go(func() {
-				if err := l.upload(ctx, u, data); err != nil {
-					stop(err)
-				}
-			})
-		}
-	}
-	return context.Cause(ctx)
-}
+func (l *ValueLog) Run(ctx context.Context) error { return l.pump.Run(ctx, l.take) }
 
-// take returns the next object and its bytes if it is due, or else how long to wait.
-func (l *ValueLog) take() (u *upload, data []byte, wait time.Duration) {
+// take returns the next object's upload if it is due, or else how long to wait.
+func (l *ValueLog) take() (wal.Upload, time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.queue) == 0 || l.sending >= l.Window || l.queue[0] == l.open && !l.open.wanted {
-		return nil, nil, time.Hour
+	if len(l.queue) == 0 || l.sending >= l.Log.Window || l.queue[0] == l.open && !l.open.wanted {
+		return nil, time.Hour
 	}
-	if u = l.queue[0]; u == l.open {
+	u := l.queue[0]
+	// A full object stands for a table that the flush would write. Any other counts against
+	// the WAL's cap on PUTs, of which the slots keep at least half.
+	if u == l.open {
 		if wait := time.Until(l.nextPut); wait > 0 {
-			return nil, nil, wait
+			return nil, wait
 		}
-		l.open, l.nextPut = nil, time.Now().Add(l.Gap)
+		l.open, l.nextPut = nil, time.Now().Add(2*l.Log.Gap)
+		l.Log.Charge()
 	}
 	data, info := u.writer.Finish()
 	l.queue, l.lastSize, u.Size = l.queue[1:], min(len(data), l.Settings.TableSize), info.Size
 	u.handle = l.Output.Tables.Open(u.Meta())
 	u.users++
 	l.sending++
-	return u, data, 0
+	return func(ctx context.Context) error { return l.upload(ctx, u, data) }, 0
 }
 
 func (l *ValueLog) upload(ctx context.Context, u *upload, data []byte) error {
-	err := l.Persist(ctx, "write large values", func() error {
+	err := l.Log.Persist(ctx, "write large values", func() error {
 		_, err := l.Output.Store.Put(ctx, u.ID.Name(), data, objstore.Condition{})
 		return err
 	})
@@ -291,7 +269,7 @@ func (l *ValueLog) upload(ctx context.Context, u *upload, data []byte) error {
 	defer l.mu.Unlock()
 	l.sending--
 	l.leave(u)
-	l.poke()
+	l.pump.Poke()
 	return err
 }
 
