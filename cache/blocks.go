@@ -89,6 +89,16 @@ func (o *Object) WantsBlock(off int64) bool {
 	return s.askedAbout[:recallFor(limit)].note(blockKey{o.id.Key, off}) || rand.N(luckyBlock) == 0
 }
 
+// WantsValue is like WantsBlock for a large value. One from a local store is cheap to read
+// again, so it takes only spare room, and only the second time.
+func (o *Object) WantsValue(off int64, size int) bool {
+	if o.cache == nil || !o.local {
+		return o.HasRoom(size) || o.WantsBlock(off)
+	}
+	s := o.cache.blocks.open(o.cache.split.ram)
+	return s != nil && o.HasRoom(size) && s.askedAbout.note(blockKey{o.id.Key, off})
+}
+
 // HasRoom reports whether the RAM tier could keep a block of this size and evict
 // nothing.
 func (o *Object) HasRoom(size int) bool {

@@ -111,6 +111,10 @@ func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
 		return nil, err
 	}
 	e, err := l.block().Get(l.Key)
+	// The row cache does not take the largest values, so each get of one needs its block again.
+	if e != nil && e.Separated && !l.NoFill && costly(l.block(), false) && r.object.HasRoom(0) {
+		r.keep(l.block(), span.Offset)
+	}
 	return e, r.explain(err)
 }
 

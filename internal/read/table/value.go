@@ -101,7 +101,7 @@ func (v *Value) kept() []byte {
 
 // Keep offers the RAM tier a copy of the value.
 func (v *Value) Keep(data []byte) {
-	if at := v.Stored().Offset; v.kept() == nil && (v.object.object.HasRoom(len(data)) || v.object.object.WantsBlock(at)) {
+	if at := v.Stored().Offset; v.kept() == nil && v.object.object.WantsValue(at, len(data)) {
 		v.object.object.KeepBlock(at, bytes.Clone(data))
 		v.object.hasBlocks.Store(true)
 	}
