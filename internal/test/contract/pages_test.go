@@ -3,6 +3,7 @@ package contract
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"maps"
 	"slices"
@@ -217,6 +218,8 @@ func TestCommitsDoNotGrowWithRetainedWriters(t *testing.T) {
 	})
 }
 
+var longKeys = flag.Int("long-keys", 47, "about how many MiB of keys TestCommitsDoNotGrowWithLongKeys writes")
+
 func TestCommitsDoNotGrowWithLongKeys(t *testing.T) {
 	Lengthy(t)
 	Variants(t, map[string]func(int) string{
@@ -225,7 +228,7 @@ func TestCommitsDoNotGrowWithLongKeys(t *testing.T) {
 	}, func(w *World, key func(int) string) {
 		var d *Writer
 		want := Rows{}
-		expectFlatCommits(w, 10, func(i int) {
+		expectFlatCommits(w, *longKeys*10/47, func(i int) {
 			if i == 0 {
 				d = w.Open(db.Options{MemtableSize: 1 << 20, NoCompression: true})
 			}

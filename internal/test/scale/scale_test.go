@@ -1,5 +1,5 @@
-// Package scale measures databases whose lists of tables are made up, and far larger than a
-// test could write.
+// Package scale measures large databases: those whose lists of tables are made up, and far
+// larger than a test could write, and one of large values.
 package scale
 
 import (
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,7 +22,20 @@ import (
 	"github.com/slatekv/slatekv/sst"
 )
 
-var location = flag.String("store", "", "open the large database below this `URL`, and not in memory with the latency of S3")
+var location = flag.String("store", "", "keep the benchmarks' databases below this `URL`, and not in memory")
+
+// place returns where a benchmark's database goes, and the latency that makes it like S3.
+func place(b *testing.B) (*World, time.Duration) {
+	if *location == "" {
+		return NewWorld(b, objstore.NewMemory()), RoundTrip
+	}
+	base, query, _ := strings.Cut(*location, "?")
+	store, err := objstore.Open(b.Context(), strings.TrimSuffix(fmt.Sprint(base, "/", layout.NewID(), "?", query), "?"))
+	if err != nil {
+		b.Fatal(err)
+	}
+	return NewWorld(b, objstore.NewClient(store, objstore.ClientOptions{})), 0
+}
 
 const (
 	terabyte  = 1_000_000_000_000
@@ -93,7 +107,7 @@ func TestFlushCostsLittleHoweverManyTablesThereAre(t *testing.T) {
 func BenchmarkOneRowFlush(b *testing.B) {
 	for _, size := range []int64{1, 10, 100} {
 		b.Run(fmt.Sprint(size, "TB"), func(b *testing.B) {
-			w := NewWorld(b, objstore.NewMemory())
+			w, _ := place(b)
 			create(w, size*terabyte)
 			d := w.Open(db.Options{})
 			flushes(d, 20)
@@ -111,12 +125,7 @@ func BenchmarkOneRowFlush(b *testing.B) {
 }
 
 func BenchmarkOpenAndGetAt10TB(b *testing.B) {
-	w, latency := NewWorld(b, objstore.NewMemory()), RoundTrip
-	if *location != "" {
-		store, err := objstore.Open(w.Ctx, fmt.Sprint(*location, "/", layout.NewID()))
-		w.OK(err)
-		w, latency = NewWorld(b, objstore.NewClient(store, objstore.ClientOptions{})), 0
-	}
+	w, latency := place(b)
 	create(w, 10*terabyte)
 	var spent time.Duration
 	for b.Loop() {
