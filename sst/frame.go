@@ -69,14 +69,11 @@ type scratch struct{ decrypted, unpacked []byte }
 func (f framer) open(frame []byte, offset int64, s *scratch) (content []byte, packed bool, err error) {
 	n := len(frame) - checksumLen
 	if n < 0 || le.Uint32(frame[n:]) != f.checksum(frame[:n], offset) {
-		return nil, false, damage(fmt.Sprintf("wrong checksum on the %d bytes at offset %d", len(frame), offset))
+		return nil, false, wrongChecksum(len(frame), offset)
 	}
-	body := frame[:n]
-	if f.cipher != nil {
-		if body, err = f.cipher.Open(s.decrypted[:0], body, uint64(offset)); err != nil {
-			return nil, false, err
-		}
-		s.decrypted = body
+	body, err := f.decrypt(frame[:n], offset, s)
+	if err != nil {
+		return nil, false, err
 	}
 	switch n = len(body) - 1; {
 	case n >= 0 && body[n] == packedRaw:
@@ -86,6 +83,15 @@ func (f framer) open(frame []byte, offset int64, s *scratch) (content []byte, pa
 		return content, true, err
 	}
 	return nil, false, malformed("frame", offset)
+}
+
+// decrypt returns the plaintext of body, which is body itself or lies in s.
+func (f framer) decrypt(body []byte, offset int64, s *scratch) (_ []byte, err error) {
+	if f.cipher == nil {
+		return body, nil
+	}
+	s.decrypted, err = f.cipher.Open(s.decrypted[:0], body, uint64(offset))
+	return s.decrypted, err
 }
 
 func (s *scratch) unpack(packed []byte, offset int64) ([]byte, error) {
@@ -103,6 +109,10 @@ func (s *scratch) unpack(packed []byte, offset int64) ([]byte, error) {
 		return nil, malformed("compressed block", offset)
 	}
 	return content, nil
+}
+
+func wrongChecksum(n int, offset int64) error {
+	return damage(fmt.Sprintf("wrong checksum on the %d bytes at offset %d", n, offset))
 }
 
 func malformed(what string, offset int64) error {

@@ -11,12 +11,7 @@ import (
 	"github.com/slatekv/slatekv/internal/base/offheap"
 )
 
-const (
-	valuesMagic = "slateval"
-	// lengthLen is the size of the length that precedes each piece's frame.
-	lengthLen = 4
-	maxPiece  = lengthLen + PieceSize + frameOverhead
-)
+const valuesMagic = "slateval"
 
 // A ValueWriter builds one value object in memory. It must end with Finish or Abort.
 type ValueWriter struct {
@@ -61,23 +56,27 @@ func (w *ValueWriter) Tag() Tag { return w.info.Tag }
 // Size returns how large the object would be if it ended now.
 func (w *ValueWriter) Size() int { return len(w.data) }
 
-// Add copies a value into the object, and appends the reference to it to dst.
+// Add copies a value, which is not empty, into the object, and appends the reference to it to dst.
 func (w *ValueWriter) Add(dst, value []byte) []byte {
-	offset := len(w.data)
-	dst = appendNumber(appendNumber(append(dst, w.info.Tag[:]...), offset), len(value))
-	w.data = offheap.Grow(w.data, len(value)+(len(value)/PieceSize+1)*(maxPiece-PieceSize))
+	w.data = offheap.Grow(w.data, headLen(len(value))+len(value)+countPieces(len(value))*crypt.Overhead)
+	entries, offset := len(w.data)+sizeLen, len(w.data)+headLen(len(value))
+	w.data = le.AppendUint32(w.data, uint32(len(value)))[:offset]
+	next := entries
 	for piece := range slices.Chunk(value, PieceSize) {
-		start := len(w.data) + lengthLen
-		w.data = append(w.data[:start], piece...)
-		var packing byte = packedRaw
+		start := len(w.data)
+		w.data = append(w.data, piece...)
 		if w.packer != nil {
-			w.data, packing = w.packer.pack(w.data, start)
+			w.data, _ = w.packer.pack(w.data, start) // a packed piece is known by being shorter
 		}
-		w.data = w.framer.seal(w.data, start, packing)
-		le.PutUint32(w.data[start-lengthLen:], uint32(len(w.data)-start))
-		dst = le.AppendUint32(dst, uint32(len(w.data)-offset))
+		if cipher := w.framer.cipher; cipher != nil {
+			w.data = cipher.Seal(w.data[:start], w.data[start:], uint64(start))
+		}
+		le.PutUint32(w.data[next:], uint32(len(w.data)-offset))
+		next += pieceEntryLen
+		le.PutUint32(w.data[next-checksumLen:], w.framer.checksum(w.data[start:], int64(start)))
 	}
-	return dst
+	dst = appendNumber(appendNumber(append(dst, w.info.Tag[:]...), offset), len(value))
+	return append(dst, w.data[entries:offset]...)
 }
 
 // Finish returns the object, which the caller releases with [Free], and its tag,
@@ -96,38 +95,55 @@ func (w *ValueWriter) Abort() {
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
+// Verbatim reports whether the stored bytes are the value itself, in an object with this key.
+func (r *Reference) Verbatim(key crypt.KeyID) bool { return key == "" && r.Stored().Len() == r.Size }
+
 // AppendValue checks stored, the bytes at r.Stored() of an object that is encrypted with
-// the named key, and appends the value to dst.
+// the named key, and appends the value to dst. A verbatim value may already lie in its
+// place after dst, and is then not copied.
 func (r *Reference) AppendValue(dst, stored []byte, k *crypt.Keyring, key crypt.KeyID) ([]byte, error) {
 	f, err := newFramer(r.Tag, k, key)
 	if err != nil {
 		return nil, err
 	}
-	s := scratches.Get().(*scratch)
-	defer scratches.Put(s)
 	dst = slices.Grow(dst, r.Size)
-	for i := range r.pieces() {
-		span := Span{r.edge(i), r.edge(i + 1)}
-		content, rest, err := f.openPiece(span.Cut(stored, r.offset), span.Offset, s)
-		if err != nil {
-			return nil, err
+	err = r.eachPiece(f, stored, func(content []byte) {
+		end := len(dst)
+		dst = dst[:end+len(content)]
+		if &dst[end] != &content[0] {
+			copy(dst[end:], content)
 		}
-		if len(rest) > 0 || len(content) != min(PieceSize, r.Size-i*PieceSize) {
-			return nil, malformed("piece of a value", span.Offset)
-		}
-		dst = append(dst, content...)
+	})
+	if err != nil {
+		return nil, err
 	}
 	return dst, nil
 }
 
-// openPiece returns the content of the piece that starts data, and the bytes after it.
-func (f framer) openPiece(data []byte, offset int64, s *scratch) (content, rest []byte, err error) {
-	if len(data) < lengthLen || int64(le.Uint32(data)) > int64(min(len(data), maxPiece)-lengthLen) {
-		return nil, nil, malformed("piece of a value", offset)
+// eachPiece checks the pieces in turn, and lends the content of each to use.
+func (r *Reference) eachPiece(f framer, stored []byte, use func(content []byte)) (err error) {
+	s := scratches.Get().(*scratch)
+	defer scratches.Put(s)
+	for i := range countPieces(r.Size) {
+		span := Span{r.edge(i), r.edge(i + 1)}
+		content := span.Cut(stored, r.offset)
+		if f.checksum(content, span.Offset) != r.checksum(i) {
+			return wrongChecksum(len(content), span.Offset)
+		}
+		if content, err = f.decrypt(content, span.Offset, s); err != nil {
+			return err
+		}
+		if len(content) < r.pieceSize(i) {
+			if content, err = s.unpack(content, span.Offset); err != nil {
+				return err
+			}
+		}
+		if len(content) != r.pieceSize(i) {
+			return malformed("piece of a value", span.Offset)
+		}
+		use(content)
 	}
-	end := lengthLen + int(le.Uint32(data))
-	content, _, err = f.open(data[lengthLen:end], offset+lengthLen, s)
-	return content, data[end:], err
+	return nil
 }
 
 // DescribeValues returns the tag, size and key of a whole value object. It checks only
@@ -157,9 +173,24 @@ func VerifyValues(data []byte, want *Info, k *crypt.Keyring) error {
 		return damage("it is not the value object that the manifest describes")
 	}
 	f, err := newFramer(in.Tag, k, in.KeyID)
-	var s scratch
-	for rest := data[ValuesHeaderSize(in.KeyID):]; err == nil && len(rest) > 0; {
-		_, rest, err = f.openPiece(rest, int64(len(data)-len(rest)), &s)
+	for at := ValuesHeaderSize(in.KeyID); err == nil && at < in.Size; {
+		r, ok := parseHead(data, at)
+		if !ok {
+			return malformed("head of a value", at)
+		}
+		err, at = r.eachPiece(f, r.Stored().Cut(data, 0), func([]byte) {}), r.Stored().End
 	}
 	return err
+}
+
+// parseHead returns a reference, with no tag, to the value whose head is at this offset.
+func parseHead(object []byte, at int64) (r Reference, ok bool) {
+	head := object[at:]
+	if len(head) < sizeLen || le.Uint32(head) > MaxSize {
+		return r, false
+	}
+	r.Size = int(le.Uint32(head))
+	n := min(headLen(r.Size), len(head))
+	r.offset, r.entries = at+int64(n), head[sizeLen:n]
+	return r, r.wellFormed() && r.Stored().End <= int64(len(object))
 }

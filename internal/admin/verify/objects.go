@@ -100,7 +100,7 @@ func checkUses(data []byte, t *manifest.TableMeta, keys *crypt.Keyring) error {
 		if err != nil {
 			return err
 		}
-		found[ref.Tag] += int64(ref.Stored().Len())
+		found[ref.Tag] += int64(ref.Extent().Len())
 	}
 	for _, use := range t.Values {
 		want[use.Tag] = use.Bytes

@@ -95,5 +95,5 @@ func SeparatedBytes(e *kv.Entry) int64 {
 	if err != nil {
 		return 0 // whoever needs the value reports the damage
 	}
-	return int64(ref.Stored().Len())
+	return int64(ref.Extent().Len())
 }

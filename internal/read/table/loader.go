@@ -161,29 +161,28 @@ func (l *Loader) deliver(head *queued) error {
 	return nil
 }
 
-// read decodes the value of the queue's first entry into the buffer. It takes that only
-// once the stored bytes are here, so a scan that waits its turn holds none.
-func (l *Loader) read(head *queued) error {
-	v := head.value
-	decode := func(stored []byte) (err error) {
+// read decodes the value of the queue's first entry into the buffer. It takes that as
+// late as it can, so a scan that waits its turn holds none.
+func (l *Loader) read(head *queued) (err error) {
+	v, load := head.value, head.load
+	buffer := func() []byte {
 		if cap(l.buffer) < v.Size || cap(l.buffer) > max(4*v.Size, maxScratch) {
 			offheap.Free(l.buffer)
 			l.buffer = offheap.Alloc(v.Size)
 		}
-		l.current.Value, err = v.decode(l.buffer[:0], stored)
-		return err
+		return l.buffer[:0]
 	}
-	load := head.load
 	if load == nil {
-		return v.object.readChecked(l.ctx, v.Stored(), dataMode(l.options.NoFill), decode)
+		l.current.Value, err = v.fetch(l.ctx, buffer, l.options.NoFill)
+		return err
 	}
 	defer l.leave(head)
 	<-load.done
 	if load.err != nil {
 		return v.object.explain(load.err)
 	}
-	stored := v.Stored().Cut(load.buf, load.Offset)
-	return v.object.check(l.ctx, stored, v.Stored().Offset, func() error { return decode(stored) })
+	l.current.Value, err = v.decode(l.ctx, buffer(), v.Stored().Cut(load.buf, load.Offset))
+	return err
 }
 
 // lookAhead queues entries until their values fill the window.
@@ -239,9 +238,9 @@ func (l *Loader) request() {
 // neighbours returns how many of the first values adjoin in one object, and their bytes.
 func neighbours(queue []*queued) (span sst.Span, n int) {
 	first := queue[0].value
-	span = first.Stored()
+	span = first.Extent()
 	for n = 1; n < len(queue) && queue[n].value.object == first.object; n++ {
-		next := queue[n].value.Stored()
+		next := queue[n].value.Extent()
 		if next.Offset != span.End && next.End != span.Offset || span.Len()+next.Len() > maxChunk {
 			break
 		}

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/offheap"
 	"github.com/slatekv/slatekv/sst"
 )
 
@@ -64,12 +66,34 @@ func (v *Value) Append(ctx context.Context, dst []byte, noFill bool) ([]byte, er
 	if kept := v.kept(); kept != nil {
 		return append(dst, kept...), nil
 	}
-	var whole []byte
-	err := v.object.readChecked(ctx, v.Stored(), dataMode(noFill), func(stored []byte) (err error) {
-		whole, err = v.decode(dst, stored)
-		return err
-	})
-	return whole, err
+	return v.fetch(ctx, func() []byte { return dst }, noFill)
+}
+
+// fetch waits for its turn, and then appends the value to what dst returns. A verbatim
+// value is read straight into its place.
+func (v *Value) fetch(ctx context.Context, dst func() []byte, noFill bool) ([]byte, error) {
+	object, span := v.object, v.Stored()
+	turn, err := object.env.Limits.fetches.Enter(ctx, offheap.Size(span.Len()))
+	if err != nil {
+		return nil, object.explain(err)
+	}
+	defer turn.Leave()
+	var before, stored []byte
+	verbatim := v.Verbatim(object.info.KeyID)
+	if verbatim {
+		before = slices.Grow(dst(), v.Size)
+		stored = before[len(before):][:v.Size]
+	} else {
+		stored = offheap.Alloc(span.Len())
+		defer offheap.Free(stored)
+	}
+	if err := object.object.Read(ctx, stored, span.Offset, dataMode(noFill)); err != nil {
+		return nil, object.explain(err)
+	}
+	if !verbatim {
+		before = dst()
+	}
+	return v.decode(ctx, before, stored)
 }
 
 // Part returns the value's bytes from begins on. They include those from start up to end,
@@ -84,8 +108,13 @@ func (v *Value) Part(ctx context.Context, start, end int, noFill bool) (data []b
 	return data, begins, err
 }
 
-func (v *Value) decode(dst, stored []byte) ([]byte, error) {
-	return v.AppendValue(dst, stored, v.object.env.Keyring, v.object.info.KeyID)
+// decode appends the value to dst. It repairs stored if that is damaged.
+func (v *Value) decode(ctx context.Context, dst, stored []byte) (whole []byte, err error) {
+	err = v.object.check(ctx, stored, v.Stored().Offset, func() (err error) {
+		whole, err = v.AppendValue(dst, stored, v.object.env.Keyring, v.object.info.KeyID)
+		return err
+	})
+	return whole, err
 }
 
 // kept returns the value if the RAM tier has it.

@@ -30,12 +30,14 @@ func BenchmarkDocuments(b *testing.B) {
 
 		r := w.Follow(db.Options{})
 		gets := r.Link.Count(Gets(Tables))
-		w.Get(r, Key(0)) // brings the index in
-		for name, k := range map[string]string{"GETs/small-row": Key(3000), "GETs/document": string(documentKey(documents / 2))} {
+		cost := func(key string) float64 {
 			before := gets()
-			w.Get(r, k)
-			b.ReportMetric(float64(gets()-before), name)
+			w.Get(r, key)
+			return float64(gets() - before)
 		}
+		cost(Key(1)) // brings the indexes in
+		b.ReportMetric(cost(Key(3001)), "GETs/small-row")
+		b.ReportMetric(cost(string(documentKey(documents/2))), "GETs/document")
 
 		r = w.Follow(db.Options{})
 		for _, err := range r.Scan(w.Ctx, db.Range{}, &db.ScanOptions{KeysOnly: true}) {

@@ -82,7 +82,7 @@ func (b *Builder) addSeparated(e *kv.Entry) (err error) {
 		at = len(s.uses)
 		s.index[ref.Tag], s.uses = at, append(s.uses, manifest.ValueUse{ValueObject: object})
 	}
-	stored := int64(ref.Stored().Len())
+	stored := int64(ref.Extent().Len())
 	s.uses[at].Bytes += stored
 	s.bytes += stored
 	b.largest.Value = max(b.largest.Value, ref.Size)
