@@ -35,7 +35,9 @@ func BenchmarkDocuments(b *testing.B) {
 			w.Get(r, key)
 			return float64(gets() - before)
 		}
-		cost(Key(1)) // brings the indexes in
+		for i := range documents { // asking for absent keys brings the filters and indexes in
+			w.Lacks(r, Key(20*i)+"/absent")
+		}
 		b.ReportMetric(cost(Key(3001)), "GETs/small-row")
 		b.ReportMetric(cost(string(documentKey(documents/2))), "GETs/document")
 
