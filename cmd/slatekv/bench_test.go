@@ -114,4 +114,7 @@ func BenchmarkCommands(b *testing.B) {
 	for _, args := range [][]string{{"info", url}, {"get", url, key}, {"scan", url, "--limit", "10"}, {"put", url, key, "v"}} {
 		b.Run(args[0], func(b *testing.B) { measure(b, runs, func() cost { return costOf(b, args...) }) })
 	}
+	b.Run("page", func(b *testing.B) {
+		measure(b, runs, func() cost { return costOf(b, "scan", url, "--limit", "100", "--after", key, "--reverse", "--no-pin") })
+	})
 }

@@ -33,6 +33,7 @@ var steps = []struct {
 }{
 	{"open", (*database).open},
 	{"reads", (*database).reads},
+	{"everyday", (*database).everyday},
 	{"starved", (*database).smallCache},
 	{"clones", (*database).clones},
 	{"reader", (*database).reader},
@@ -118,6 +119,15 @@ func timed(what string, n int, f func() error) (time.Duration, error) {
 func summarise(what string, times []time.Duration) time.Duration {
 	slices.Sort(times)
 	median := times[len(times)/2]
-	fmt.Printf("%s: median %v, max %v, of %d\n", what, median.Round(100*time.Microsecond), slices.Max(times).Round(100*time.Microsecond), len(times))
+	fmt.Printf("%s: median %v, max %v, of %d\n", what, rounded(median), rounded(slices.Max(times)), len(times))
 	return median
+}
+
+// rounded keeps three digits.
+func rounded(d time.Duration) time.Duration {
+	unit := time.Duration(1)
+	for d/unit >= 1000 {
+		unit *= 10
+	}
+	return d.Round(unit)
 }

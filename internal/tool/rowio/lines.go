@@ -22,6 +22,8 @@ const (
 	largestRow = db.MaxKeySize + db.MaxValueSize + 1<<20
 	// longestEscape is the length of \u0000, which stands for one byte.
 	longestEscape = 6
+	// lineBreaks are the characters that end lines.
+	lineBreaks = "\r\n"
 )
 
 var (
@@ -33,8 +35,10 @@ var (
 // that it returns.
 type lineReader struct {
 	text   *bufio.Reader
-	limit  int // on the text of a row, once its escapes are undone
-	number int // of the last line returned
+	limit  int    // on the text of a row, once its escapes are undone
+	number int    // of the last line returned
+	ending []byte // of that line, as the input has it
+	loneCR bool   // a carriage return alone ends a line too
 	long   []byte
 }
 
@@ -50,10 +54,10 @@ func newLineReader(r io.Reader, hex bool) *lineReader {
 // next returns a line without its ending, valid until the next call. A line that a
 // failure of the input has cut short is never returned.
 func (l *lineReader) next() ([]byte, error) {
-	if l.number == 0 && l.endsInCR() {
-		l.text = bufio.NewReaderSize(crAsLF{l.text}, l.text.Size())
+	if l.number == 0 {
+		l.loneCR = l.endsInCR()
 	}
-	line, err := l.text.ReadSlice('\n')
+	line, err := l.readSlice()
 	if errors.Is(err, bufio.ErrBufferFull) {
 		line, err = l.finishLong(line)
 	}
@@ -61,7 +65,28 @@ func (l *lineReader) next() ([]byte, error) {
 		return nil, err
 	}
 	l.number++
-	return bytes.TrimRight(line, "\r\n"), nil
+	text := bytes.TrimRight(line, lineBreaks)
+	l.ending = line[len(text):]
+	return text, nil
+}
+
+// readSlice is like [bufio.Reader.ReadSlice], up to the end of a line.
+func (l *lineReader) readSlice() ([]byte, error) {
+	if !l.loneCR {
+		return l.text.ReadSlice('\n')
+	}
+	for searched := 0; ; {
+		_, err := l.text.Peek(searched + 1)
+		head, _ := l.text.Peek(l.text.Buffered())
+		if i := bytes.IndexAny(head[searched:], lineBreaks); i >= 0 {
+			head, err = head[:searched+i+1], nil
+		} else if err == nil {
+			searched = len(head)
+			continue
+		}
+		_, _ = l.text.Discard(len(head)) // they are buffered
+		return head, err
+	}
 }
 
 // finishLong reads the rest of a line that overflows the buffer. It gives up as soon as
@@ -79,7 +104,7 @@ func (l *lineReader) finishLong(piece []byte) ([]byte, error) {
 			l.long = line.drain(l.long[:0])
 			return l.long, err
 		}
-		piece, err = l.text.ReadSlice('\n')
+		piece, err = l.readSlice()
 	}
 }
 
@@ -95,14 +120,6 @@ func (l *lineReader) endsInCR() (afterCR bool) {
 		}
 		afterCR = head[i] == '\r'
 	}
-}
-
-type crAsLF struct{ io.Reader }
-
-func (r crAsLF) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	copy(p, bytes.ReplaceAll(p[:n], []byte("\r"), []byte("\n")))
-	return n, err
 }
 
 // nextFilled is like next, but passes over blank lines, and the byte order mark that

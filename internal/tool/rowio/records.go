@@ -124,7 +124,7 @@ func (r *recordReader) quoted(line []byte) ([]byte, error) {
 		case r.lines == nil:
 			return nil, r.fault(errQuote)
 		default:
-			r.text = append(r.text, '\n')
+			r.text = append(r.text, r.lines.ending...)
 			if len(r.text)-from >= spillChunk {
 				earlier.write(r.text[from:])
 				r.text = r.text[:from]
@@ -165,7 +165,7 @@ func (r *recordReader) ambiguous(c cell) error {
 	if c.quoted {
 		// Quotes are a writer's own only if the cell needs them. One with both a line break
 		// and a separator may be several rows that lie between two stray quotes.
-		breaks, splits := bytes.IndexByte(c.text, '\n') >= 0, bytes.IndexByte(c.text, r.separator) >= 0
+		breaks, splits := bytes.ContainsAny(c.text, lineBreaks), bytes.IndexByte(c.text, r.separator) >= 0
 		if breaks == splits && (breaks || bytes.IndexByte(c.text, '"') < 0) {
 			return errAmbiguousQuote
 		}

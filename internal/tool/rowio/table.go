@@ -168,7 +168,7 @@ func (t *table) checkShape(cells []cell) error {
 	}
 	for i, c := range cells[:min(len(cells), len(t.header))] {
 		switch {
-		case c.quoted && bytes.IndexByte(c.text, '\n') >= 0 && t.records.ambiguous(c) != nil:
+		case c.quoted && bytes.ContainsAny(c.text, lineBreaks) && t.records.ambiguous(c) != nil:
 			return errAmbiguousQuote // even a cell that is not read may have swallowed rows
 		case t.header[i] != "" || !c.filled():
 		case i > 0 || t.records.drawn:
