@@ -134,6 +134,9 @@ func (m *MergingIterator) beyond(r kv.Range) []byte {
 func (m *MergingIterator) position() {
 	m.start.Begin(m.runs)
 	defer m.start.End()
+	if m.options.Limit > 0 {
+		m.shareLimit()
+	}
 	sources, edge := m.sources, m.beyond(m.omitted)
 	if m.spared >= 0 && len(edge) == 0 {
 		sources = sources[:m.spared]
@@ -151,6 +154,19 @@ func (m *MergingIterator) position() {
 		}
 	}
 	m.reorder()
+}
+
+// shareLimit tells each run to expect twice its part of the rows. So a run that holds most
+// of them fetches all that the Limit may need, and a small one fetches little.
+func (m *MergingIterator) shareLimit() {
+	runs := m.sources[len(m.sources)-m.runs:]
+	var rows int64
+	for _, s := range runs {
+		rows += s.run.rows
+	}
+	for _, s := range runs {
+		s.runIter.options.Share = min(1, 2*float64(s.run.rows)/float64(max(rows, 1)))
+	}
 }
 
 // Next implements kv.Iterator. If the entry is an operand or a chain, Gather

@@ -43,6 +43,7 @@ func (m *member) stamp(e *kv.Entry) *kv.Entry {
 // A Run is an open run. It is safe for concurrent use.
 type Run struct {
 	members    []member
+	rows       int64 // in all of them
 	deletes    bool
 	longChains bool // some table may hold one
 	limits     *table.Limits
@@ -60,6 +61,7 @@ func Open(cache *table.Cache, tables []manifest.TableMeta) *Run {
 	for i := range tables {
 		t := &tables[i]
 		r.members[i] = member{cache.Open(t), t.Range(), t.Size, t.Rows, t.Seq, t.Written, t.RangeDeletes > 0}
+		r.rows += t.Rows
 		r.deletes = r.deletes || t.RangeDeletes > 0
 		r.longChains = r.longChains || t.Largest.Operands >= fold.LongChain
 	}

@@ -29,6 +29,9 @@ type IterOptions struct {
 	// Limit, if positive, is how many entries are likely to be taken after a Seek. Requests
 	// reach that far and no further, until the iterator has passed them.
 	Limit int64
+	// Share is the part of the Limit that is worth fetching at once, since the rest is
+	// likely to come from other runs.
+	Share float64
 
 	Background bool   // use the memory of compactions, not that of scans
 	Start      *Start // shared by the iterators of one scan; may be nil

@@ -6,16 +6,18 @@ import (
 	"github.com/slatekv/slatekv/sst"
 )
 
-// The first request of a scan with a Limit is for the bytes that it plans to read, within
-// these bounds. A smaller one would be no quicker. A larger one would waste too much, since
-// each run plans as if all the rows were its own.
-const leastPlanned, mostPlanned = 16 << 10, 512 << 10
+const (
+	// leastPlanned is the size below which a request is no quicker.
+	leastPlanned = 16 << 10
+	// mostAtFirst bounds the first request of a scan with a Limit. More comes sooner in parallel.
+	mostAtFirst = 512 << 10
+)
 
 // plan finds the bytes that hold the entries of the Limit, from the current block on. It
 // allows for a quarter more, since some may be dead and another request costs a round trip.
 func (it *iterator) plan() {
-	it.planned, it.counted = it.limit, it.opts.Limit > 0
-	if !it.counted {
+	it.planned, it.likely = it.limit, 0
+	if it.opts.Limit == 0 {
 		return
 	}
 	rows, here := min(it.opts.Limit, it.r.info.Rows)*5/4, it.partition.Data(it.child)
@@ -26,6 +28,7 @@ func (it *iterator) plan() {
 		far := it.m.holding(it.partition.RowsBefore(it.child+1) + rows - 1)
 		it.planned.End = min(it.limit.End, max(far.End, here.Offset+leastPlanned))
 	}
+	it.likely = int(it.opts.Share * float64(it.reach(here, sst.MaxSize).Len()))
 }
 
 // holding returns the narrowest span that is known to hold the row with this number, or

@@ -108,7 +108,7 @@ func (p *prefetcher) enter(ctx context.Context, n int) (quota.Turn, error) {
 
 // first reads span into the stream's buffer, and keeps some of the bytes after it.
 func (p *prefetcher) first(ctx context.Context, span sst.Span) error {
-	s, size := p.s, firstFetch
+	s, size := p.s, min(max(p.s.likely, firstFetch), mostAtFirst)
 	turn, err := p.enter(ctx, span.Len())
 	if err != nil {
 		return err
@@ -116,8 +116,6 @@ func (p *prefetcher) first(ctx context.Context, span sst.Span) error {
 	defer turn.Leave()
 	if s.opts.Pace != Adaptive {
 		size = firstBulkFetch
-	} else if s.counted {
-		size = mostPlanned
 	}
 	req := p.reserve(span, size, 2*span.Len())
 	if req == nil {
@@ -218,7 +216,7 @@ func (p *prefetcher) await(ctx context.Context, req *request) error {
 		return req.err
 	}
 	w := windows[p.s.opts.Pace]
-	p.window = min(w.growth*p.window, w.widest)
+	p.window = min(max(w.growth*p.window, p.s.likely), w.widest)
 	p.fill()
 	select {
 	case <-req.done:

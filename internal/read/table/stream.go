@@ -44,7 +44,7 @@ type stream struct {
 	limit sst.Span        // no byte outside it is wanted
 
 	planned sst.Span // the part of limit beyond which nothing is read ahead
-	counted bool     // planned is what the Limit of the options needs
+	likely  int      // how much of that a scan with a Limit is likely to need; otherwise zero
 
 	current chunk // lies in own or in wide
 	remote  bool  // current came from the store
@@ -81,7 +81,7 @@ func (s *stream) shortAfter(n int) bool { return s.opts.Pace == Adaptive && s.ru
 // load makes current hold span.
 func (s *stream) load(ctx context.Context, span sst.Span, wait bool) error {
 	if !s.planned.Covers(span) {
-		s.planned, s.counted = s.limit, false
+		s.planned, s.likely = s.limit, 0
 	}
 	if s.ahead != nil && !s.ahead.resume(span) {
 		s.stop()

@@ -51,6 +51,24 @@ func TestLimitBoundsWhatALongScanFetches(t *testing.T) {
 	})
 }
 
+func TestSmallRunsDoNotEachFetchAWholePage(t *testing.T) {
+	Story(t, func(w *World) {
+		const rows, size = 400, 1000
+		d := w.Open(db.Options{NoUpkeep: true})
+		w.OK(Failure(d.Ingest(w.Ctx, Numbered(20*rows, "", size).Sorted())))
+		for run := range 4 {
+			some := Rows{}
+			for i := run; i < 20*rows; i += 20 {
+				some[Key(i)+"+"] = Noise(Key(i), size)
+			}
+			d.MustLoad(some)
+		}
+		w.Expect(d.Stats().Runs == 5, "there are %d runs", d.Stats().Runs)
+		gets, bytes := coldPage(w, db.ScanOptions{Limit: rows}, rows)
+		w.Expect(bytes < 3*rows*size, "%d bytes of rows took %d, in %d GETs", rows*size, bytes, gets)
+	})
+}
+
 func TestLimitCountsOnlyLiveRows(t *testing.T) {
 	Story(t, func(w *World) {
 		d := w.Open(db.Options{MemtableSize: 1 << 20})
