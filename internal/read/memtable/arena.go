@@ -2,6 +2,7 @@ package memtable
 
 import (
 	"encoding/binary"
+	"slices"
 	"sync/atomic"
 	"unsafe"
 
@@ -25,6 +26,7 @@ type ref uint32
 type arena struct {
 	chunks  atomic.Pointer[[][]byte]
 	buffers [][]byte
+	sides   [][]byte // the buffers that hold no records
 	free    []byte // the rest of the last buffer
 	next    ref
 	size    int64
@@ -58,13 +60,21 @@ func (a *arena) grow(n int) {
 	a.chunks.Store(&chunks)
 }
 
+// side returns n zero bytes that last as long as the arena, and that no ref can locate.
+func (a *arena) side(n int) []byte {
+	buffer := offheap.Alloc(n)
+	clear(buffer)
+	a.sides, a.size = append(a.sides, buffer), a.size+int64(n)
+	return buffer
+}
+
 func (a *arena) at(r ref) []byte {
 	return (*a.chunks.Load())[r>>offsetBits][int(r&(1<<offsetBits-1))*align:]
 }
 
 func (a *arena) release() {
 	a.chunks.Store(nil)
-	for _, buffer := range a.buffers {
+	for _, buffer := range slices.Concat(a.buffers, a.sides) {
 		offheap.Free(buffer)
 	}
 }
@@ -167,6 +177,13 @@ func (a *arena) addVersion(n *node, v version, value []byte, expires kv.Time) {
 // way that Go offers to start fetching memory early.
 func (a *arena) word(r ref) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&a.at(r)[0])) }
 
+// fetch starts to bring records into the processor's cache.
+func (a *arena) fetch(records []ref) {
+	for _, r := range records {
+		a.word(r).Load()
+	}
+}
+
 // warm fetches up to lookahead nodes into the processor's cache, and then, a layer
 // at a time, the versions that reading them takes.
 func (a *arena) warm(nodes []ref) {
@@ -176,12 +193,12 @@ func (a *arena) warm(nodes []ref) {
 		layer[i] = ref(a.word(r).Load())
 	}
 	for depth := 0; len(layer) > 0 && depth <= foldAfter; depth++ {
-		for _, r := range layer {
-			a.word(r).Load()
-		}
+		a.fetch(layer)
 		next := layer[:0]
 		for _, r := range layer {
-			if v := a.version(r); !v.final() {
+			v := a.version(r)
+			a.word(v.stamp).Load()
+			if !v.final() {
 				next = append(next, v.older)
 			}
 		}

@@ -108,6 +108,47 @@ func (d *deletes) covering(key []byte, seq kv.Seq) deletion {
 	return deletion{}
 }
 
+// A cover is the newest deletion of a key, or the zero deletion, and the keys around that one
+// which have the same.
+type cover struct {
+	deletion
+	same  kv.Range
+	known bool
+}
+
+func (c *cover) holds(key []byte) bool { return c.known && c.same.Contains(key) }
+
+// coverOf is like covering, for a reader that will go on to the neighbours of key.
+func (d *deletes) coverOf(key []byte, seq kv.Seq) cover {
+	var same kv.Range
+	for _, l := range slices.Backward(d.layers) {
+		i := l.search(key)
+		if i < len(l.pieces) && bytes.Compare(l.pieces[i].Start, key) <= 0 {
+			if found := l.pieces[i]; found.seq <= seq {
+				return cover{found, same.Intersect(found.Range), true}
+			}
+			return cover{deletion: d.coveringAmong(key, d.countAt(seq))}
+		}
+		var between kv.Range
+		if i > 0 {
+			between.Start = l.pieces[i-1].End
+		}
+		if i < len(l.pieces) {
+			between.End = l.pieces[i].Start
+		}
+		same = same.Intersect(between)
+	}
+	return cover{same: same, known: true}
+}
+
+// floor returns the ref below which a range delete hides the versions of key, as of seq.
+func (t *Memtable) floor(key []byte, seq kv.Seq) ref {
+	if d := t.deletes.Load(); d != nil {
+		return max(d.covering(key, seq).at, 1)
+	}
+	return 1
+}
+
 // coveringAmong returns the newest deletion of key among the first n.
 func (d *deletes) coveringAmong(key []byte, n int) deletion {
 	for n > 0 {
@@ -123,8 +164,13 @@ func (d *deletes) coveringAmong(key []byte, n int) deletion {
 	return deletion{}
 }
 
+// search returns the index of the first piece that ends after key.
+func (l layer) search(key []byte) int {
+	return sort.Search(len(l.pieces), func(i int) bool { return kv.Below(key, l.pieces[i].End) })
+}
+
 func (l layer) covering(key []byte) *deletion {
-	i := sort.Search(len(l.pieces), func(i int) bool { return kv.Below(key, l.pieces[i].End) })
+	i := l.search(key)
 	if i == len(l.pieces) || bytes.Compare(l.pieces[i].Start, key) > 0 {
 		return nil
 	}

@@ -3,6 +3,7 @@ package memtable
 import (
 	"bytes"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
@@ -17,11 +18,14 @@ type index struct {
 	nodes []ref
 }
 
-func newIndex(cells int) *index {
-	return &index{make([]atomic.Uint64, cells), make([]ref, cells/2+cells/8)}
+// newIndex takes the cells from the arena, whose huge pages make a lookup much cheaper. So an
+// index that has been replaced, which readers may still be using, stays until the table goes.
+func newIndex(a *arena, cells int) *index {
+	memory := a.side(8 * cells)
+	return &index{unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(&memory[0])), cells), make([]ref, cells/2+cells/8)}
 }
 
-func (x *index) size() int64 { return int64(8*len(x.cells) + 4*len(x.nodes)) }
+func (x *index) size() int64 { return int64(4 * len(x.nodes)) }
 
 // home scales a hash to a cell, keeping order, so that doubling walks both
 // tables from start to end.
@@ -63,8 +67,8 @@ func (x *index) warm(a *arena, ops []hashedOp) {
 
 func cellOf(h kv.Hash, r ref) uint64 { return uint64(h)>>32<<32 | uint64(r) }
 
-func (x *index) doubled() *index {
-	y := newIndex(2 * len(x.cells))
+func (x *index) doubled(a *arena) *index {
+	y := newIndex(a, 2 * len(x.cells))
 	copy(y.nodes, x.nodes)
 	for i := range x.cells {
 		if cell := x.cells[i].Load(); cell != 0 {

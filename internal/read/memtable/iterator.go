@@ -1,16 +1,15 @@
 package memtable
 
 import (
-	"bytes"
 	"iter"
 	"math"
-	"sort"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
-// lookahead is how many rows an iterator asks the processor to fetch at once.
-const lookahead = 32
+// An iterator asks the processor to fetch firstReach rows after a seek, and later up to
+// lookahead at once.
+const firstReach, lookahead = 8, 32
 
 // Absent is the kind of an entry that says nothing of its key: every version in the table
 // is too new for the read, or lies under one of the table's range deletes.
@@ -29,17 +28,22 @@ type Iterator struct {
 	seq     kv.Seq
 	bounds  kv.Range
 	reverse bool
-	runs    [][]ref
-	unread  [][]ref // what is left of each run
-	streak  []ref   // the next keys, taken from one of them
-	reach   int     // the longest that the next streak may be
+	root    *page
+	from    []byte   // the key of the last Seek
+	rest    kv.Range // the keys beyond the leaf, if there are more
+	more    bool
+	unread  []ref // what is left of the leaf
+	fetched int   // how many of those are in the processor's cache
+	reach   int   // how many to fetch next
+	cover   cover // around the last key
 	scratch Scratch
 }
 
 // Init points the iterator at the rows of t in bounds. The caller keeps t alive.
 func (it *Iterator) Init(t *Memtable, seq kv.Seq, bounds kv.Range, reverse bool) {
-	it.table, it.seq, it.bounds, it.reverse, it.runs = t, seq, bounds, reverse, t.sorted()
-	it.Operator, it.scratch.Now = t.operator, 0
+	it.table, it.seq, it.bounds, it.reverse, it.root = t, seq, bounds, reverse, t.sorted()
+	it.Operator, it.scratch.Now, it.cover = t.operator, 0, cover{}
+	it.more, it.unread, it.fetched = false, nil, 0
 }
 
 // ReadAt follows Init, and says that the entries need be right only at now.
@@ -47,23 +51,26 @@ func (it *Iterator) ReadAt(now kv.Time) { it.scratch.Now = now }
 
 // Seek implements kv.Iterator.
 func (it *Iterator) Seek(key []byte) {
-	from := kv.Range{Start: key}
+	it.from = append(it.from[:0], key...)
+	from := kv.Range{Start: it.from}
 	if it.reverse {
-		from = kv.Range{End: key}
+		from = kv.Range{End: it.from}
 	}
-	from = from.Intersect(it.bounds)
-	it.unread, it.streak, it.reach = it.unread[:0], nil, 1
-	for _, run := range it.runs {
-		it.unread = append(it.unread, it.table.within(run, from))
-	}
+	it.rest, it.more, it.unread, it.fetched, it.reach = from.Intersect(it.bounds), true, nil, 0, firstReach
 }
 
 // Next implements kv.Iterator.
 func (it *Iterator) Next() *kv.Entry {
-	for len(it.streak) > 0 || it.nextStreak() {
-		n, key := it.table.arena.node(it.front(it.streak, 0))
-		it.streak = it.skip(it.streak, 1)
-		if e := it.table.read(n, key, it.seq, it.Operator, &it.scratch); e != nil {
+	for it.fetched > 0 || it.fetch() {
+		var next ref
+		if last := len(it.unread) - 1; it.reverse {
+			next, it.unread = it.unread[last], it.unread[:last]
+		} else {
+			next, it.unread = it.unread[0], it.unread[1:]
+		}
+		it.fetched--
+		n, key := it.table.arena.node(next)
+		if e := it.table.read(n, key, it.seq, max(it.covering(key).at, 1), it.Operator, &it.scratch); e != nil {
 			return e
 		} else if it.ShowAbsent {
 			it.scratch.entry = kv.Entry{Key: key, Kind: Absent}
@@ -73,61 +80,35 @@ func (it *Iterator) Next() *kv.Entry {
 	return nil
 }
 
-// front returns the ith key of run, in the direction of travel.
-func (it *Iterator) front(run []ref, i int) ref {
-	if it.reverse {
-		i = len(run) - 1 - i
-	}
-	return run[i]
-}
-
-// skip returns run without its first n keys, and head returns those.
-func (it *Iterator) skip(run []ref, n int) []ref {
-	if it.reverse {
-		return run[:len(run)-n]
-	}
-	return run[n:]
-}
-
-func (it *Iterator) head(run []ref, n int) []ref {
-	if it.reverse {
-		return run[len(run)-n:]
-	}
-	return run[:n]
-}
-
-func (it *Iterator) before(a, b []byte) bool { return bytes.Compare(a, b) < 0 != it.reverse }
-
-// nextStreak takes from one run some keys that precede those of every other. Streaks
-// lengthen as a scan goes on, so a short one fetches little and a long one seldom compares.
-func (it *Iterator) nextStreak() bool {
-	a := &it.table.arena
-	var lead *[]ref
-	var first, rival []byte
-	for i, run := range it.unread {
-		if len(run) == 0 {
-			continue
+// fetch asks for the memory of the next keys, and reports whether there are any. It takes
+// more at a time as a scan goes on, so a short one fetches little.
+func (it *Iterator) fetch() bool {
+	for len(it.unread) == 0 {
+		if !it.more {
+			return false
 		}
-		if key := a.key(it.front(run, 0)); lead == nil || it.before(key, first) {
-			lead, first, rival = &it.unread[i], key, first
-		} else if rival == nil || it.before(key, rival) {
-			rival = key
-		}
+		it.unread, it.rest, it.more = it.table.leaf(it.root, it.rest, it.reverse)
 	}
-	if lead == nil {
-		return false
+	it.fetched, it.reach = min(it.reach, len(it.unread)), min(4*it.reach, lookahead)
+	if it.reverse {
+		it.table.arena.warm(it.unread[len(it.unread)-it.fetched:])
+	} else {
+		it.table.arena.warm(it.unread[:it.fetched])
 	}
-	n := min(it.reach, len(*lead))
-	it.reach = min(2*it.reach, lookahead)
-	if n > 2 {
-		a.warm(it.head(*lead, n))
-	}
-	if rival != nil && !it.before(a.key(it.front(*lead, n-1)), rival) {
-		n = sort.Search(n-1, func(i int) bool { return !it.before(a.key(it.front(*lead, i)), rival) })
-		it.reach = min(2*n, lookahead)
-	}
-	it.streak, *lead = it.head(*lead, n), it.skip(*lead, n)
 	return true
+}
+
+// Covering is like [Memtable.Covering], but is quick for a key that is near the last.
+func (it *Iterator) Covering(key []byte) (kv.Range, bool) {
+	found := it.covering(key)
+	return found.Range, found.at != 0
+}
+
+func (it *Iterator) covering(key []byte) *deletion {
+	if d := it.table.deletes.Load(); d != nil && !it.cover.holds(key) {
+		it.cover = d.coverOf(key, it.seq)
+	}
+	return &it.cover.deletion
 }
 
 // Err implements kv.Iterator. Reading memory cannot fail.
@@ -135,8 +116,7 @@ func (it *Iterator) Err() error { return nil }
 
 // Close implements kv.Iterator.
 func (it *Iterator) Close() {
-	clear(it.unread)
-	it.Operator, it.table, it.runs, it.unread, it.streak = nil, nil, nil, it.unread[:0], nil
+	it.Operator, it.table, it.root, it.unread, it.rest, it.cover = nil, nil, nil, nil, kv.Range{}, cover{}
 }
 
 // Latest yields the last write to every key that no range delete hides, in no order. It
@@ -146,7 +126,7 @@ func (t *Memtable) Latest() iter.Seq[*kv.Entry] {
 		var e kv.Entry
 		for _, at := range t.index.Load().nodes[:t.Keys()] {
 			n, key := t.arena.node(at)
-			if r, _ := t.find(n, key, Latest, &e); r != 0 && !yield(&e) {
+			if t.find(n, key, Latest, t.floor(key, Latest), &e) != 0 && !yield(&e) {
 				return
 			}
 		}

@@ -63,7 +63,8 @@ type Memtable struct {
 func New(operator kv.MergeOperator) *Memtable {
 	t := &Memtable{operator: operator}
 	_, t.counts = operator.(hook.Int64Add)
-	t.index.Store(newIndex(16))
+	t.index.Store(newIndex(&t.arena, 16))
+	t.order.root.Store(&emptyPage)
 	t.refs.Store(1)
 	return t
 }
@@ -136,7 +137,7 @@ func (t *Memtable) apply(op *hashedOp, b *batch.Committed, stamped ref) {
 	}
 	x, keys := t.index.Load(), t.Keys()
 	if keys == len(x.nodes) {
-		x = x.doubled()
+		x = x.doubled(&t.arena)
 		t.index.Store(x)
 	}
 	n, cell := x.find(&t.arena, op.Key, op.hash)
@@ -179,7 +180,7 @@ type Scratch struct {
 // this table hides are left out; [Table.Covering] says what it hides beneath.
 func (t *Memtable) Get(key []byte, h kv.Hash, seq kv.Seq, s *Scratch) *kv.Entry {
 	if n, _ := t.index.Load().find(&t.arena, key, h); n != nil {
-		return t.read(n, key, seq, t.operator, s)
+		return t.read(n, key, seq, t.floor(key, seq), t.operator, s)
 	}
 	return nil
 }
@@ -198,9 +199,9 @@ func (t *Memtable) WroteIn(keys kv.RangeSet, seq kv.Seq) bool {
 	if t.Last() <= seq {
 		return false
 	}
-	for _, run := range t.sorted() {
-		for _, r := range keys {
-			for _, each := range t.within(run, r) {
+	for _, r := range keys {
+		for nodes := range t.leaves(r) {
+			for _, each := range nodes {
 				if n, _ := t.arena.node(each); t.wrote(n, seq) {
 					return true
 				}

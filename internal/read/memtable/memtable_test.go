@@ -18,9 +18,11 @@ func apply(t *Memtable, op batch.Op) {
 	t.Apply(&batch.Committed{Stamp: batch.Stamp{Seq: t.Last() + 1}, Ops: batch.Ops(nil).Append(&op)})
 }
 
-func keysOf(t *Memtable, seq kv.Seq, reverse bool) (keys []string) {
+func keysOf(t *Memtable, seq kv.Seq) []string { return keysIn(t, seq, kv.Range{}, false) }
+
+func keysIn(t *Memtable, seq kv.Seq, bounds kv.Range, reverse bool) (keys []string) {
 	var it Iterator
-	it.Init(t, seq, kv.Range{}, reverse)
+	it.Init(t, seq, bounds, reverse)
 	defer it.Close()
 	it.Seek(nil)
 	for e := it.Next(); e != nil; e = it.Next() {
@@ -41,17 +43,34 @@ func TestKeysOfEveryShapeComeOutSorted(t *testing.T) {
 	} {
 		table := New(nil)
 		var want []string
-		for range 12 {
-			for range 1 << r.IntN(13) {
-				want = append(want, key())
-				apply(table, batch.Op{Key: []byte(want[len(want)-1])})
+		for round := range 400 {
+			// Scans mostly add a few keys to the order, and now and then a great many.
+			most := 5
+			if round%50 == 0 {
+				most = 13
 			}
-			slices.Sort(want)
-			want = slices.Compact(want)
-			backwards := keysOf(table, Latest, true)
+			for range 1 << r.IntN(most) {
+				next := key()
+				if i, found := slices.BinarySearch(want, next); !found {
+					want = slices.Insert(want, i, next)
+				}
+				apply(table, batch.Op{Key: []byte(next)})
+			}
+			first := r.IntN(len(want))
+			end := min(first+r.IntN(200), len(want)-1)
+			keys, some := kv.Range{Start: []byte(want[first]), End: []byte(want[end])}, want[first:end]
+			if round%25 == 0 {
+				keys, some = kv.Range{}, want
+			} else if round%2 == 0 && first < end {
+				keys, some = kv.Range{Start: kv.After(keys.Start), End: kv.After(keys.End)}, want[first+1:end+1]
+			}
+			backwards := keysIn(table, Latest, keys, true)
 			slices.Reverse(backwards)
-			if !slices.Equal(keysOf(table, Latest, false), want) || !slices.Equal(backwards, want) {
+			if !slices.Equal(keysIn(table, Latest, keys, false), some) || !slices.Equal(backwards, some) || table.Count(keys) != len(some) {
 				t.Fatalf("%s keys are out of order", name)
+			}
+			if string(table.End()) != want[len(want)-1]+"\x00" {
+				t.Fatalf("%s keys end at %q", name, table.End())
 			}
 		}
 		table.Unref()
@@ -109,7 +128,7 @@ func TestReadersNeedNoLock(t *testing.T) {
 				if e := table.Get(key(seq), kv.HashOf(key(seq)), seq, new(Scratch)); e == nil || !bytes.Equal(e.Value, key(seq)) {
 					t.Errorf("write %d reads as %v", seq, e)
 				}
-				if got := len(keysOf(table, seq, false)); got != int(seq) {
+				if got := len(keysOf(table, seq)); got != int(seq) {
 					t.Errorf("a scan as of write %d has %d rows", seq, got)
 				}
 			}

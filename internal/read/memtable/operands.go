@@ -27,11 +27,12 @@ type sums [2]sum
 
 // foldCounter adds a version that sums up the key's operands, so that reads stop there.
 func (t *Memtable) foldCounter(n *node, key []byte, stamped ref) {
-	if t.Timed() && !t.expireTogether(t.find(n, key, Latest, &t.scratch.entry)) {
+	floor := t.floor(key, Latest)
+	if t.Timed() && !t.expireTogether(ref(n.newest.Load()), floor) {
 		n.bytes = 0 // readers sum these up, in a window
 		return
 	}
-	e := t.read(n, key, Latest, t.operator, &t.scratch)
+	e := t.read(n, key, Latest, floor, t.operator, &t.scratch)
 	t.arena.addVersion(n, version{stamp: stamped, kind: e.Kind, exempt: true, folded: true}, e.Value, e.Expires)
 	// What cannot be summed is folded again only when it has doubled.
 	n.bytes = -int32(min(len(e.Value), math.MaxInt32/2))
@@ -39,22 +40,22 @@ func (t *Memtable) foldCounter(n *node, key []byte, stamped ref) {
 
 // find fills e with the last version of a key as of seq, and returns its ref, or zero.
 // Versions before floor are hidden by a range delete.
-func (t *Memtable) find(n *node, key []byte, seq kv.Seq, e *kv.Entry) (r, floor ref) {
-	floor = max(t.deletes.Load().covering(key, seq).at, 1)
-	if r = t.versionAt(n, seq); r < floor {
-		return 0, floor
+func (t *Memtable) find(n *node, key []byte, seq kv.Seq, floor ref, e *kv.Entry) ref {
+	r := t.versionAt(n, seq)
+	if r < floor {
+		return 0
 	}
 	v := t.arena.version(r)
 	stamp := t.arena.stamp(v.stamp)
 	e.Key, e.Seq, e.Written, e.Kind = key, stamp.seq, stamp.written, v.kind
 	e.Value, e.Expires = t.arena.content(r, v)
-	return r, floor
+	return r
 }
 
 // read returns the entry of a key as of seq, or nil. It merges operands with op, if
 // that is not nil.
-func (t *Memtable) read(n *node, key []byte, seq kv.Seq, op kv.MergeOperator, s *Scratch) *kv.Entry {
-	r, floor := t.find(n, key, seq, &s.entry)
+func (t *Memtable) read(n *node, key []byte, seq kv.Seq, floor ref, op kv.MergeOperator, s *Scratch) *kv.Entry {
+	r := t.find(n, key, seq, floor, &s.entry)
 	switch {
 	case r == 0:
 		return nil
@@ -141,7 +142,8 @@ func (t *Memtable) Parts(key []byte, h kv.Hash, seq kv.Seq) iter.Seq[*kv.Entry] 
 			return
 		}
 		var e kv.Entry
-		for r, floor := t.find(n, key, seq, &e); r >= floor; {
+		floor := t.floor(key, seq)
+		for r := t.find(n, key, seq, floor, &e); r >= floor; {
 			v := t.arena.version(r)
 			e.Kind = v.kind
 			e.Value, e.Expires = t.arena.content(r, v)

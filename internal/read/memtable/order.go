@@ -2,184 +2,289 @@ package memtable
 
 import (
 	"bytes"
-	"cmp"
+	"iter"
 	"slices"
-	"sort"
 	"sync"
 	"sync/atomic"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
-// runRatio is the least ratio between the lengths of neighbouring runs.
-const runRatio = 8
+// pageSize is the most keys that a page holds.
+const pageSize = 32
 
-// An order keeps a table's keys in a few sorted runs, longest first. Each scan
-// sorts only the keys that arrived since the last.
+// An order is a B+ tree of a table's keys. Writes never touch it: each scan adds the keys
+// that have arrived since the last.
+//
+// The keys of a page never change. A page that gains some is replaced by a copy, so
+// readers take no lock, and any page that one holds has all the keys that it needs.
 type order struct {
-	mu      sync.Mutex
-	current atomic.Pointer[sortedRuns]
+	mu   sync.Mutex // held while keys are added
+	root atomic.Pointer[page]
+	keys atomic.Int32 // how many of the table's keys it holds
 }
 
-type sortedRuns struct {
-	runs [][]ref
-	keys int // how many of the table's keys they hold
+// A page is a leaf, which holds keys, or else has children and the keys that part them.
+type page struct {
+	nodes []ref
+	// heads abbreviates each key after the prefix that the page's fences share, so that a
+	// search seldom waits for the arena. It is nil in the leaves of a large addition, which
+	// is most often made for a flush.
+	heads    []uint64
+	prefix   int
+	children []atomic.Pointer[page]
 }
 
-func (t *Memtable) sorted() [][]ref {
-	keys := t.Keys()
-	if s := t.order.current.Load(); s != nil && s.keys >= keys {
-		return s.runs
+// The fences of a page enclose its keys: the low one may be among them, and the high one is
+// above them all. Zero means that there is none.
+type fences struct{ low, high ref }
+
+var emptyPage page
+
+// newPage returns an empty page that lies in one piece of memory with room for its keys.
+func newPage() *page {
+	p := new(struct {
+		page
+		headRoom [pageSize]uint64
+		nodeRoom [pageSize]ref
+	})
+	p.heads, p.nodes = p.headRoom[:0], p.nodeRoom[:0]
+	return &p.page
+}
+
+// fencesOf returns the fences of a child, given those of p.
+func (p *page) fencesOf(child int, f fences) fences {
+	if child > 0 {
+		f.low = p.nodes[child-1]
 	}
-	t.order.mu.Lock()
-	defer t.order.mu.Unlock()
-	var s sortedRuns
-	if old := t.order.current.Load(); old != nil {
-		s = *old
+	if child < len(p.nodes) {
+		f.high = p.nodes[child]
 	}
-	if keys = t.Keys(); keys > s.keys {
-		run := t.sort(t.index.Load().nodes[s.keys:keys])
-		for n := len(s.runs); n > 0 && len(s.runs[n-1]) < runRatio*len(run); n-- {
-			run, s.runs = t.merge(s.runs[n-1], run), s.runs[:n-1]
+	return f
+}
+
+// rank returns how many keys of p sort before key, which lies between its fences. With
+// orEqual it counts key itself too.
+func (t *Memtable) rank(p *page, key []byte, orEqual bool) int {
+	low, high := 0, len(p.nodes)
+	if p.heads != nil {
+		// Counting reads the heads in one go, where a binary search would wait for each.
+		head := kv.Abbreviate(key, p.prefix)
+		for _, each := range p.heads {
+			if each < head {
+				low++
+			}
 		}
-		s = sortedRuns{append(slices.Clip(s.runs), run), keys}
-		t.order.current.Store(&s)
+		for high = low; high < len(p.heads) && p.heads[high] == head; {
+			high++
+		}
 	}
-	return s.runs
+	for low < high {
+		middle := (low + high) / 2
+		if order := bytes.Compare(t.arena.key(p.nodes[middle]), key); order < 0 || order == 0 && orEqual {
+			low = middle + 1
+		} else {
+			high = middle
+		}
+	}
+	return low
 }
 
-// An abbreviated key can be compared without visiting the arena.
-type abbreviated struct {
-	head uint64
-	node ref
+// sorted returns the root of a tree that holds every key written so far.
+func (t *Memtable) sorted() *page {
+	o := &t.order
+	if int(o.keys.Load()) >= t.Keys() {
+		return o.root.Load()
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	root, keys := o.root.Load(), t.Keys()
+	if known := int(o.keys.Load()); known < keys {
+		root = t.grow(root, t.sort(t.index.Load().nodes[known:keys]), fences{})
+		for len(root.nodes) > pageSize {
+			parent := new(page)
+			t.split(parent, root, fences{})
+			root = t.finish(parent, fences{})
+		}
+		o.root.Store(root)
+		o.keys.Store(int32(keys))
+	}
+	return root
 }
 
-func (t *Memtable) sort(nodes []ref) []ref {
-	if slices.IsSortedFunc(nodes, t.compare) {
-		return slices.Clip(nodes)
+// grow adds sorted keys under p. It returns p or its replacement, which may be too full.
+func (t *Memtable) grow(p *page, added []ref, f fences) *page {
+	if p.children == nil {
+		return t.growLeaf(p, added, f)
 	}
-	keys := make([]abbreviated, 2*len(nodes))
-	keys, spare := keys[:len(nodes)], keys[len(nodes):]
-	for i, r := range nodes {
-		keys[i].node = r
+	var wider page
+	taken := 0 // the children of p that wider has
+	for len(added) > 0 {
+		i, n := t.rank(p, t.arena.key(added[0]), true), len(added)
+		within := p.fencesOf(i, f)
+		if within.high != 0 && n > 1 {
+			n = t.gallop(added, t.arena.key(within.high))
+		}
+		old := p.children[i].Load()
+		child := t.grow(old, added[:n], within)
+		added = added[n:]
+		if len(child.nodes) > pageSize {
+			wider.adopt(p, taken, i)
+			t.split(&wider, child, within)
+			wider.nodes = append(wider.nodes, p.nodes[i:min(i+1, len(p.nodes))]...)
+			taken = i + 1
+		} else if child != old {
+			p.children[i].Store(child)
+		}
 	}
-	t.sortFrom(keys, spare, 0)
-	run := make([]ref, len(nodes))
-	for i := range keys {
-		run[i] = keys[i].node
+	if taken == 0 {
+		return p
 	}
-	return run
+	wider.adopt(p, taken, len(p.children))
+	return t.finish(&wider, f)
 }
 
-func (t *Memtable) compare(a, b ref) int { return bytes.Compare(t.arena.key(a), t.arena.key(b)) }
+func (t *Memtable) growLeaf(p *page, added []ref, f fences) *page {
+	if len(p.nodes) == 0 {
+		return t.finish(&page{nodes: added}, f)
+	} else if p.heads == nil || len(p.nodes)+len(added) > pageSize {
+		return t.finish(&page{nodes: t.merge(p, added)}, f)
+	}
+	grown, taken := newPage(), 0
+	for _, r := range added {
+		key := t.arena.key(r)
+		i := t.rank(p, key, false)
+		grown.nodes = append(append(grown.nodes, p.nodes[taken:i]...), r)
+		grown.heads = append(append(grown.heads, p.heads[taken:i]...), kv.Abbreviate(key, p.prefix))
+		taken = i
+	}
+	grown.nodes, grown.heads = append(grown.nodes, p.nodes[taken:]...), append(grown.heads, p.heads[taken:]...)
+	grown.prefix = p.prefix
+	return grown
+}
 
-// sortFrom orders keys by the eight bytes after their shared prefix, and then
-// each tie in the same way.
-func (t *Memtable) sortFrom(keys, spare []abbreviated, depth int) {
-	if len(keys) < 8 || depth > 4 {
-		slices.SortFunc(keys, func(a, b abbreviated) int { return t.compare(a.node, b.node) })
-		return
+// merge returns the keys of a leaf together with others, in order.
+func (t *Memtable) merge(p *page, added []ref) []ref {
+	all, taken := make([]ref, 0, len(p.nodes)+len(added)), 0
+	for len(added) > 0 && taken < len(p.nodes) {
+		i := t.rank(p, t.arena.key(added[0]), false)
+		all, added, taken = append(append(all, p.nodes[taken:i]...), added[0]), added[1:], i
 	}
-	shared := t.arena.key(keys[0].node)
-	for i := 1; i < len(keys) && len(shared) > 0; i++ {
-		shared = shared[:kv.SharedPrefix(shared, t.arena.key(keys[i].node))]
+	return append(append(all, p.nodes[taken:]...), added...)
+}
+
+// adopt appends some children of another page, each with the key that follows it.
+func (p *page) adopt(from *page, first, end int) {
+	p.children = slices.Grow(p.children, len(from.children)-first+1)
+	p.nodes = slices.Grow(p.nodes, len(from.children)-first+1)
+	for i := first; i < end; i++ {
+		p.addChild(from.children[i].Load())
 	}
-	for i := range keys {
-		keys[i].head = kv.Abbreviate(t.arena.key(keys[i].node), len(shared))
-	}
-	sortByHead(keys, spare[:len(keys)])
-	for len(keys) > 0 {
-		n := 1
-		for n < len(keys) && keys[n].head == keys[0].head {
-			n++
+	p.nodes = append(p.nodes, from.nodes[min(first, len(from.nodes)):min(end, len(from.nodes))]...)
+}
+
+func (p *page) addChild(child *page) {
+	p.children = append(p.children, atomic.Pointer[page]{})
+	p.children[len(p.children)-1].Store(child)
+}
+
+// split divides a page that is too full, and appends the parts to the children of parent.
+func (t *Memtable) split(parent, full *page, f fences) {
+	const manyParts = 8
+	count := max(len(full.nodes), len(full.children))
+	parts, low := (count+pageSize-1)/pageSize, f.low
+	for i := range parts {
+		first, end := count*i/parts, count*(i+1)/parts
+		part, high := page{nodes: full.nodes[first:min(end, len(full.nodes))]}, f.high
+		if full.children != nil {
+			part = page{nodes: full.nodes[first : end-1], children: full.children[first:end]}
 		}
-		if n > 1 {
-			t.sortFrom(keys[:n], spare, depth+1)
+		if end < count {
+			high = full.nodes[first+len(part.nodes)]
+			parent.nodes = append(parent.nodes, high)
 		}
-		keys = keys[n:]
+		if parts < manyParts || part.children != nil {
+			parent.addChild(t.finish(&part, fences{low, high}))
+		} else {
+			parent.addChild(&page{nodes: part.nodes})
+		}
+		low = high
 	}
 }
 
-// sortByHead is a radix sort that skips the bytes on which all keys agree.
-func sortByHead(keys, spare []abbreviated) {
-	if len(keys) < 256 {
-		slices.SortFunc(keys, func(a, b abbreviated) int { return cmp.Compare(a.head, b.head) })
-		return
+// finish returns a copy of draft, which has heads unless it is too full.
+func (t *Memtable) finish(draft *page, f fences) *page {
+	if len(draft.nodes) > pageSize {
+		return &page{nodes: draft.nodes, children: draft.children}
 	}
-	var differing uint64
-	for _, k := range keys {
-		differing |= k.head ^ keys[0].head
+	p := newPage()
+	p.nodes, p.children = append(p.nodes, draft.nodes...), draft.children
+	if f.low != 0 && f.high != 0 {
+		p.prefix = kv.SharedPrefix(t.arena.key(f.low), t.arena.key(f.high))
 	}
-	from, to := keys, spare
-	for shift := 0; shift < 64; shift += 8 {
-		if byte(differing>>shift) == 0 {
-			continue
-		}
-		var starts [256]int
-		for _, k := range from {
-			starts[byte(k.head>>shift)]++
-		}
-		total := 0
-		for digit, count := range starts {
-			starts[digit], total = total, total+count
-		}
-		for _, k := range from {
-			digit := byte(k.head >> shift)
-			to[starts[digit]] = k
-			starts[digit]++
-		}
-		from, to = to, from
+	t.arena.fetch(p.nodes)
+	for _, r := range p.nodes {
+		p.heads = append(p.heads, kv.Abbreviate(t.arena.key(r), p.prefix))
 	}
-	copy(keys, from)
+	return p
 }
 
-// merge gallops through long, so a short run costs few comparisons.
-func (t *Memtable) merge(long, short []ref) []ref {
-	out := make([]ref, 0, len(long)+len(short))
-	for _, r := range short {
-		key, reach := t.arena.key(r), 1
-		for reach < len(long) && bytes.Compare(t.arena.key(long[reach]), key) < 0 {
-			reach *= 2
+// leaf returns the first keys in a range or, in reverse, the last: those that lie in one
+// leaf, which may be none. If more may follow, it also returns the rest of the range.
+func (t *Memtable) leaf(root *page, keys kv.Range, reverse bool) (nodes []ref, rest kv.Range, more bool) {
+	if keys.Empty() {
+		return nil, rest, false
+	}
+	p, f := root, fences{}
+	for p.children != nil {
+		i := len(p.nodes)
+		if !reverse {
+			i = t.rank(p, keys.Start, true)
+		} else if len(keys.End) > 0 {
+			i = t.rank(p, keys.End, false)
 		}
-		n := reach/2 + t.search(long[reach/2:min(reach, len(long))], key)
-		out, long = append(append(out, long[:n]...), r), long[n:]
+		p, f = p.children[i].Load(), p.fencesOf(i, f)
 	}
-	return append(out, long...)
+	first, end := 0, len(p.nodes)
+	if reverse && f.low != 0 && bytes.Compare(keys.Start, t.arena.key(f.low)) < 0 {
+		rest, more = kv.Range{Start: keys.Start, End: t.arena.key(f.low)}, true
+	} else {
+		first = t.rank(p, keys.Start, false)
+	}
+	if !reverse && f.high != 0 && kv.Below(t.arena.key(f.high), keys.End) {
+		rest, more = kv.Range{Start: t.arena.key(f.high), End: keys.End}, true
+	} else if len(keys.End) > 0 {
+		end = t.rank(p, keys.End, false)
+	}
+	return p.nodes[first:end], rest, more
 }
 
-// search returns the number of run's keys that sort before key.
-func (t *Memtable) search(run []ref, key []byte) int {
-	return sort.Search(len(run), func(i int) bool { return bytes.Compare(t.arena.key(run[i]), key) >= 0 })
-}
-
-func (t *Memtable) within(run []ref, r kv.Range) []ref {
-	if len(r.End) > 0 {
-		run = run[:t.search(run, r.End)]
+// leaves yields the keys in a range, in order, a few at a time.
+func (t *Memtable) leaves(keys kv.Range) iter.Seq[[]ref] {
+	return func(yield func([]ref) bool) {
+		for root, more := t.sorted(), true; more; {
+			var nodes []ref
+			nodes, keys, more = t.leaf(root, keys, false)
+			if !yield(nodes) {
+				return
+			}
+		}
 	}
-	if len(r.Start) > 0 {
-		run = run[t.search(run, r.Start):]
-	}
-	return run
 }
 
 // Count returns the number of distinct keys written in r.
 func (t *Memtable) Count(r kv.Range) (n int) {
-	for _, run := range t.sorted() {
-		n += len(t.within(run, r))
+	for nodes := range t.leaves(r) {
+		n += len(nodes)
 	}
 	return n
 }
 
 // End returns the first key after all that were written, or nil if none was.
 func (t *Memtable) End() []byte {
-	var last []byte
-	for _, run := range t.sorted() {
-		if key := t.arena.key(run[len(run)-1]); bytes.Compare(key, last) > 0 {
-			last = key
-		}
-	}
-	if last == nil {
+	nodes, _, _ := t.leaf(t.sorted(), kv.Range{}, true)
+	if len(nodes) == 0 {
 		return nil
 	}
-	return kv.After(last)
+	return kv.After(t.arena.key(nodes[len(nodes)-1]))
 }

@@ -17,7 +17,6 @@ type source struct {
 	age   int // its place among the sources, from the newest
 
 	mem     *memtable.Memtable
-	seq     kv.Seq
 	memIter memtable.Iterator
 	run     *Run
 	runIter iterator
@@ -27,7 +26,7 @@ func (s *source) covering(ctx context.Context, key []byte) (kv.Range, bool, erro
 	if s.mem == nil {
 		return s.run.Covering(ctx, key)
 	}
-	r, ok := s.mem.Covering(key, s.seq)
+	r, ok := s.memIter.Covering(key)
 	return r, ok, nil
 }
 
@@ -91,7 +90,7 @@ func (m *MergingIterator) AddMemtable(mem *memtable.Memtable, seq kv.Seq) {
 	s.memIter.Init(mem, seq, m.options.Range, m.options.Reverse)
 	s.memIter.ReadAt(m.reading.Now)
 	s.memIter.ShowAbsent = m.ShowHidden
-	s.Iterator, s.mem, s.seq = &s.memIter, mem, seq
+	s.Iterator, s.mem = &s.memIter, mem
 }
 
 // AddRun adds r.
