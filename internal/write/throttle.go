@@ -30,6 +30,7 @@ type throttle struct {
 	next    atomic.Int64        // when the next batch may pass, in Unix nanoseconds
 	bytes   atomic.Int64        // admitted so far
 	waiting atomic.Int32        // the writes that have found no room
+	blocked atomic.Bool         // the first of them has looked again, and still found none
 	line    *semaphore.Weighted // held by the first of them
 	stalls  atomic.Int64
 	stalled atomic.Int64
@@ -79,7 +80,7 @@ func (w *Writer) admit(ctx context.Context, bytes int) (reserved int64, err erro
 	if pressure > 0 && pressure < 1 {
 		delay = w.throttle.delay(bytes, pressure)
 	}
-	if pressure < 1 && delay < time.Millisecond && w.throttle.waiting.Load() == 0 && w.account.Reserve(reserved) {
+	if pressure < 1 && delay < time.Millisecond && !w.throttle.blocked.Load() && w.account.Reserve(reserved) {
 		return reserved, nil
 	}
 	start := time.Now()
@@ -93,7 +94,8 @@ func (w *Writer) admit(ctx context.Context, bytes int) (reserved int64, err erro
 }
 
 // waitForRoom reserves memory. Writes take their turns in order, so that small ones
-// cannot starve a large one.
+// cannot starve a large one. A newcomer joins the line only while that is blocked: if all
+// did for as long as it had anyone in it, many writers would never let it empty.
 func (w *Writer) waitForRoom(ctx context.Context, bytes int64) error {
 	w.throttle.waiting.Add(1)
 	defer w.throttle.waiting.Add(-1)
@@ -101,6 +103,7 @@ func (w *Writer) waitForRoom(ctx context.Context, bytes int64) error {
 		return err
 	}
 	defer w.throttle.line.Release(1)
+	defer w.throttle.blocked.Store(false)
 	for ctx.Err() == nil {
 		freed, progress := w.account.Freed.Next(), w.progress.Next()
 		w.mu.Lock()
@@ -114,6 +117,7 @@ func (w *Writer) waitForRoom(ctx context.Context, bytes int64) error {
 		if err != nil || fits {
 			return err
 		}
+		w.throttle.blocked.Store(true)
 		select {
 		case <-freed:
 		case <-progress:
