@@ -17,7 +17,7 @@ const (
 	// maxGaps and maxGapKeys bound the gaps that are remembered, and the bytes of their keys.
 	maxGaps, maxGapKeys = 2048, 1 << 20
 	// maxChain is how many gaps may touch one another before some are joined.
-	maxChain = 16
+	maxChain = 6
 	// putsPerEntry is how many puts it is worth checking to save a scan one dead entry.
 	putsPerEntry = 16
 )
@@ -70,7 +70,7 @@ func (m *gapMemory) add(snap *Snapshot, found ...gap) {
 	defer m.changing.Unlock()
 	var gaps []gap
 	if set := m.current.Load().check(snap.view.mems, snap.Seq); set != nil {
-		gaps = slices.Clone(set.gaps)
+		gaps = append(make([]gap, 0, len(set.gaps)+2*len(found)), set.gaps...)
 	}
 	for _, g := range found {
 		gaps = fill(gaps, g, snap)
@@ -130,7 +130,12 @@ func (s *gapSet) find(snap *Snapshot, key []byte, reverse bool) (found gap, ok b
 		if !s.gaps[next].serves(snap) || !touch(&s.gaps[min(i, next)], &s.gaps[max(i, next)]) {
 			break
 		}
-		found.Range, found.cost = found.Hull(s.gaps[next].Range), found.cost+s.gaps[next].cost
+		found.cost += s.gaps[next].cost
+		if reverse {
+			found.Start = s.gaps[next].Start
+		} else {
+			found.End = s.gaps[next].End
+		}
 	}
 	return found, true
 }
@@ -145,14 +150,18 @@ func (s *gapSet) check(mems []*memtable.Memtable, seq kv.Seq) *gapSet {
 	for i := range s.gaps {
 		budget += putsPerEntry * s.gaps[i].cost
 	}
-	hits := map[int][][]byte{}
+	hits, i := map[int][][]byte{}, 0
 	for _, mem := range mems {
 		n, puts := mem.Puts(s.checked, seq)
 		if budget -= int64(n); budget < 0 {
 			return nil
 		}
 		for key, written := range puts {
-			if i := search(s.gaps, key); i < len(s.gaps) && s.gaps[i].seq < written && s.gaps[i].Contains(key) {
+			// Puts often arrive near each other, and then the last search still holds.
+			if i < len(s.gaps) && !kv.Below(key, s.gaps[i].End) || i > 0 && kv.Below(key, s.gaps[i-1].End) {
+				i = search(s.gaps, key)
+			}
+			if i < len(s.gaps) && s.gaps[i].seq < written && s.gaps[i].Contains(key) {
 				hits[i] = append(hits[i], key)
 			}
 		}
