@@ -17,7 +17,7 @@ const (
 	// maxGaps and maxGapKeys bound the gaps that are remembered, and the bytes of their keys.
 	maxGaps, maxGapKeys = 2048, 1 << 20
 	// maxChain is how many gaps may touch one another before some are joined.
-	maxChain = 6
+	maxChain = 16
 	// putsPerEntry is how many puts it is worth checking to save a scan one dead entry.
 	putsPerEntry = 16
 )
@@ -37,9 +37,9 @@ type gap struct {
 
 func (g *gap) serves(snap *Snapshot) bool { return g.seq <= snap.Seq && g.time <= snap.Now }
 
-// A gapSet is an immutable list of gaps, sorted and disjoint.
+// A gapSet is an immutable list of immutable gaps, sorted and disjoint.
 type gapSet struct {
-	gaps    []gap
+	gaps    []*gap
 	checked kv.Seq // the puts up to here have been cut out of the gaps that they followed
 }
 
@@ -68,9 +68,9 @@ func (m *gapMemory) find(snap *Snapshot, key []byte, reverse bool) (found gap, o
 func (m *gapMemory) add(snap *Snapshot, found ...gap) {
 	m.changing.Lock()
 	defer m.changing.Unlock()
-	var gaps []gap
+	var gaps []*gap
 	if set := m.current.Load().check(snap.view.mems, snap.Seq); set != nil {
-		gaps = append(make([]gap, 0, len(set.gaps)+2*len(found)), set.gaps...)
+		gaps = append(make([]*gap, 0, len(set.gaps)+2*len(found)), set.gaps...)
 	}
 	for _, g := range found {
 		gaps = fill(gaps, g, snap)
@@ -82,13 +82,13 @@ func (m *gapMemory) add(snap *Snapshot, found ...gap) {
 // flushed, and differ from the old in no other way outside changed.
 func (m *gapMemory) inherit(old *view, flushed kv.Seq, changed kv.RangeSet) {
 	if set := old.gaps.current.Load().check(old.mems, flushed); set != nil {
-		gaps := slices.DeleteFunc(slices.Clone(set.gaps), func(g gap) bool { return changed.Overlaps(g.Range) })
+		gaps := slices.DeleteFunc(slices.Clone(set.gaps), func(g *gap) bool { return changed.Overlaps(g.Range) })
 		m.current.Store(newGapSet(gaps, set.checked))
 	}
 }
 
 // newGapSet keeps as many of the costliest gaps as there is room for.
-func newGapSet(gaps []gap, checked kv.Seq) *gapSet {
+func newGapSet(gaps []*gap, checked kv.Seq) *gapSet {
 	for len(gaps) > 0 {
 		size := 0
 		for i := range gaps {
@@ -97,15 +97,15 @@ func newGapSet(gaps []gap, checked kv.Seq) *gapSet {
 		if len(gaps) <= maxGaps && size <= maxGapKeys {
 			return &gapSet{gaps, checked}
 		}
-		slices.SortFunc(gaps, func(a, b gap) int { return cmp.Compare(b.cost, a.cost) })
+		slices.SortFunc(gaps, func(a, b *gap) int { return cmp.Compare(b.cost, a.cost) })
 		gaps = gaps[:len(gaps)*3/4]
-		slices.SortFunc(gaps, func(a, b gap) int { return bytes.Compare(a.Start, b.Start) })
+		slices.SortFunc(gaps, func(a, b *gap) int { return bytes.Compare(a.Start, b.Start) })
 	}
 	return nil
 }
 
 // search returns the index of the first gap that ends after key.
-func search(gaps []gap, key []byte) int {
+func search(gaps []*gap, key []byte) int {
 	return sort.Search(len(gaps), func(i int) bool { return kv.Below(key, gaps[i].End) })
 }
 
@@ -122,12 +122,12 @@ func (s *gapSet) find(snap *Snapshot, key []byte, reverse bool) (found gap, ok b
 	if i == len(s.gaps) || !s.gaps[i].serves(snap) {
 		return found, false
 	}
-	found = s.gaps[i]
+	found = *s.gaps[i]
 	if reverse && !kv.Below(found.Start, key) || !reverse && !found.Contains(key) {
 		return found, false
 	}
 	for next := i + step; 0 <= next && next < len(s.gaps); i, next = next, next+step {
-		if !s.gaps[next].serves(snap) || !touch(&s.gaps[min(i, next)], &s.gaps[max(i, next)]) {
+		if !s.gaps[next].serves(snap) || !touch(s.gaps[min(i, next)], s.gaps[max(i, next)]) {
 			break
 		}
 		found.cost += s.gaps[next].cost
@@ -169,7 +169,7 @@ func (s *gapSet) check(mems []*memtable.Memtable, seq kv.Seq) *gapSet {
 	if len(hits) == 0 {
 		return &gapSet{s.gaps, seq}
 	}
-	var gaps []gap
+	var gaps []*gap
 	for i, g := range s.gaps {
 		gaps = g.appendWithout(gaps, hits[i])
 	}
@@ -177,31 +177,39 @@ func (s *gapSet) check(mems []*memtable.Memtable, seq kv.Seq) *gapSet {
 }
 
 // appendWithout appends what is left of g without keys, unless that is not worth keeping.
-func (g gap) appendWithout(gaps []gap, keys [][]byte) []gap {
+func (g *gap) appendWithout(gaps []*gap, keys [][]byte) []*gap {
 	if len(keys) == 0 {
 		return append(gaps, g)
 	}
 	slices.SortFunc(keys, bytes.Compare)
 	keys = slices.CompactFunc(keys, bytes.Equal)
-	if g.cost /= int64(len(keys) + 1); g.cost < seekCost {
+	cost := g.cost / int64(len(keys)+1)
+	if cost < seekCost {
 		return gaps
 	}
 	holes := make([]kv.Range, len(keys))
 	for i, key := range keys {
 		holes[i] = kv.Range{Start: bytes.Clone(key), End: kv.After(key)}
 	}
-	for _, g.Range = range kv.Union(holes).Gaps(g.Range) {
-		gaps = append(gaps, g)
+	return g.appendParts(gaps, kv.Union(holes).Gaps(g.Range), cost)
+}
+
+// appendParts appends a copy of g for each of some ranges, with the given cost.
+func (g *gap) appendParts(gaps []*gap, parts kv.RangeSet, cost int64) []*gap {
+	for _, keys := range parts {
+		part := *g
+		part.Range, part.cost = keys, cost
+		gaps = append(gaps, &part)
 	}
 	return gaps
 }
 
 // fill puts g wherever gaps has nothing that serves snap. The gaps that do are kept, since
 // they also serve older reads.
-func fill(gaps []gap, g gap, snap *Snapshot) []gap {
+func fill(gaps []*gap, g gap, snap *Snapshot) []*gap {
 	first := search(gaps, g.Start)
 	end := first
-	var kept []gap
+	var kept []*gap
 	var known []kv.Range
 	for ; end < len(gaps) && gaps[end].Overlaps(g.Range); end++ {
 		each := gaps[end]
@@ -210,16 +218,11 @@ func fill(gaps []gap, g gap, snap *Snapshot) []gap {
 			continue
 		}
 		g.old = true
-		for _, each.Range = range (kv.RangeSet{g.Range}).Gaps(each.Range) {
-			kept = append(kept, each)
-		}
+		kept = each.appendParts(kept, kv.RangeSet{g.Range}.Gaps(each.Range), each.cost)
 	}
 	fresh := kv.Union(known).Gaps(g.Range)
-	g.cost /= int64(max(len(fresh), 1))
-	for _, g.Range = range fresh {
-		kept = append(kept, g)
-	}
-	slices.SortFunc(kept, func(a, b gap) int { return bytes.Compare(a.Start, b.Start) })
+	kept = g.appendParts(kept, fresh, g.cost/int64(max(len(fresh), 1)))
+	slices.SortFunc(kept, func(a, b *gap) int { return bytes.Compare(a.Start, b.Start) })
 	return slices.Replace(gaps, first, end, kept...)
 }
 
@@ -227,19 +230,19 @@ func fill(gaps []gap, g gap, snap *Snapshot) []gap {
 //
 // A joined gap serves only the reads that both its parts did. So the newest are left
 // apart, for reads that are a little behind, and so are those that old reads have needed.
-func join(gaps []gap, key []byte, seq kv.Seq) []gap {
+func join(gaps []*gap, key []byte, seq kv.Seq) []*gap {
 	first := search(gaps, key)
 	last := first
-	for first > 0 && touch(&gaps[first-1], &gaps[first]) {
+	for first > 0 && touch(gaps[first-1], gaps[first]) {
 		first--
 	}
-	for last+1 < len(gaps) && touch(&gaps[last], &gaps[last+1]) {
+	for last+1 < len(gaps) && touch(gaps[last], gaps[last+1]) {
 		last++
 	}
 	for ; last-first >= maxChain; last-- {
 		best, least := -1, math.Inf(1)
 		for i := first; i < min(last, first+2*maxChain); i++ {
-			a, b := &gaps[i], &gaps[i+1]
+			a, b := gaps[i], gaps[i+1]
 			if max(a.seq, b.seq) > seq {
 				continue
 			}
@@ -255,7 +258,7 @@ func join(gaps []gap, key []byte, seq kv.Seq) []gap {
 			break
 		}
 		a, b := gaps[best], gaps[best+1]
-		gaps = slices.Replace(gaps, best, best+2, gap{Range: a.Hull(b.Range), seq: max(a.seq, b.seq), time: max(a.time, b.time), cost: a.cost + b.cost})
+		gaps = slices.Replace(gaps, best, best+2, &gap{Range: a.Hull(b.Range), seq: max(a.seq, b.seq), time: max(a.time, b.time), cost: a.cost + b.cost})
 	}
 	return gaps
 }

@@ -90,10 +90,18 @@ func (s *Scan) skipGap(key []byte) {
 // endStretch remembers the stretch if it was costly, and starts the next.
 func (s *Scan) endStretch() {
 	st := &s.stretch
-	if st.dead >= seekCost && s.merger.Visited-st.visited >= max(worthRemembering, min(s.rows, longSkip)) {
+	if st.dead >= seekCost && s.merger.Visited-st.visited >= max(worthRemembering, min(s.rows, longSkip)) && s.earnsRoom() {
 		s.remember()
 	}
 	st.sought, st.dead, st.skipped, st.visited, st.stored = false, 0, false, s.merger.Visited, s.merger.Stored
+}
+
+// earnsRoom reports whether the stretch extends a gap, or is costly enough to start one. Every
+// change to the gaps copies the list of them, so many short ones would cost more than they save.
+func (s *Scan) earnsRoom() bool {
+	const gapsPerEntry = 4
+	set := s.snapshot.view.gaps.current.Load()
+	return s.stretch.skipped || set == nil || s.merger.Visited-s.stretch.visited >= int64(len(set.gaps)/gapsPerEntry)
 }
 
 func (s *Scan) remember() {
