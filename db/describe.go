@@ -19,6 +19,9 @@ import (
 	"github.com/slatekv/slatekv/manifest"
 )
 
+// maxOverhead is where the space overhead stops, since with nothing live it has no meaning.
+const maxOverhead = 100
+
 // Describe reports on the database at url, which may be an unfinished clone or backup.
 // It writes nothing, and without the key of an encrypted database leaves out only what
 // depends on key ranges.
@@ -107,7 +110,7 @@ func (d *Info) measure(state *manifest.State, now kv.Time) {
 	}
 	if !state.Locked() {
 		dead, live := state.DeadBytes(max(now, state.Time))
-		d.DeadBytes, d.SpaceOverhead, d.Debt = dead, float64(dead)/float64(max(live, 1)), compaction.Debt(state)
+		d.DeadBytes, d.SpaceOverhead, d.Debt = dead, min(float64(dead)/float64(max(live, 1)), maxOverhead), compaction.Debt(state)
 	}
 }
 

@@ -34,7 +34,7 @@ type Info struct {
 	DeadBytes int64 `json:"dead_bytes"`
 	// Holds says what keeps old bytes that GC would otherwise delete.
 	Holds []HoldInfo `json:"holds"`
-	// SpaceOverhead is DeadBytes as a share of the live bytes.
+	// SpaceOverhead is DeadBytes as a share of the live bytes, but at most 100.
 	SpaceOverhead float64   `json:"space_overhead"`
 	Debt          int64     `json:"debt"`   // the bytes that wait to be compacted
 	Merges        int       `json:"merges"` // the compactions that are under way

@@ -37,6 +37,14 @@ func (t *tool) info() *cobra.Command {
 	}, t.jsonFlag)
 }
 
+func overheadLine(info *db.Info) string {
+	const hardlyLive = 20
+	if info.SpaceOverhead >= hardlyLive {
+		return fmt.Sprintf("about %s of dead rows, and few or no live ones", size(info.DeadBytes))
+	}
+	return fmt.Sprintf("%.0f%%, or about %s of dead rows", 100*info.SpaceOverhead, size(info.DeadBytes))
+}
+
 func overview(info *db.Info) (s table) {
 	s.add("Database", printable(info.URL))
 	status := info.Status
@@ -49,7 +57,7 @@ func overview(info *db.Info) (s table) {
 	if info.Locked {
 		s.add("Encrypted", "pass --key-file to see key ranges, space overhead and compaction debt")
 	} else {
-		s.add("Space overhead", fmt.Sprintf("%.0f%%, or about %s of dead rows", 100*info.SpaceOverhead, size(info.DeadBytes)))
+		s.add("Space overhead", overheadLine(info))
 		s.add("Compaction debt", fmt.Sprintf("%s, with %s begun", size(info.Debt), count(info.Merges, "merge")))
 	}
 	s.add("Garbage", size(info.GarbageBytes))
