@@ -28,8 +28,6 @@ type Decay struct {
 	Since kv.Time
 	// Garbage is the size of the table's tombstones, and of the rows that it hides in older runs.
 	Garbage int64
-	// Lapse is the earliest expiry of an operand in a chain, which the chain's own may follow.
-	Lapse kv.Time
 	// Expiries lists, in order, how many of the table's bytes have expired by some times.
 	Expiries []Expiry
 }
@@ -49,11 +47,6 @@ func (t *TableMeta) Dead(now kv.Time) int64 {
 		dead += t.Size * t.Expiring / max(t.Rows, 1)
 	}
 	return int64(float64(dead) * t.Share(kv.Range{}))
-}
-
-// FirstExpiry returns when the first of the table's values and operands expires, or zero.
-func (t *TableMeta) FirstExpiry() kv.Time {
-	return min(t.MinExpiry, cmp.Or(t.Decay.Lapse, t.MinExpiry))
 }
 
 // HasDeletes reports whether t holds a tombstone or a range delete.

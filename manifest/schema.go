@@ -136,7 +136,6 @@ func tableFields(c *record.Codec, t *TableMeta) {
 	record.Int(c, 22, &t.Decay.Since)
 	record.Int(c, 23, &t.Decay.Garbage)
 	record.List(c, 24, &t.Decay.Expiries, expiryFields)
-	record.Int(c, 25, &t.Decay.Lapse)
 	record.List(c, 41, &t.Values, valueUseFields)
 	record.Rest(c, &t.unknown)
 }

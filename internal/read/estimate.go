@@ -3,12 +3,15 @@ package read
 import (
 	"bytes"
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/read/memtable"
+	"github.com/slatekv/slatekv/internal/read/run"
+	"github.com/slatekv/slatekv/internal/read/table"
 )
 
 // An Estimate is the approximate content of a key range.
@@ -61,6 +64,25 @@ func (snap *Snapshot) Estimate(ctx context.Context, keys kv.Range) (Estimate, er
 func estimateMemtable(mem *memtable.Memtable, keys kv.Range) Estimate {
 	n := int64(mem.Count(keys))
 	return Estimate{n, n * mem.Size() / int64(max(mem.Keys(), 1))}
+}
+
+// Beneath returns a function, for one goroutine, that reports false if nothing older than mem
+// has an entry for a key. A flush then need not store its tombstone, so a row that is deleted
+// soon after it was put leaves no trace in the tables.
+func (t *Tree) Beneath(mem *memtable.Memtable) func(key []byte) bool {
+	var lookup table.Lookup
+	return func(key []byte) bool {
+		v := t.acquire() // each time, since a flush must not keep the memtables before it
+		if v == nil {
+			return true
+		}
+		defer t.release(v)
+		at := slices.Index(v.mems, mem)
+		lookup.Reset(key)
+		return at < 0 ||
+			slices.ContainsFunc(v.mems[at+1:], func(older *memtable.Memtable) bool { return older.Has(key) }) ||
+			slices.ContainsFunc(v.runs, func(r *run.Run) bool { return r.MayHold(&lookup) })
+	}
 }
 
 // Frontier returns the key from which mem extends the database, if that is most of

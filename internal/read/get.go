@@ -20,6 +20,10 @@ import (
 // manyAtOnce bounds the keys that GetMany has in flight.
 const manyAtOnce = 1024
 
+// longAgo is the expiry of a cached row that stands for none. If that has a time of writing,
+// the tables hold operands, all of which had expired by then.
+const longAgo kv.Time = 1
+
 var errCold = errors.New("the row is not in memory")
 
 // A getter is the working memory of point reads.
@@ -109,6 +113,9 @@ func (snap *Snapshot) get(ctx context.Context, g *getter, dst, key []byte) (cach
 // dropped parts that had not expired by the snapshot's time.
 func (snap *Snapshot) cachedRow(g *getter, dst []byte) (cache.Row, bool) {
 	row, hit := snap.tree.rows.Get(g.key, g.hash, snap.view.gen, dst)
+	if hit && row.Expires == longAgo && row.Written != 0 && row.Written > snap.now() {
+		return row, false // it was found expired at a later time
+	}
 	if hit && snap.Now != 0 {
 		state := snap.tree.State()
 		hit = state.Settings.Operator == "" || snap.Now >= state.Time
@@ -209,6 +216,8 @@ func (snap *Snapshot) fromTables(ctx context.Context, g *getter) (e *kv.Entry, e
 	e, err = g.lower.Resolve(g.key, snap.tree.hooks.Current().ForReads, snap.now())
 	if e != nil && timeless {
 		snap.remember(g, e)
+	} else if e == nil && err == nil && !g.noFill {
+		snap.tree.rows.Add(g.key, g.hash, snap.view.gen, cache.Row{Written: snap.now(), Expires: longAgo})
 	}
 	return e, err
 }
@@ -222,7 +231,7 @@ func (snap *Snapshot) remember(g *getter, e *kv.Entry) {
 // cached returns e as the row cache holds it. A tombstone is a row long expired.
 func cached(e *kv.Entry) cache.Row {
 	if e.Kind == kv.Tombstone {
-		return cache.Row{Seq: e.Seq, Expires: 1}
+		return cache.Row{Seq: e.Seq, Expires: longAgo}
 	}
 	return cache.Row{Value: e.Value, Seq: e.Seq, Written: e.Written, Expires: e.Expires}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/read/fold"
 	"github.com/slatekv/slatekv/internal/read/memtable"
 	"github.com/slatekv/slatekv/internal/read/table"
 )
@@ -25,16 +26,16 @@ func (s *partsSize) add(e *kv.Entry, size int) bool {
 	s.bytes += size
 	s.parts++
 	s.expiring = s.expiring || e.Expires != 0 || e.Kind == kv.Chain
-	return e.Kind > kv.Tombstone && s.parts < manyParts && !s.expiring
+	return s.parts < manyParts && !s.expiring
 }
 
 // Size returns the size of key's value, or zero if it has none. Under the built-in Append
 // it usually need not put the value together, which would take several copies of it.
 func (snap *Snapshot) Size(ctx context.Context, key []byte) (int, error) {
 	if _, appends := snap.tree.hooks.Current().Operator.(hook.Append); appends {
-		size, err := snap.addParts(ctx, key)
-		if err != nil {
-			return 0, snap.tree.Explain(ctx, err)
+		var size partsSize
+		if err := snap.eachPart(ctx, key, size.add); err != nil {
+			return 0, err
 		}
 		if size.parts < manyParts && !size.expiring {
 			return size.bytes, nil
@@ -47,11 +48,24 @@ func (snap *Snapshot) Size(ctx context.Context, key []byte) (int, error) {
 	return len(row.Value), err
 }
 
-func (snap *Snapshot) addParts(ctx context.Context, key []byte) (size partsSize, err error) {
+// ChainSize returns about how many bytes a table would need for the unexpired parts of key's
+// row. Operands with different expiries stay apart, so that may be far more than its value.
+func (snap *Snapshot) ChainSize(ctx context.Context, key []byte) (int, error) {
+	meter := fold.Meter{Now: snap.now()}
+	err := snap.eachPart(ctx, key, func(e *kv.Entry, size int) bool {
+		meter.Add(e, size)
+		return true
+	})
+	return meter.Bytes, err
+}
+
+// eachPart passes visit the unmerged entries of key and the sizes of their values, from the
+// newest down to a value or a tombstone, until it returns false.
+func (snap *Snapshot) eachPart(ctx context.Context, key []byte, visit func(e *kv.Entry, size int) bool) error {
 	hash := kv.HashOf(key)
 	goesOn := func(mem *memtable.Memtable, seq kv.Seq) bool {
 		for e := range mem.Parts(key, hash, seq) {
-			if !size.add(e, len(e.Value)) {
+			if !visit(e, len(e.Value)) || fold.HasBase(e) {
 				return false
 			}
 		}
@@ -59,34 +73,41 @@ func (snap *Snapshot) addParts(ctx context.Context, key []byte) (size partsSize,
 		return !hidden
 	}
 	if snap.own != nil && !goesOn(snap.own, snap.ownSeq) {
-		return size, nil
+		return nil
 	}
 	for _, mem := range snap.view.mems {
 		if !goesOn(mem, snap.Seq) {
-			return size, nil
+			return nil
 		}
 	}
+	if err := snap.eachStoredPart(ctx, key, visit); err != nil {
+		return snap.tree.Explain(ctx, err)
+	}
+	return nil
+}
+
+func (snap *Snapshot) eachStoredPart(ctx context.Context, key []byte, visit func(e *kv.Entry, size int) bool) error {
 	var lookup table.Lookup
 	lookup.Reset(key)
 	defer lookup.Release()
 	for _, r := range snap.view.runs {
 		e, err := r.Get(ctx, &lookup)
 		if err != nil {
-			return size, err
+			return err
 		}
 		if e != nil {
 			bytes := len(e.Value)
 			if e.Separated {
 				bytes, err = table.SizeOf(e)
 			}
-			if err != nil || !size.add(e, bytes) {
-				return size, err
+			if err != nil || !visit(e, bytes) || fold.HasBase(e) {
+				return err
 			}
 		}
 		lookup.Release()
 		if _, hidden, err := r.Covering(ctx, key); err != nil || hidden {
-			return size, err
+			return err
 		}
 	}
-	return size, nil
+	return nil
 }

@@ -17,6 +17,14 @@ import (
 // of a value. A transaction that reads those rows first can commit it.
 var ErrUnchecked = errors.New("the batch may make a row too large")
 
+const (
+	// maxChain bounds the unexpired parts of a row, as they are stored.
+	maxChain = 80 << 20
+	// longChain is the size of all its parts from which merges are checked against that. A check
+	// reads them all, so this leaves room for the expired ones that compaction has yet to drop.
+	longChain = 128 << 20
+)
+
 // A Request says how to commit a batch.
 type Request struct {
 	// Show lets reads see the batch at once, before it is durable.
@@ -195,10 +203,13 @@ func (w *Writer) applyAndUnlock(ops batch.Ops, now kv.Time, reserved int64, r Re
 }
 
 // MayOverflow reports whether this many bytes of operands could take some row past the
-// limit of a value.
+// limit of a value, or of a chain.
 func (w *Writer) MayOverflow(operands int) bool {
-	_, counts := w.Hooks.Current().Operator.(hook.Int64Add)
-	return !counts && w.Tree.LargestRow()+int64(operands) > kv.MaxValue
+	limit := int64(kv.MaxValue)
+	if _, counts := w.Hooks.Current().Operator.(hook.Int64Add); counts {
+		limit = longChain
+	}
+	return w.Tree.LargestRow()+int64(operands) > limit
 }
 
 // number returns the stamp of the next batch. Times never fall as numbers rise. The

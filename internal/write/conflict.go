@@ -61,7 +61,7 @@ func (t *Txn) checkQuickly() error {
 		return errLongCheck
 	}
 	for mem := range t.origin.since {
-		if t.depends.writtenIn(mem, t.origin.Seq) {
+		if t.depends.writtenIn(mem, t.origin.Seq, &t.searches.locked) {
 			return errConflict
 		}
 	}
@@ -96,7 +96,8 @@ func (t *Txn) checkUpTo(ctx context.Context, later *watch) error {
 		latest.Now = t.origin.Now
 		return unknown.compare(ctx, &t.origin.Snapshot, &latest)
 	}
-	return conflictIf(slices.ContainsFunc(mems, func(mem *memtable.Memtable) bool { return unknown.writtenIn(mem, t.origin.Seq) }))
+	written := func(mem *memtable.Memtable) bool { return unknown.writtenIn(mem, t.origin.Seq, &t.searches.unlocked) }
+	return conflictIf(slices.ContainsFunc(mems, written))
 }
 
 // compare reads f in two snapshots, and returns errConflict unless they agree. It is the

@@ -119,6 +119,7 @@ func (w *Writer) write(ctx context.Context, f *flush, hooks hook.Set) (done *bui
 		}
 	}()
 	builder.Reuse(f.staged)
+	builder.Beneath = w.Tree.Beneath(mem)
 	frontier := w.Tree.Frontier(mem)
 	builder.Interim = frontier == nil && w.debt.Load() > 1
 	if err := builder.AddMemtable(mem, frontier); err != nil {

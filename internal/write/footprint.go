@@ -77,14 +77,15 @@ func (f *footprint) without(known kv.RangeSet) footprint {
 }
 
 // writtenIn reports whether mem holds a write to f after since. The ranges of f must form
-// a kv.RangeSet.
-func (f *footprint) writtenIn(mem *memtable.Memtable, since kv.Seq) bool {
+// a kv.RangeSet. It adds to searches how many it has made.
+func (f *footprint) writtenIn(mem *memtable.Memtable, since kv.Seq, searches *int) bool {
 	for _, k := range f.keys {
+		*searches++
 		if mem.Wrote(k.key, k.hash, since) {
 			return true
 		}
 	}
-	return len(f.ranges) > 0 && mem.WroteIn(f.ranges, since)
+	return len(f.ranges) > 0 && mem.WroteIn(f.ranges, since, searches)
 }
 
 // touches reports whether ops write to keys, other than by exempt writes.

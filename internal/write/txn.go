@@ -34,6 +34,8 @@ type Txn struct {
 	depends footprint
 	traces  []*read.Trace
 	exempt  map[string]bool
+	// searches counts the work of conflict checks, under the commit lock and outside it.
+	searches struct{ locked, unlocked int }
 
 	ops     *batch.Ops
 	merges  bool
@@ -195,6 +197,9 @@ func (t *Txn) measureMerges(ctx context.Context) error {
 		}
 		measured[string(op.Key)] = true
 		t.MarkRead(op.Key)
+		if err := t.measureChain(ctx, &snap, op.Key); err != nil {
+			return err
+		}
 		size, err := snap.Size(ctx, op.Key)
 		if _, unmergeable := errors.AsType[*kv.KeyError](err); err != nil && !unmergeable {
 			return err
@@ -204,6 +209,19 @@ func (t *Txn) measureMerges(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// measureChain refuses a merge into a row that has too many operands with different expiries.
+func (t *Txn) measureChain(ctx context.Context, snap *read.Snapshot, key []byte) error {
+	if t.writer.Tree.LargestRow()+int64(len(*t.ops)) <= longChain {
+		return nil
+	}
+	size, err := snap.ChainSize(ctx, key)
+	if err == nil && size > maxChain {
+		err = kv.ForKey(key, fmt.Errorf("%w: the row's operands take %d bytes, which is past the limit of %d, because those with different expiries "+
+			"are stored apart; round the expiries so that more are equal, or put or delete the row", kv.ErrInvalid, size, maxChain))
+	}
+	return err
 }
 
 // awaitOutcome waits for the transaction's batch or, if it has none, for what it read:

@@ -1,10 +1,13 @@
 package write
 
 import (
+	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/read/table"
 )
 
 func (w *fixture) beginTxn(o TxnOptions) *Txn {
@@ -60,6 +63,32 @@ func TestTransactionConflictsOnlyOnWhatItDependsOn(t *testing.T) {
 					t.Fatalf("the commit gave %v, and the last batch is %d", err, w.Last())
 				}
 			})
+		})
+	}
+}
+
+func TestConflictCheckIsLinearAndLeavesTheCommitLockFree(t *testing.T) {
+	for _, n := range []int{200, 2000} {
+		story(t, func(t *testing.T, w *fixture) {
+			tx := w.beginTxn(TxnOptions{})
+			var deletes batch.Ops
+			for i := range n {
+				snap, err := tx.Snapshot()
+				want(t, err, nil)
+				scan := snap.Scan(t.Context(), table.IterOptions{Range: kv.Prefix(fmt.Appendf(nil, "%05da", i))}, false, tx.Trace())
+				scan.Seek(nil)
+				scan.Next()
+				scan.Close()
+				other := kv.Prefix(fmt.Appendf(nil, "%05db", i))
+				deletes = deletes.Append(&batch.Op{Verb: batch.DeleteRange, Key: other.Start, Value: other.End})
+			}
+			_, err := w.Commit(t.Context(), deletes, Request{})
+			want(t, errors.Join(err, tx.Write(put("z", "mine"))), nil)
+			_, err = tx.Commit(t.Context())
+			want(t, err, nil)
+			if s := tx.searches; s.locked > 0 || s.unlocked < n || s.unlocked > 3*n {
+				t.Errorf("%d scans against as many range deletes took %d searches under the commit lock, and %d outside it", n, s.locked, s.unlocked)
+			}
 		})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
@@ -111,6 +112,32 @@ func TestFlushIsPublishedOnlyAfterItsWALIsDurable(t *testing.T) {
 			t.Fatalf("flushed up to %d in %d runs, with %d bytes still held", state.Flushed, len(state.Runs), w.account.Held())
 		}
 		w.shows("a=1")
+	})
+}
+
+func TestFlushStoresOnlyTheTombstonesThatHideSomething(t *testing.T) {
+	story(t, func(t *testing.T, w *fixture) {
+		w.store("stored", "x")
+		want(t, w.Flush(t.Context()), nil)
+		release := w.hold(".sst")
+		var flushes sync.WaitGroup
+		w.store("flushing", "x")
+		flushes.Go(func() { _ = w.Flush(t.Context()) })
+		synctest.Wait()
+
+		w.store("brief", "x")
+		for _, key := range []string{"stored", "flushing", "brief", "unknown"} {
+			_, err := w.CommitOne(t.Context(), &batch.Op{Verb: batch.Delete, Key: []byte(key)}, Request{})
+			want(t, err, nil)
+		}
+		flushes.Go(func() { _ = w.Flush(t.Context()) })
+		synctest.Wait()
+		release()
+		flushes.Wait()
+		w.shows("")
+		if newest := w.Tree.State().Runs[0].Tables[0]; newest.Tombstones != 2 || newest.Rows != 2 {
+			t.Errorf("the flush stored %d tombstones among %d entries", newest.Tombstones, newest.Rows)
+		}
 	})
 }
 

@@ -39,7 +39,13 @@ func (c *Clock) wall(now time.Time) time.Time {
 }
 
 // Now returns the time, which is at least every time returned before.
-func (c *Clock) Now() Time { return c.At(time.Now()) }
+func (c *Clock) Now() Time {
+	r := c.reading.Load()
+	if r == nil {
+		return Time(c.floor.Load())
+	}
+	return c.Raise(Time(r.time.Add(time.Since(r.at)).UnixMilli())) // which reads one clock, and time.Now two
+}
 
 // At is like Now, for a caller that has just called time.Now.
 func (c *Clock) At(now time.Time) Time {

@@ -86,7 +86,7 @@ type Entry struct {
 	Key, Value []byte
 	Seq        Seq
 	Written    Time
-	Expires    Time // for a Chain, when enough of it has expired to rewrite it
+	Expires    Time // for a Chain, the earliest within it
 	Kind       Kind
 	// Separated says that the row's value lies in a value object. Value is then only a
 	// reference to it, and Home is the open table from which the entry came.

@@ -2,9 +2,9 @@ package fold
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -42,33 +42,16 @@ func cutStep(b []byte) (first step, rest []byte, err error) {
 	return step{kind, kv.Time(expires), b[n:end:end]}, b[end:], nil
 }
 
-// chain encodes the steps.
+// chain encodes the steps. Its expiry is the earliest of theirs.
 func (s *Stack) chain() step {
-	start := len(s.buf)
+	start, first := len(s.buf), kv.Time(0)
 	for _, each := range s.steps {
 		s.buf = appendStep(s.buf, each)
-	}
-	return step{kv.Chain, dueTime(s.steps), s.buf[start:]}
-}
-
-// dueTime returns when a chain is worth rewriting, or zero for never: once a quarter of it
-// has expired, or a day after any of it has. Compaction takes that for the chain's expiry. Were
-// it the first expiry, a long chain would be rewritten for each operand that it loses.
-func dueTime(steps []step) kv.Time {
-	const overhead, day = 8, 24 * 60 * 60 * 1000
-	expiring := slices.DeleteFunc(slices.Clone(steps), func(s step) bool { return s.expires == 0 })
-	if len(expiring) == 0 {
-		return 0
-	}
-	slices.SortFunc(expiring, func(a, b step) int { return cmp.Compare(a.expires, b.expires) })
-	due, wanted := expiring[0].expires+day, (sizeOf(steps)+overhead*len(steps))/4
-	for _, each := range expiring {
-		wanted -= overhead + len(each.value)
-		if wanted <= 0 {
-			return min(due, each.expires)
+		if each.expires != 0 && (first == 0 || each.expires < first) {
+			first = each.expires
 		}
 	}
-	return due
+	return step{kv.Chain, first, s.buf[start:]}
 }
 
 // pushSteps pushes encoded steps, without copying their bytes.
@@ -128,14 +111,57 @@ func (s *Stack) PushIndex(x *Index, r Reading) {
 	s.pushSteps(x.base)
 }
 
-// FirstExpiry returns the earliest expiry within a chain, or zero.
-func FirstExpiry(chain []byte) (first kv.Time) {
-	for len(chain) > 0 {
-		var next step
-		next, chain, _ = cutStep(chain) // whoever reads a malformed chain reports it
-		if next.expires != 0 && (first == 0 || next.expires < first) {
-			first = next.expires
+// Expiries yields the expiry and the stored size of each step of a chain.
+func Expiries(chain []byte) iter.Seq2[kv.Time, int] {
+	return func(yield func(kv.Time, int) bool) {
+		for len(chain) > 0 {
+			next, rest, err := cutStep(chain)
+			if err != nil || !yield(next.expires, len(chain)-len(rest)) {
+				return // whoever reads a malformed chain reports it
+			}
+			chain = rest
 		}
 	}
-	return first
+}
+
+// HasBase reports whether e is, or ends with, a value or a tombstone.
+func HasBase(e *kv.Entry) bool {
+	last := step{kind: e.Kind}
+	for rest := e.Value; e.Kind == kv.Chain && len(rest) > 0; {
+		last, rest, _ = cutStep(rest) // whoever reads a malformed chain reports it
+	}
+	return last.kind <= kv.Tombstone
+}
+
+// A Meter works out about how large a chain compaction would make of one key's entries.
+type Meter struct {
+	Now   kv.Time // what has expired by then does not count
+	Bytes int
+
+	expires kv.Time // of the last step
+	largest int     // of the neighbouring steps with that expiry
+}
+
+// Add counts the next older entry. Its value, which need not be at hand, has size bytes.
+func (m *Meter) Add(e *kv.Entry, size int) {
+	const overhead = 8
+	if e.Kind != kv.Chain {
+		m.addStep(e.Expires, overhead+size)
+		return
+	}
+	for expires, size := range Expiries(e.Value) {
+		m.addStep(expires, size)
+	}
+}
+
+// addStep counts only the largest of the neighbours that expire together, since they merge.
+func (m *Meter) addStep(expires kv.Time, size int) {
+	if expires.Passed(m.Now) {
+		return
+	}
+	if expires != m.expires {
+		m.expires, m.largest = expires, 0
+	}
+	m.Bytes += max(size-m.largest, 0)
+	m.largest = max(m.largest, size)
 }

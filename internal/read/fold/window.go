@@ -1,9 +1,9 @@
 package fold
 
 import (
-	"bytes"
 	"math"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
@@ -26,7 +26,8 @@ const (
 // The zero value has no leaves. A copy shares the nodes, and any number of goroutines may
 // read through it while the original grows.
 type Window struct {
-	nodes [levels][]*node // oldest first; only those whose subtrees are full
+	groups [levels][]*[fanout]node // oldest first; siblings lie together
+	leaves int
 }
 
 type node struct {
@@ -37,7 +38,8 @@ type node struct {
 
 type sum struct {
 	period
-	step // a tombstone if all have expired
+	step         // a tombstone if all have expired
+	room [8]byte // holds a value that fits, which saves a read one wait for memory
 }
 
 // A period is the times from one expiry up to the next.
@@ -51,12 +53,27 @@ func (p period) intersect(o period) period { return period{max(p.from, o.from), 
 
 // Grow adds a leaf for the next operands.
 func (w *Window) Grow() {
-	for level := range w.nodes {
-		w.nodes[level] = append(w.nodes[level], new(node))
-		if len(w.nodes[level])%fanout != 0 {
+	w.leaves++
+	for level, nodes := 0, w.leaves; level < levels; level, nodes = level+1, nodes/fanout {
+		if nodes%fanout == 1 {
+			w.groups[level] = append(w.groups[level], new([fanout]node))
+		}
+		if nodes%fanout != 0 {
 			return
 		}
 	}
+}
+
+// fetch starts to bring the sums of some siblings into the processor's cache, all at once.
+//
+//go:noinline
+func fetch(nodes []node) (times kv.Time) {
+	for i := range nodes {
+		if s := nodes[i].present.Load(); s != nil {
+			times += s.from
+		}
+	}
+	return times
 }
 
 func (n *node) at(now kv.Time) *sum {
@@ -69,12 +86,21 @@ func (n *node) at(now kv.Time) *sum {
 }
 
 // keep remembers a sum. Of two readers that race, either may win.
-func (n *node) keep(s *sum) {
+func (n *node) keep(s *sum, r *Reading) {
+	place := &n.past
 	if present := n.present.Load(); present == nil || present.from <= s.from {
-		n.present.Store(s)
-	} else {
-		n.past.Store(s)
+		place = &n.present
 	}
+	if grown := s.size() - place.Swap(s).size(); grown != 0 && r.Memory != nil {
+		r.Memory.Add(grown)
+	}
+}
+
+func (s *sum) size() int64 {
+	if s == nil {
+		return 0
+	}
+	return int64(unsafe.Sizeof(*s)) + int64(cap(s.value))
 }
 
 // A Reading is one key, read at one time.
@@ -82,6 +108,7 @@ type Reading struct {
 	Key      []byte
 	Operator kv.MergeOperator
 	Now      kv.Time
+	Memory   *atomic.Int64 // if not nil, gains the bytes of the sums that the read leaves behind
 }
 
 // PushWindow pushes what the oldest leaves of w amount to in r, and gives the row the number
@@ -91,6 +118,9 @@ func (s *Stack) PushWindow(head *kv.Entry, w *Window, leaves int, r Reading, loa
 	s.adopt(head)
 	s.expiring, s.momentary = true, true
 	for level, end := 0, leaves; end > 0; level, end = level+1, end/fanout {
+		if end%fanout > 1 {
+			fetch(w.groups[level][end/fanout][:end%fanout])
+		}
 		for i := end - 1; i >= 0 && (i >= end-end%fanout || level == levels-1); i-- {
 			s.pushNode(w, level, i, &r, load)
 		}
@@ -99,7 +129,7 @@ func (s *Stack) PushWindow(head *kv.Entry, w *Window, leaves int, r Reading, loa
 
 // pushNode pushes the live operands under a node, as few steps, and returns how long they hold.
 func (s *Stack) pushNode(w *Window, level, i int, r *Reading, load func(leaf int)) period {
-	n := w.nodes[level][i]
+	n := &w.groups[level][i/fanout][i%fanout]
 	if known := n.at(r.Now); known != nil {
 		if known.kind == kv.Operand {
 			s.steps = append(s.steps, known.step)
@@ -110,13 +140,15 @@ func (s *Stack) pushNode(w *Window, level, i int, r *Reading, load func(leaf int
 	if level == 0 {
 		load(i)
 		holds = s.dropExpired(start, r.Now)
+	} else {
+		fetch(w.groups[level-1][i][:])
 	}
 	for child := fanout - 1; level > 0 && child >= 0; child-- {
 		holds = holds.intersect(s.pushNode(w, level-1, i*fanout+child, r, load))
 	}
 	parts := s.steps[start:]
 	if len(parts) == 0 {
-		n.keep(&sum{holds, step{kind: kv.Tombstone}})
+		n.keep(&sum{period: holds, step: step{kind: kv.Tombstone}}, r)
 	}
 	if len(parts) == 0 || n.bulky.Load() {
 		return holds
@@ -127,8 +159,9 @@ func (s *Stack) pushNode(w *Window, level, i int, r *Reading, load func(leaf int
 	}
 	whole := step{kv.Operand, lastExpiry(parts), merged}
 	if len(merged) <= max(smallSum, sizeOf(parts)/2) {
-		whole.value = bytes.Clone(merged)
-		n.keep(&sum{holds, whole})
+		kept := &sum{period: holds, step: whole}
+		kept.value = append(kept.room[:0], merged...)
+		n.keep(kept, r)
 	} else {
 		n.bulky.Store(true)
 	}

@@ -27,7 +27,7 @@ type arena struct {
 	chunks  atomic.Pointer[[][]byte]
 	buffers [][]byte
 	sides   [][]byte // the buffers that hold no records
-	free    []byte // the rest of the last buffer
+	free    []byte   // the rest of the last buffer
 	next    ref
 	size    int64
 }

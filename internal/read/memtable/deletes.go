@@ -188,8 +188,11 @@ func (d *deletes) countAt(seq kv.Seq) int {
 	return sort.Search(len(d.log), func(i int) bool { return d.log[i].seq > seq })
 }
 
-func (d *deletes) overlapAfter(keys kv.RangeSet, seq kv.Seq) bool {
-	return d != nil && slices.ContainsFunc(d.log[d.countAt(seq):], func(each deletion) bool { return keys.Overlaps(each.Range) })
+func (d *deletes) after(seq kv.Seq) []deletion {
+	if d == nil {
+		return nil
+	}
+	return d.log[d.countAt(seq):]
 }
 
 // HasRangeDeletes reports whether Covering can ever return true.

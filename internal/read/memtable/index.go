@@ -68,7 +68,7 @@ func (x *index) warm(a *arena, ops []hashedOp) {
 func cellOf(h kv.Hash, r ref) uint64 { return uint64(h)>>32<<32 | uint64(r) }
 
 func (x *index) doubled(a *arena) *index {
-	y := newIndex(a, 2 * len(x.cells))
+	y := newIndex(a, 2*len(x.cells))
 	copy(y.nodes, x.nodes)
 	for i := range x.cells {
 		if cell := x.cells[i].Load(); cell != 0 {

@@ -7,6 +7,7 @@ package memtable
 
 import (
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -54,6 +55,7 @@ type Memtable struct {
 	first       kv.Seq
 	last        atomic.Uint64
 	size        atomic.Int64
+	derived     atomic.Int64 // the bytes of what reads have left behind: sums and the order
 	payload     int64
 	deleteBytes int64
 	refs        atomic.Int32
@@ -85,7 +87,8 @@ func (t *Memtable) First() kv.Seq { return t.first }
 // Last returns the sequence number of the last batch.
 func (t *Memtable) Last() kv.Seq { return kv.Seq(t.last.Load()) }
 
-// Size returns the bytes of memory in use.
+// Size returns the bytes of memory that were in use after the last batch. What reads add
+// counts from the next, so that the size changes only when the writer can account for it.
 func (t *Memtable) Size() int64 { return t.size.Load() }
 
 // Payload returns about how many bytes a flush would write. Only the writer may ask.
@@ -117,7 +120,7 @@ func (t *Memtable) Apply(b *batch.Committed) {
 		clear(t.group[:n])
 	}
 	t.puts.publish()
-	t.size.Store(t.arena.size + t.index.Load().size() + t.deleteBytes + t.puts.size())
+	t.size.Store(t.arena.size + t.index.Load().size() + t.deleteBytes + t.puts.size() + t.derived.Load())
 	t.last.Store(uint64(b.Seq))
 }
 
@@ -185,6 +188,12 @@ func (t *Memtable) Get(key []byte, h kv.Hash, seq kv.Seq, s *Scratch) *kv.Entry 
 	return nil
 }
 
+// Has reports whether the table has any version of key.
+func (t *Memtable) Has(key []byte) bool {
+	n, _ := t.index.Load().find(&t.arena, key, kv.HashOf(key))
+	return n != nil
+}
+
 // Wrote reports whether key was written after seq by a write that is not exempt.
 func (t *Memtable) Wrote(key []byte, h kv.Hash, seq kv.Seq) bool {
 	if t.Last() <= seq {
@@ -194,13 +203,15 @@ func (t *Memtable) Wrote(key []byte, h kv.Hash, seq kv.Seq) bool {
 	return n != nil && t.wrote(n, seq) || t.deletes.Load().covering(key, Latest).seq > seq
 }
 
-// WroteIn is like Wrote for every key in keys.
-func (t *Memtable) WroteIn(keys kv.RangeSet, seq kv.Seq) bool {
+// WroteIn is like Wrote for every key in keys. It adds to searches how many it has made, each
+// of which takes logarithmic time.
+func (t *Memtable) WroteIn(keys kv.RangeSet, seq kv.Seq, searches *int) bool {
 	if t.Last() <= seq {
 		return false
 	}
 	for _, r := range keys {
 		for nodes := range t.leaves(r) {
+			*searches++
 			for _, each := range nodes {
 				if n, _ := t.arena.node(each); t.wrote(n, seq) {
 					return true
@@ -208,7 +219,10 @@ func (t *Memtable) WroteIn(keys kv.RangeSet, seq kv.Seq) bool {
 			}
 		}
 	}
-	return t.deletes.Load().overlapAfter(keys, seq)
+	return slices.ContainsFunc(t.deletes.Load().after(seq), func(each deletion) bool {
+		*searches++
+		return keys.Overlaps(each.Range)
+	})
 }
 
 func (t *Memtable) wrote(n *node, seq kv.Seq) bool {

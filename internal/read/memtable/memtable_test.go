@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -110,6 +111,28 @@ func TestAppendingToOneKeyTakesLinearMemory(t *testing.T) {
 	}
 	if table.Size() > 200*n {
 		t.Errorf("%d operands take %d bytes", n, table.Size())
+	}
+}
+
+func TestSumsThatReadsRememberCountAsMemory(t *testing.T) {
+	for _, expiring := range []bool{false, true} {
+		table, key := New(hook.Append{}), []byte("log")
+		for i := range 4096 {
+			op := batch.Op{Verb: batch.Merge, Key: key, Value: make([]byte, 100)}
+			if expiring {
+				op.Expiry = batch.TTL(time.Duration(i+1) * time.Hour)
+			}
+			apply(table, op)
+		}
+		before := table.Size()
+		for range 3 {
+			table.Get(key, kv.HashOf(key), Latest, &Scratch{Now: 1})
+			apply(table, batch.Op{Verb: batch.Merge, Key: key})
+		}
+		if grown := table.Size() - before; grown < 409_600 || grown > 2*409_600 {
+			t.Errorf("expiring %v: the table has grown by %d bytes", expiring, grown)
+		}
+		table.Unref()
 	}
 }
 

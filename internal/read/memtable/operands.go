@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"iter"
 	"math"
+	"unsafe"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
@@ -74,7 +75,8 @@ func (t *Memtable) read(n *node, key []byte, seq kv.Seq, floor ref, op kv.MergeO
 func (t *Memtable) fold(n *node, top, floor ref, op kv.MergeOperator, s *Scratch) *kv.Entry {
 	e, stack := &s.entry, &s.stack
 	stack.Reset()
-	known := t.sumsOf(n).nearest(top)
+	kept := t.sumsOf(n)
+	known := kept.nearest(top)
 	depth, mergeAt := 0, stackDepth
 	for r := top; r >= floor; depth++ {
 		if r == known.upTo {
@@ -111,8 +113,12 @@ func (t *Memtable) sumsOf(n *node) sums {
 	return sums{}
 }
 
+func (s *sums) size() int64 {
+	return int64(unsafe.Sizeof(*s)) + int64(cap(s[0].entry.Value)+cap(s[1].entry.Value))
+}
+
 // nearest returns the latest sum that a read from top can use, or the zero sum.
-func (s sums) nearest(top ref) sum {
+func (s *sums) nearest(top ref) sum {
 	for _, each := range s {
 		if each.upTo <= top {
 			return each
@@ -130,7 +136,11 @@ func (t *Memtable) keep(n *node, upTo ref, e *kv.Entry) {
 	} else {
 		known[1] = latest
 	}
-	t.sums.Store(n, &known)
+	grown := known.size()
+	if old, had := t.sums.Swap(n, &known); had {
+		grown -= old.(*sums).size()
+	}
+	t.derived.Add(grown)
 	t.summed.Store(true)
 }
 

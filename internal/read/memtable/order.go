@@ -10,8 +10,12 @@ import (
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
-// pageSize is the most keys that a page holds.
-const pageSize = 32
+const (
+	// pageSize is the most keys that a page holds.
+	pageSize = 32
+	// orderOverhead is about how many bytes the pages take for each key.
+	orderOverhead = 24
+)
 
 // An order is a B+ tree of a table's keys. Writes never touch it: each scan adds the keys
 // that have arrived since the last.
@@ -108,6 +112,7 @@ func (t *Memtable) sorted() *page {
 		}
 		o.root.Store(root)
 		o.keys.Store(int32(keys))
+		t.derived.Add(orderOverhead * int64(keys-known))
 	}
 	return root
 }

@@ -13,6 +13,9 @@ import (
 // lie far apart, and a read waits for the memory of each.
 const leafSize = 8
 
+// leafOverhead is about what a window takes for each leaf, apart from sums.
+const leafOverhead = 48
+
 // A window covers an unbroken stretch of a key's operands, from its oldest, in whole leaves.
 type window struct {
 	fold.Window
@@ -42,7 +45,7 @@ func (t *Memtable) foldAt(n *node, top, floor ref, op kv.MergeOperator, s *Scrat
 		stack.Push(e)
 		return v
 	}
-	reading, w := fold.Reading{Key: e.Key, Operator: op, Now: s.Now}, t.windowUnder(n, top, floor)
+	reading, w := fold.Reading{Key: e.Key, Operator: op, Now: s.Now, Memory: &t.derived}, t.windowUnder(n, top, floor)
 	for r := top; r >= floor; {
 		if leaves := len(w.tops); leaves > 0 && r == w.tops[leaves-1] {
 			stack.PushWindow(e, &w.Window, leaves, reading, func(leaf int) {
@@ -77,11 +80,11 @@ func (t *Memtable) operandsFrom(top, stop ref, refs []ref, room int) ([]ref, ref
 // up to top and none beyond.
 func (t *Memtable) windowUnder(n *node, top, floor ref) window {
 	var room [2 * leafSize]ref
-	if refs, _ := t.operandsFrom(top, floor-1, room[:0], leafSize); len(refs) < leafSize {
-		return window{}
-	}
 	found, ok := t.windows.Load(n)
 	if !ok {
+		if refs, _ := t.operandsFrom(top, floor-1, room[:0], leafSize); len(refs) < leafSize {
+			return window{}
+		}
 		found, _ = t.windows.LoadOrStore(n, new(windows))
 	}
 	known := found.(*windows)
@@ -99,16 +102,22 @@ func (t *Memtable) windowUnder(n *node, top, floor ref) window {
 	if top > covered {
 		added, below := t.operandsFrom(top, max(covered, floor-1), room[:0], -1)
 		if w == nil || below != covered || covered < floor {
+			if len(added) < leafSize {
+				return window{}
+			}
 			w = &window{below: below}
 			known.all = slices.Insert(known.all, i, w)
 		}
 		for end := len(added); end >= leafSize; end -= leafSize {
 			w.tops = append(w.tops, added[end-leafSize])
 			w.Grow()
+			t.derived.Add(leafOverhead)
 		}
 	}
 	usable := *w
-	usable.tops = w.tops[:sort.Search(len(w.tops), func(i int) bool { return w.tops[i] > top })]
+	if top < covered {
+		usable.tops = w.tops[:sort.Search(len(w.tops), func(i int) bool { return w.tops[i] > top })]
+	}
 	return usable
 }
 

@@ -144,6 +144,12 @@ func (r *Run) Get(ctx context.Context, l *table.Lookup) (*kv.Entry, error) {
 	return m.stamp(e), err
 }
 
+// MayHold reports false if the run surely has no entry for the key of l. It makes no request.
+func (r *Run) MayHold(l *table.Lookup) bool {
+	m := r.find(l.Key)
+	return m != nil && m.MayHold(l)
+}
+
 // GetMany looks up sorted keys in the background, as tasks of group. It passes
 // each entry to found, from many goroutines at once.
 func (r *Run) GetMany(ctx context.Context, group *errgroup.Group, keys [][]byte, noFill bool, found func(int, *kv.Entry)) {

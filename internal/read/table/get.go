@@ -118,6 +118,20 @@ func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
 	return e, r.explain(err)
 }
 
+// MayHold reports false if the filters that are in memory rule the key out.
+func (r *Reader) MayHold(l *Lookup) bool {
+	m := r.meta.Load()
+	if m == nil || r.info.Rows == 0 {
+		return r.info.Rows > 0
+	}
+	p := m.partitions[m.Find(l.Key)].Get()
+	if p == nil {
+		return true
+	}
+	_, ok := l.locate(p)
+	return ok
+}
+
 // openWarm opens the block at span if it is at hand, and needs little memory.
 func (r *Reader) openWarm(ctx context.Context, m *meta, l *Lookup, span sst.Span) (bool, error) {
 	if r.openKept(l.block(), span.Offset) {

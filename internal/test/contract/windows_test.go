@@ -154,6 +154,81 @@ func TestReadOfExpiringOperandsMergesOnlyAFew(t *testing.T) {
 	})
 }
 
+// newest is an operator whose value is only as large as one operand.
+type newest struct{}
+
+func (newest) Name() string { return "newest" }
+
+func (newest) Merge(dst, _ []byte, parts [][]byte) ([]byte, error) {
+	return append(dst, parts[len(parts)-1]...), nil
+}
+
+func TestRowTakesOnlySoManyOperandsThatCannotBeMerged(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it writes 130 MiB")
+	}
+	Story(t, func(w *World) {
+		const piece = 8 << 20
+		d, start := w.Open(db.Options{MergeOperator: newest{}, NoUpkeep: true}), time.Now()
+		merge := func(key string, size, minutes int) error {
+			var b db.Batch
+			b.MergeExpiring([]byte(key), make([]byte, size), db.At(start.Add(time.Duration(minutes)*time.Minute)))
+			return Failure(d.Write(w.Ctx, &b, nil))
+		}
+		taken := 0
+		for ; taken < 17 && merge("k", piece, taken+1) == nil; taken++ {
+			if taken%4 == 3 {
+				d.MustFlush()
+			}
+		}
+		w.Expect(taken*piece >= 80<<20 && taken*piece <= 128<<20, "the row took %d operands", taken)
+		w.Fails(merge("k", piece, 60), db.ErrInvalid, "round the expiries")
+		w.OK(merge("other", piece, 60))
+		Pass(8 * time.Minute)
+		w.OK(merge("k", 5, 60))
+		w.Expect(len(w.Get(d, "k")) == 5, "the last merge is lost")
+	})
+}
+
+func TestOperandCountsAsDeadSoonAfterItExpires(t *testing.T) {
+	Story(t, func(w *World) {
+		d, r := w.Open(db.Options{MergeOperator: db.Int64Add(), NoUpkeep: true, NoCompression: true}), rand.New(rand.NewPCG(1, 2))
+		var b db.Batch
+		for i := range 1000 {
+			next := randomPart(r, time.Duration(i+1)*time.Second)
+			b.MergeExpiring([]byte("k"), next.value, db.At(next.expires))
+		}
+		w.OK(Failure(d.Write(w.Ctx, &b, nil)))
+		d.MustFlush()
+		for expired := 0.2; expired < 0.7; expired += 0.2 {
+			Pass(200 * time.Second)
+			info, err := db.Describe(w.Ctx, w.URL, &w.Process(db.Options{}).Options)
+			w.OK(err)
+			dead := float64(info.DeadBytes) / float64(info.Bytes)
+			w.Expect(expired-0.1 < dead && dead < expired+0.01, "%.2f of the operands have expired, and %.2f of the bytes count as dead", expired, dead)
+		}
+	})
+}
+
+func TestExpiredOperandsAreFetchedOnlyOnce(t *testing.T) {
+	Story(t, func(w *World) {
+		d, k := w.Open(db.Options{MergeOperator: db.Int64Add(), NoUpkeep: true}), []byte("k")
+		var b db.Batch
+		b.MergeExpiring(k, db.EncodeInt64(1), db.TTL(time.Minute))
+		b.MergeExpiring(k, db.EncodeInt64(2), db.TTL(2*time.Minute))
+		w.OK(Failure(d.Write(w.Ctx, &b, nil)))
+		d.MustFlush()
+		Pass(time.Second)
+		before := d.MustSnapshot()
+		Pass(3 * time.Minute)
+		w.Lacks(d, "k")
+		hits := d.Stats().Cache.Rows.Hits
+		w.Lacks(d, "k")
+		w.Expect(d.Stats().Cache.Rows.Hits > hits, "the second read went to the tables")
+		w.Expect(w.Get(before, "k") == string(db.EncodeInt64(3)), "an earlier snapshot has lost the row")
+	})
+}
+
 func TestExpiringOperandsAreRewrittenOnlyAFewTimes(t *testing.T) {
 	Story(t, func(w *World) {
 		const operands = 30_000

@@ -30,7 +30,7 @@ func (p *process) awaitErasure() {
 				for _, older := range state.Runs[i+1:] {
 					hides = hides || len(older.Within(t.Range())) > 0
 				}
-				if hides || t.HasDeletes() || t.Clipped() && t.ID.Owner == state.ID || t.FirstExpiry().Passed(before.Time) {
+				if hides || t.HasDeletes() || t.Clipped() && t.ID.Owner == state.ID || t.MinExpiry.Passed(before.Time) {
 					p.failf("%s has outlasted the erasure: %+v", t.ID.Name(), t)
 				}
 			}

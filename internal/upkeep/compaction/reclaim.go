@@ -20,7 +20,7 @@ const (
 
 // spoiled reports whether t is known to hold or hide something that is dead at now.
 func spoiled(t *manifest.TableMeta, now kv.Time) bool {
-	return t.Decay.Garbage > 0 || t.HasDeletes() || t.FirstExpiry().Passed(now)
+	return t.Decay.Garbage > 0 || t.HasDeletes() || t.MinExpiry.Passed(now)
 }
 
 // widen extends keys to whole tables of run, since a table that is cut keeps its dead bytes.

@@ -37,7 +37,7 @@ var surveyOf = manifest.Memoize(func(tables []manifest.TableMeta) *survey {
 			s.expiring = append(s.expiring, t)
 		}
 	}
-	slices.SortFunc(s.expiring, func(a, b *manifest.TableMeta) int { return cmp.Compare(a.FirstExpiry(), b.FirstExpiry()) })
+	slices.SortFunc(s.expiring, func(a, b *manifest.TableMeta) int { return cmp.Compare(a.MinExpiry, b.MinExpiry) })
 	return s
 })
 
@@ -55,7 +55,7 @@ func partlyUsedSince(tables []manifest.TableMeta) kv.Time {
 
 // expired returns the tables in which some row has expired by now.
 func (s *survey) expired(now kv.Time) []*manifest.TableMeta {
-	n, _ := slices.BinarySearchFunc(s.expiring, now+1, func(t *manifest.TableMeta, at kv.Time) int { return cmp.Compare(t.FirstExpiry(), at) })
+	n, _ := slices.BinarySearchFunc(s.expiring, now+1, func(t *manifest.TableMeta, at kv.Time) int { return cmp.Compare(t.MinExpiry, at) })
 	return s.expiring[:n]
 }
 

@@ -98,6 +98,8 @@ type Options struct {
 	Expect   int64 // about how many bytes are coming, if that is known
 	Uploads  int   // how many tables may be uploading while the next is filled, if memory allows
 	Interim  bool  // the tables will probably be rewritten, so packing them tightly is wasted
+	// Beneath, if not nil, reports whether a memtable's tombstone may have anything to hide.
+	Beneath func(key []byte) bool
 	// Persist, if not nil, repeats an upload until the store is back.
 	Persist func(ctx context.Context, what string, try func() error) error
 }
@@ -171,6 +173,9 @@ func (b *Builder) AddMemtable(mem *memtable.Memtable, cut []byte) error {
 	defer it.Close()
 	it.Seek(nil)
 	for e := it.Next(); e != nil; e = it.Next() {
+		if e.Kind == kv.Tombstone && b.Beneath != nil && !b.Beneath(e.Key) {
+			continue
+		}
 		if cut != nil && !kv.Below(e.Key, cut) {
 			if err := b.Cut(); err != nil {
 				return err

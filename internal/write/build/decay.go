@@ -34,7 +34,6 @@ const (
 type census struct {
 	all, tombstones, expiring float64 // bytes, before compression
 	expiries                  sample[kv.Time]
-	lapse                     kv.Time
 
 	keys sample[probe]
 }
@@ -51,14 +50,11 @@ func (c *census) add(e *kv.Entry) {
 	c.all += size
 	if e.Kind == kv.Tombstone {
 		c.tombstones += size
-	} else if e.Expires != 0 {
-		c.expiring += size
-		if e.Kind == kv.Chain {
-			first := fold.FirstExpiry(e.Value)
-			c.lapse = min(cmp.Or(c.lapse, first), cmp.Or(first, c.lapse))
-		}
-		if c.expiries.wants(size) {
-			c.expiries.add(e.Expires, size, 1, sampledExpiries)
+	} else if e.Kind != kv.Chain {
+		c.expire(e.Expires, size)
+	} else {
+		for expires, bytes := range fold.Expiries(e.Value) {
+			c.expire(expires, size*float64(bytes)/float64(len(e.Value)))
 		}
 	}
 	if c.keys.wants(1) {
@@ -70,11 +66,22 @@ func (c *census) add(e *kv.Entry) {
 	}
 }
 
+// expire counts bytes that die at a time, unless that is zero.
+func (c *census) expire(at kv.Time, size float64) {
+	if at == 0 {
+		return
+	}
+	c.expiring += size
+	if c.expiries.wants(size) {
+		c.expiries.add(at, size, 1, sampledExpiries)
+	}
+}
+
 // take returns the figures of the table that has just been filled, which takes stored bytes
 // with its separated values.
 func (c *census) take(stored int64) (d manifest.Decay) {
 	scale := float64(stored) / max(c.all, 1)
-	d.Garbage, d.Lapse = int64(c.tombstones*scale), c.lapse
+	d.Garbage = int64(c.tombstones * scale)
 	times := c.expiries.items
 	slices.SortFunc(times, func(a, b weighted[kv.Time]) int { return cmp.Compare(a.item, b.item) })
 	var total, sum, listed float64
