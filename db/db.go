@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/slatekv/slatekv/internal/admin/destroy"
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/node"
+	"github.com/slatekv/slatekv/internal/read"
 	"github.com/slatekv/slatekv/internal/store/budget"
 	"github.com/slatekv/slatekv/internal/store/pin"
 	"github.com/slatekv/slatekv/internal/upkeep/collection"
@@ -26,11 +26,15 @@ const writerPoll = 5 * time.Second
 
 // A DB is the writer of a database. It is safe for concurrent use, and concurrent
 // writes share their trips to the store.
+//
+// One from package cluster is a node: it passes its calls to the writer, unless it is
+// the writer itself at the time.
 type DB struct {
 	reads
 	handle
+	node *node.Node // if set, the other parts of a writer are not
+
 	writer    *write.Writer
-	checking  *semaphore.Weighted // held by a write whose merges must be measured
 	collector *collection.Collector
 	lane      budget.Lane
 
@@ -73,6 +77,22 @@ func (h *handle) abandon(ctx context.Context, verb string, err error) error {
 }
 
 func (h *handle) openWriter(ctx context.Context) (*DB, error) {
+	state, err := h.attach(ctx, pin.Writer)
+	if err != nil {
+		return nil, err
+	}
+	err = h.makingRoom(ctx, func() (err error) {
+		state, err = h.takeOver(ctx, PromoteOptions{})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return h.serve(ctx, state, !h.options.NoUpkeep)
+}
+
+// attach finds or creates the database, and gives the handle its pin and its tree.
+func (h *handle) attach(ctx context.Context, holder pin.Holder) (*manifest.State, error) {
 	state, err := h.parts.Load(ctx)
 	if errors.Is(err, ErrNoDatabase) && !h.options.MustExist {
 		state, err = h.create(ctx)
@@ -81,21 +101,14 @@ func (h *handle) openWriter(ctx context.Context) (*DB, error) {
 		return nil, err
 	}
 	err = h.makingRoom(ctx, func() (err error) {
-		h.pins, err = pin.Keep(ctx, h.parts.Store, state, pin.Writer, h.options.Lease, h.parts.Monitor.Logger)
+		h.pins, err = pin.Keep(ctx, h.parts.Store, state, holder, h.options.Lease, h.parts.Monitor.Logger)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	h.newTree()
-	err = h.makingRoom(ctx, func() (err error) {
-		state, err = h.takeOver(ctx, PromoteOptions{})
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return h.startWriter(ctx, state, !h.options.NoUpkeep)
+	return state, nil
 }
 
 // makingRoom runs a step of opening. If the store is full, it collects garbage and tries
@@ -126,6 +139,15 @@ func (h *handle) create(ctx context.Context) (*manifest.State, error) {
 
 // takeOver fences the writer, having first refused whatever can be refused.
 func (h *handle) takeOver(ctx context.Context, terms PromoteOptions) (*manifest.State, error) {
+	t, err := h.takeover(ctx, terms)
+	if err != nil {
+		return nil, err
+	}
+	return t.Run(ctx, h.parts.Conn)
+}
+
+// takeover returns the terms on which the handle would become the writer.
+func (h *handle) takeover(ctx context.Context, terms PromoteOptions) (*write.Takeover, error) {
 	o, state := h.options, h.parts.Manifest.Latest()
 	if err := h.parts.Prepare(ctx, state); err != nil {
 		return nil, err
@@ -137,31 +159,45 @@ func (h *handle) takeOver(ctx context.Context, terms PromoteOptions) (*manifest.
 	if err := wanted.Prepare(ctx, h.parts.Conn, h.parts.Hooks.Supplied); err != nil {
 		return nil, err
 	}
-	t := write.Takeover{
-		Pin: h.pins.ID(), Amend: wanted.Amend,
+	return &write.Takeover{
+		Pin: h.pins.ID(), Poll: cmp.Or(o.PollInterval, writerPoll), Amend: wanted.Amend,
 		Generation: max(o.Generation, terms.Generation), RefuseLive: o.RefuseLiveWriter || terms.RefuseLiveWriter,
 		Announce: func(ctx context.Context) error { // to those who refuse a live writer
 			h.pins.Become(pin.Writer)
 			return h.pins.Sync(ctx)
 		},
-	}
-	return t.Run(ctx, h.parts.Conn)
+	}, nil
 }
 
-// startWriter serves the state of a takeover. With tidy it first does overdue upkeep,
-// in case the process is one of many that live too briefly to do any later.
-func (h *handle) startWriter(ctx context.Context, state *manifest.State, catchUp bool) (*DB, error) {
+// serve makes the handle the writer of the state that a takeover returned.
+func (h *handle) serve(ctx context.Context, state *manifest.State, catchUp bool) (*DB, error) {
+	d, err := h.startWriter(ctx, state, 0, true)
+	if err != nil {
+		return nil, err
+	}
+	h.tree.Freshness.CheckBy(d.writer.Confirm)
+	d.startUpkeep(ctx, catchUp)
+	return d, nil
+}
+
+func (h *handle) newDB() *DB {
+	d := &DB{handle: *h, shutDown: make(chan struct{})}
+	d.reads = reads{d, &h.open.cursors, h.parts.Monitor}
+	return d
+}
+
+// startWriter replays the WAL and begins to take writes. First is set unless the handle has served before.
+func (h *handle) startWriter(ctx context.Context, state *manifest.State, readLease time.Duration, first bool) (*DB, error) {
 	o := h.options
-	poll := cmp.Or(o.PollInterval, writerPoll)
 	w, err := write.Start(ctx, write.Config{
 		Conn: h.parts.Conn, Hooks: h.parts.Hooks, Output: h.parts.Output(), Tree: h.tree, Pins: h.pins, Hub: h.hub, Budget: o.pool(),
 		MemtableSize: o.MemtableSize, NoWAL: o.NoWAL, FlushInterval: o.FlushInterval,
-		PutGap: time.Duration(float64(time.Second) / o.MaxPutsPerSecond), PollInterval: poll,
+		PutGap: time.Duration(float64(time.Second) / o.MaxPutsPerSecond), PollInterval: cmp.Or(o.PollInterval, writerPoll), ReadLease: readLease,
 	}, state, h.follower)
 	if err != nil {
 		return nil, err
 	}
-	if o.ResetTime {
+	if o.ResetTime && first {
 		if err := w.ResetTime(ctx); err != nil {
 			return nil, cmp.Or(err, w.Close(ctx, false))
 		}
@@ -171,23 +207,26 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State, catchUp
 	if err := h.parts.Hooks.Current().LackingForTables(state.Settings.Hooks()); err != nil {
 		h.parts.Monitor.Logger.Warn("writing tables without a hook that the database remembers; supply it, or end its use with ResetSettings", "error", err)
 	}
-	d := &DB{handle: *h, writer: w, collector: collection.New(h.parts.Conn, h.pins), lane: o.pool().Lane(o.pool().Jobs())}
-	d.checking, d.shutDown = semaphore.NewWeighted(1), make(chan struct{})
-	d.reads = reads{d, &h.open.cursors, h.parts.Monitor}
-	h.tree.Freshness.CheckBy(w.Confirm)
-	compactor := d.compactor()
+	d := h.newDB()
+	d.writer, d.collector, d.lane = w, collection.New(h.parts.Conn, h.pins), o.pool().Lane(o.pool().Jobs())
+	return d, nil
+}
+
+// startUpkeep runs compaction and GC until the writer stops. With catchUp it first does what is
+// overdue, in case the process is one of many that live too briefly to do any later.
+func (d *DB) startUpkeep(ctx context.Context, catchUp bool) {
+	compactor, state := d.compactor(), d.tree.State()
 	if catchUp {
 		d.catchUp(ctx, "compact", compactor.CatchUp)
 		d.catchUp(ctx, "collect garbage", d.collector.CatchUp)
 	}
-	upkeep, stop := context.WithCancel(h.tree.Life)
+	upkeep, stop := context.WithCancel(d.writer.Life)
 	d.stopUpkeep = stop
 	d.keepHolds(ctx, upkeep)
-	d.upkeep.Go(func() { _ = compactor.Run(upkeep, d.options.pool().Jobs(), poll) }) // an embedded engine only logs
-	if !o.NoUpkeep {
+	d.upkeep.Go(func() { _ = compactor.Run(upkeep, d.options.pool().Jobs(), d.writer.PollInterval) }) // an embedded engine only logs
+	if !d.options.NoUpkeep {
 		d.upkeep.Go(func() { d.collector.Run(upkeep, collection.FirstSweep(state)) })
 	}
-	return d, nil
 }
 
 func (d *DB) compactor() *compaction.Compactor {
@@ -198,25 +237,52 @@ func (d *DB) compactor() *compaction.Compactor {
 
 // catchUp does upkeep in the foreground. The database works without it.
 func (d *DB) catchUp(ctx context.Context, what string, work func(context.Context) error) {
-	ctx, cancel := d.tree.Bind(ctx)
+	ctx, cancel := d.writer.Bind(ctx)
 	defer cancel()
 	if err := work(ctx); err != nil && ctx.Err() == nil {
 		d.parts.Monitor.Report(what, err)
 	}
 }
 
-func (d *DB) refresh(ctx context.Context) bool { return d.writer.Confirm(ctx) == nil }
+func (d *DB) snapshot(ctx context.Context, key []byte, durable bool) (read.Snapshot, error) {
+	if d.node != nil {
+		return d.node.Snapshot(ctx, key, durable)
+	}
+	return d.handle.snapshot(ctx, key, durable)
+}
+
+func (d *DB) refresh(ctx context.Context) bool {
+	if d.node != nil {
+		return d.node.Refresh(ctx) == nil
+	}
+	return d.writer.Confirm(ctx) == nil
+}
 
 // WaitDurable returns nil once the write numbered seq is durable, or ErrLost if it
 // never will be. The write may be an earlier writer's; its fate is remembered for
 // the last 256 crashes and ingests, and is ErrExpired after that.
-func (d *DB) WaitDurable(ctx context.Context, seq Seq) error { return d.writer.WaitDurable(ctx, seq) }
+func (d *DB) WaitDurable(ctx context.Context, seq Seq) error {
+	if d.node != nil {
+		return d.node.WaitDurable(ctx, seq)
+	}
+	return d.writer.WaitDurable(ctx, seq)
+}
 
 // Sync makes every earlier write durable, and checks that this is still the writer.
-func (d *DB) Sync(ctx context.Context) error { return d.writer.Sync(ctx) }
+func (d *DB) Sync(ctx context.Context) error {
+	if d.node != nil {
+		return d.node.Sync(ctx)
+	}
+	return d.writer.Sync(ctx)
+}
 
 // Flush moves every earlier write into tables. Durability does not need it.
-func (d *DB) Flush(ctx context.Context) error { return d.writer.Flush(ctx) }
+func (d *DB) Flush(ctx context.Context) error {
+	if d.node != nil {
+		return d.node.Flush(ctx)
+	}
+	return d.writer.Flush(ctx)
+}
 
 // CompactOptions configure [DB.Compact].
 type CompactOptions struct {
@@ -238,19 +304,22 @@ func (d *DB) Compact(ctx context.Context, o *CompactOptions) error {
 	if full && keys != nil {
 		return fmt.Errorf("%w options: Full and Keys exclude each other", ErrInvalid)
 	}
+	if d.node != nil {
+		return d.node.Compact(ctx, node.Compaction{Full: full, Keys: (*kv.Range)(keys)})
+	}
 	if err := d.parts.Hooks.Current().LackingForTables(d.tree.State().Settings.Hooks()); err != nil && full {
 		return err
 	}
 	if err := d.Flush(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := d.tree.Bind(ctx)
+	ctx, cancel := d.writer.Bind(ctx)
 	defer cancel()
 	err := d.compact(ctx, full, keys)
 	if errors.Is(err, ErrFenced) && d.closed.Load() {
 		return ErrClosed // it is Close that has ended the writer's role
 	} else if err != nil {
-		return cmp.Or(d.Err(), err)
+		return cmp.Or(d.writer.Err(), err)
 	}
 	return nil
 }
@@ -298,13 +367,21 @@ func (d *DB) shut(ctx context.Context, flush bool) error {
 	}
 }
 
-func (d *DB) stop(ctx context.Context, flush bool) error {
+func (d *DB) stop(ctx context.Context, flush bool) (err error) {
+	if d.node != nil {
+		err = d.node.Close(ctx, flush)
+	} else {
+		err = d.stopWriter(ctx, flush)
+	}
+	return d.parts.Name("close", cmp.Or(err, d.close(ctx)))
+}
+
+func (d *DB) stopWriter(ctx context.Context, flush bool) error {
 	err := d.writer.Drain(ctx, flush)
 	d.stopUpkeep()
 	d.upkeep.Wait()
 	if err == nil && flush && !d.options.NoUpkeep {
 		d.catchUp(ctx, "collect garbage", d.collector.CatchUp)
 	}
-	err = cmp.Or(err, d.writer.Close(ctx, err == nil))
-	return d.parts.Name("close", cmp.Or(err, d.close(ctx)))
+	return cmp.Or(err, d.writer.Close(ctx, err == nil))
 }

@@ -85,6 +85,7 @@ func describe(conn *store.Conn, state *manifest.State, pins []*pin.Stored) Info 
 	d.measure(state, conn.Clock.Now())
 	d.listHolds(state, pins)
 	d.listProcesses(state, pins)
+	d.listNodes(state, conn.Clock.Now())
 	return d
 }
 
@@ -166,6 +167,19 @@ func (d *Info) listProcesses(state *manifest.State, pins []*pin.Stored) {
 		} else if !seen[p.ID] && p.Holder == pin.Reader {
 			d.Readers = append(d.Readers, process(manifest.Role{Pin: p.ID}))
 		}
+	}
+}
+
+func (d *Info) listNodes(state *manifest.State, now kv.Time) {
+	d.Takeovers = state.Group.Takeovers
+	for _, each := range state.Group.Nodes {
+		n := NodeInfo{Address: each.Address, Role: RoleFollower}
+		if each.ID == state.Writer.Node {
+			n.Role = RoleWriter
+		} else if each.Behind != 0 {
+			n.Lag = now.Std().Sub(each.Behind.Std())
+		}
+		d.Nodes = append(d.Nodes, n)
 	}
 }
 

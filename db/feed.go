@@ -78,7 +78,16 @@ func (op Op) String() string { return [...]string{"put", "delete", "merge", "del
 // snapshot's Seq to go on from that snapshot, or Stats().Durable to start from now. If
 // that part of the WAL is gone, it fails with ErrExpired. The caller closes the feed.
 func (d *DB) Feed(ctx context.Context, after Seq) (*Feed, error) {
-	return d.feed(ctx, after, d.writer.Last())
+	last := d.tree.Durable.Load()
+	if d.node == nil {
+		last = d.writer.Last()
+	} else if after > last {
+		var err error
+		if last, err = d.node.Last(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return d.feed(ctx, after, last)
 }
 
 // feed refuses a position beyond last, which would skip the writes up to it in silence.

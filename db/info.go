@@ -46,6 +46,10 @@ type Info struct {
 	Checkpoints []Checkpoint   `json:"checkpoints"` // oldest first
 	Ancestors   []AncestorInfo `json:"ancestors"`   // the databases whose tables it uses
 	Settings    SettingsInfo   `json:"settings"`
+	// Nodes are the processes of package cluster that share it, in the order in which they came.
+	Nodes []NodeInfo `json:"nodes,omitzero"`
+	// Takeovers is how often a node has replaced a writer that had not closed.
+	Takeovers int64 `json:"takeovers,omitzero"`
 	// Released are the checkpoints that [ReleaseClone] has left to expire.
 	Released []Checkpoint `json:"released,omitzero"`
 
@@ -102,6 +106,14 @@ type ProcessInfo struct {
 	Embedded  bool      `json:"embedded,omitzero"`   // it is a compactor within the writer
 	Live      bool      `json:"live"`                // its lease has not ended
 	LeaseEnds time.Time `json:"lease_ends,omitzero"` // by the store's clock
+}
+
+// NodeInfo describes a node.
+type NodeInfo struct {
+	Address string `json:"address,omitzero"` // empty for a job or a tool that only connects
+	Role    Role   `json:"role"`             // writer or follower
+	// Lag is how long ago it fell behind the writer, or lost touch. Less than two seconds counts as zero.
+	Lag time.Duration `json:"lag_ns"`
 }
 
 // AncestorInfo describes a database from which this one was cloned, perhaps indirectly.

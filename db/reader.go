@@ -166,7 +166,7 @@ func (r *Reader) promote(ctx context.Context, o PromoteOptions) (*DB, error) {
 		return nil, err
 	}
 	r.poller.Stop()
-	d, err := r.startWriter(ctx, state, false)
+	d, err := r.serve(ctx, state, false)
 	r.closed, r.promoted = err == nil, d
 	return d, err
 }

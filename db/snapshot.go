@@ -29,19 +29,26 @@ type SnapshotOptions struct {
 }
 
 // Snapshot returns the present moment. The caller closes it. It makes no request, unless
-// the handle has passed [Options.MaxStaleness].
-func (h *handle) Snapshot(o *SnapshotOptions) (*Snapshot, error) {
-	if err := h.tree.Freshness.Await(h.tree.Life); err != nil {
-		return nil, cmp.Or(h.Err(), err)
-	}
+// the handle has passed [Options.MaxStaleness] or is a node, which reads as [DB.Get] does.
+func (d *DB) Snapshot(o *SnapshotOptions) (*Snapshot, error) { return d.hold(d, o) }
+
+// Snapshot is like [DB.Snapshot].
+func (r *Reader) Snapshot(o *SnapshotOptions) (*Snapshot, error) { return r.hold(&r.handle, o) }
+
+// A present is a handle that can show the present moment.
+type present interface {
+	snapshot(ctx context.Context, key []byte, durable bool) (read.Snapshot, error)
+}
+
+func (h *handle) hold(from present, o *SnapshotOptions) (*Snapshot, error) {
 	s := &Snapshot{unpin: func() {}}
 	if value(o).Durable {
 		s.unpin = h.pins.HoldWAL(h.tree.State().Flushed)
 	}
 	var err error
-	if s.at, err = h.tree.Snapshot(value(o).Durable); err != nil {
+	if s.at, err = from.snapshot(h.tree.Life, nil, value(o).Durable); err != nil {
 		s.unpin()
-		return nil, err
+		return nil, cmp.Or(h.Err(), err)
 	}
 	s.reads, s.at.Now = reads{s, &h.open.cursors, h.parts.Monitor}, h.parts.Clock.Now()
 	s.mu.Lock() // the handle may close it from now on

@@ -18,6 +18,12 @@ type Calls = meter.Calls
 
 // Stats describes a handle. Counts run from when it was opened.
 type Stats struct {
+	Role Role
+	// Lag is how long ago a node that is not the writer last had all that the writer had.
+	Lag time.Duration
+	// Takeovers is how often, in the database's life, a node has replaced a writer that had not closed.
+	Takeovers int64
+
 	Last       Seq           // the last write that the handle has applied
 	Durable    Seq           // the last that it knows to be durable
 	Oldest     Seq           // the earliest position from which a feed can start
@@ -72,6 +78,7 @@ func (h *handle) Stats() Stats {
 		state = h.tree.State()
 	}
 	s := Stats{
+		Role: RoleReader, Takeovers: state.Group.Takeovers,
 		Last: h.tree.Durable.Load(), Durable: h.tree.Durable.Load(), Oldest: replica.OldestFeedPosition(state),
 		Requests: h.parts.Meter.Usage(), Cache: h.parts.Cache.Stats(), Runs: len(state.Runs), GarbageBytes: garbageBytes(state),
 		Gets: c.Gets.Load(), GetManys: c.GetManys.Load(), Scans: c.Scans.Load(), Writes: c.Writes.Load(), Commits: c.Commits.Load(),
@@ -101,7 +108,19 @@ func (h *handle) Stats() Stats {
 
 // Stats returns the present figures. It makes no request.
 func (d *DB) Stats() Stats {
-	s, w := d.handle.Stats(), d.writer.Stats()
+	s, writer := d.handle.Stats(), d.writer
+	if d.node != nil {
+		n := d.node.Stats()
+		if writer = n.Writer; writer == nil {
+			s.Role, s.Lag, s.Staleness = RoleSeeking, n.Lag, n.Lag
+			if n.Routed {
+				s.Role = RoleFollower
+			}
+			return s
+		}
+	}
+	w := writer.Stats()
+	s.Role = RoleWriter
 	s.Last, s.DurableLag, s.Memory, s.Stalls, s.Stalled = w.Last, w.Lag, w.Memory, w.Stalls, w.Stalled
 	return s
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/node"
 	"github.com/slatekv/slatekv/internal/read"
 	"github.com/slatekv/slatekv/internal/write"
 )
@@ -25,7 +26,14 @@ type Txn struct {
 	reads
 	db     *DB
 	txn    *write.Txn
+	ender  ender
 	listed *openItem
+}
+
+// An ender is a transaction of the writer, or of a node.
+type ender interface {
+	Commit(context.Context) (Seq, error)
+	Rollback(context.Context) error
 }
 
 // TxnOptions configure a transaction.
@@ -40,17 +48,28 @@ type TxnOptions struct {
 // Begin starts a transaction, which the caller must commit or roll back. Most
 // programs are better served by [DB.Update].
 func (d *DB) Begin(ctx context.Context, o *TxnOptions) (*Txn, error) {
-	t, err := write.BeginTxn(ctx, d.writer, write.TxnOptions(value(o)))
+	tx, err := d.begin(ctx, write.TxnOptions(value(o)))
 	if err != nil {
 		return nil, err
 	}
-	tx := d.wrap(t)
 	tx.listed = d.open.transactions.add(nil)
 	return tx, nil
 }
 
-func (d *DB) wrap(t *write.Txn) *Txn {
-	tx := &Txn{db: d, txn: t}
+func (d *DB) begin(ctx context.Context, o write.TxnOptions) (*Txn, error) {
+	if d.node != nil {
+		t, err := d.node.Begin(ctx, o)
+		if err != nil {
+			return nil, err
+		}
+		return d.wrap(t.Txn, t), nil
+	}
+	t, err := write.BeginTxn(ctx, d.writer, o)
+	return d.wrap(t, t), err
+}
+
+func (d *DB) wrap(t *write.Txn, e ender) *Txn {
+	tx := &Txn{db: d, txn: t, ender: e}
 	tx.reads = reads{tx, &d.open.cursors, d.parts.Monitor}
 	return tx
 }
@@ -70,7 +89,10 @@ func (d *DB) Update(ctx context.Context, f func(*Txn) error) error {
 // zero if f wrote nothing.
 func (d *DB) UpdateWith(ctx context.Context, o *TxnOptions, f func(*Txn) error) (_ Seq, err error) {
 	defer d.monitor.Commits.Start().End(&err)
-	return d.writer.Update(ctx, write.TxnOptions(value(o)), func(t *write.Txn) error { return f(d.wrap(t)) })
+	if d.node != nil {
+		return d.node.Update(ctx, write.TxnOptions(value(o)), func(t *node.Txn) error { return f(d.wrap(t.Txn, t)) })
+	}
+	return d.writer.Update(ctx, write.TxnOptions(value(o)), func(t *write.Txn) error { return f(d.wrap(t, t)) })
 }
 
 // PutIfAbsent durably sets the value of key unless it has one, and reports whether
@@ -153,12 +175,12 @@ func (tx *Txn) Exempt(key []byte) { tx.txn.Exempt(key) }
 func (tx *Txn) Commit(ctx context.Context) (_ Seq, err error) {
 	defer tx.monitor.Commits.Start().End(&err)
 	tx.listed.remove()
-	return tx.txn.Commit(ctx)
+	return tx.ender.Commit(ctx)
 }
 
 // Rollback ends the transaction without its writes. After Commit it does nothing,
 // so it can be deferred.
 func (tx *Txn) Rollback(ctx context.Context) error {
 	tx.listed.remove()
-	return tx.txn.Rollback(ctx)
+	return tx.ender.Rollback(ctx)
 }

@@ -48,31 +48,11 @@ func (d *DB) Write(ctx context.Context, b *Batch, o *WriteOptions) (_ Seq, err e
 			return 0, err
 		}
 	}
-	noWait := o != nil && o.NoWait
-	if len(b.conditions) > 0 {
-		return d.writer.CommitIf(ctx, b.conditions, b.ops, noWait)
+	s := write.Submission{Ops: b.ops, Conditions: b.conditions, Merges: b.merges, Show: value(o).NoWait}
+	if d.node != nil {
+		return d.node.Write(ctx, &s)
 	}
-	seq, err := d.writer.Commit(ctx, b.ops, write.Request{Show: noWait, Unchecked: b.merges})
-	if errors.Is(err, write.ErrUnchecked) {
-		return d.writeChecked(ctx, b.ops, noWait)
-	} else if err != nil || noWait {
-		return seq, err
-	}
-	return seq, d.writer.AwaitOutcome(ctx, seq)
-}
-
-// writeChecked commits a batch as a transaction, which measures the rows that it merges into.
-func (d *DB) writeChecked(ctx context.Context, ops batch.Ops, noWait bool) (Seq, error) {
-	// Each check holds a whole row, and those that overlap would only conflict.
-	if err := d.checking.Acquire(ctx, 1); err != nil {
-		return 0, err
-	}
-	seq, err := d.writer.Apply(ctx, ops, noWait)
-	d.checking.Release(1)
-	if err != nil || noWait {
-		return seq, err
-	}
-	return seq, d.writer.AwaitOutcome(ctx, seq)
+	return d.writer.Write(ctx, &s)
 }
 
 // checker returns what checks operands, if anything does, or why there can be none.
@@ -123,9 +103,12 @@ func (d *DB) writeWith(ctx context.Context, op *batch.Op, o *WriteOptions) (_ Se
 		return 0, err
 	}
 	noWait := o != nil && o.NoWait
+	if d.node != nil {
+		return d.node.WriteOne(ctx, op, noWait)
+	}
 	seq, err := d.writer.CommitOne(ctx, op, write.Request{Show: noWait, Unchecked: op.Verb == batch.Merge})
 	if errors.Is(err, write.ErrUnchecked) {
-		return d.writeChecked(ctx, batch.Ops(nil).Append(op), noWait)
+		return d.writer.Write(ctx, &write.Submission{Ops: batch.Ops(nil).Append(op), Merges: true, Show: noWait})
 	} else if err != nil || noWait {
 		return seq, err
 	}
@@ -191,14 +174,23 @@ func (d *DB) MergeWith(ctx context.Context, key, operand []byte, o *WriteOptions
 // Other writes go on meanwhile, and count as earlier. A [Feed] reports an ingest
 // with a [BypassError].
 func (d *DB) Ingest(ctx context.Context, rows iter.Seq2[Row, error]) (Seq, error) {
-	return d.writer.Ingest(ctx, func(stamp batch.Stamp, add func(*kv.Entry) error) error {
+	if d.node != nil {
+		return d.node.Ingest(ctx, putsOf(rows))
+	}
+	return d.writer.Ingest(ctx, batch.Origin{}, putsOf(rows))
+}
+
+// putsOf checks the rows of an ingest, and makes puts of them.
+func putsOf(rows iter.Seq2[Row, error]) write.Filler {
+	return func(add func(*batch.Op) error) error {
 		var last []byte
-		var e kv.Entry
+		var put batch.Op
 		var count int64
 		for row, err := range rows {
 			count++
+			put = batch.Op{Verb: batch.Put, Key: row.Key, Value: row.Value}
 			if err == nil {
-				err = (&batch.Op{Key: row.Key, Value: row.Value}).Validate()
+				err = put.Validate()
 			}
 			if err != nil {
 				return err
@@ -207,14 +199,13 @@ func (d *DB) Ingest(ctx context.Context, rows iter.Seq2[Row, error]) (Seq, error
 				return kv.ForKey(row.Key, fmt.Errorf("%w: Ingest needs ascending keys, but that of row %d is not after the one before it", ErrInvalid, count))
 			}
 			last = append(last[:0], row.Key...)
-			e = kv.Entry{Key: row.Key, Value: row.Value, Written: stamp.Time, Expires: kv.TimeOf(row.Expires)}
-			if e.Expires == 0 && row.Written.IsZero() {
-				e.Expires = stamp.Expires(batch.Expiry{})
+			if !row.Expires.IsZero() || !row.Written.IsZero() {
+				put.Expiry = batch.At(row.Expires)
 			}
-			if err := add(&e); err != nil {
+			if err := add(&put); err != nil {
 				return err
 			}
 		}
 		return nil
-	})
+	}
 }

@@ -68,6 +68,7 @@ func (o *Object) Changed() <-chan struct{} { return o.changed.Next() }
 
 // Observe has each state passed to f before any call returns it. f must not
 // block, and may be called concurrently, out of order and more than once.
+// A nil f ends that.
 func (o *Object) Observe(f func(*State)) { o.observer.Store(&f) }
 
 // Read returns the stored state, at the cost of one conditional GET and one for each new
@@ -166,7 +167,7 @@ func (o *Object) adopt(r *reading) (*reading, error) {
 			break
 		}
 	}
-	if f := o.observer.Load(); f != nil {
+	if f := o.observer.Load(); f != nil && *f != nil {
 		(*f)(r.state)
 	}
 	return r, nil

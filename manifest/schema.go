@@ -38,6 +38,7 @@ func stateFields(c *record.Codec, s *State) {
 	record.List(c, 27, &s.Ancestors, ancestorFields)
 	record.Struct(c, 28, &s.Origin, originFields)
 	record.List(c, 50, &s.Superseded, pageIDFields)
+	record.Struct(c, 70, &s.Group, groupFields)
 	record.Rest(c, &s.unknown)
 }
 
@@ -64,6 +65,10 @@ func roleFields(c *record.Codec, r *Role) {
 	record.ID(c, 3, &r.Commit)
 	record.ID(c, 4, &r.Pin)
 	record.Bool(c, 5, &r.Embedded)
+	record.ID(c, 6, &r.Node)
+	record.Int(c, 7, &r.Poll)
+	record.Int(c, 8, &r.Asked)
+	record.Int(c, 9, &r.Answered)
 	record.Rest(c, &r.unknown)
 }
 
@@ -96,6 +101,7 @@ func skipFields(c *record.Codec, s *Skip) {
 	record.Int(c, 1, &s.First)
 	record.Int(c, 2, &s.Last)
 	record.Bool(c, 3, &s.Lost)
+	record.ID(c, 10, &s.Origin)
 	record.Rest(c, &s.unknown)
 }
 

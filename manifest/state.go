@@ -20,6 +20,7 @@ import (
 	"github.com/slatekv/slatekv/internal/base/crypt"
 	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/format/record"
 	"github.com/slatekv/slatekv/sst"
@@ -49,6 +50,7 @@ type State struct {
 	Writer     Role         // its epoch is zero after a clean close
 	Compactors []Role
 	Settings   Settings
+	Group      Group
 
 	Flushed kv.Seq          // the tables hold every batch up to this one, and none after
 	Ceiling kv.Seq          // no higher number has been issued
@@ -86,7 +88,14 @@ type Role struct {
 	Commit   layout.ID          // of its last commit
 	Pin      layout.ID          // whose lease shows that it is alive
 	Embedded bool               // a compactor that ends with the writer
-	unknown  record.Unknown
+
+	// The rest are only the writer's.
+	Node NodeID        // if it is a node
+	Poll time.Duration // how often it reads the manifest
+	// A node that doubts that the writer is alive raises Asked, and the writer then raises Answered to match.
+	Asked, Answered uint64
+
+	unknown record.Unknown
 }
 
 // Settings are the choices that every process must follow.
@@ -126,6 +135,7 @@ type Stream struct {
 type Skip struct {
 	First, Last kv.Seq
 	Lost        bool
+	Origin      batch.Origin // of the one batch, if another node sent it
 	unknown     record.Unknown
 }
 
@@ -304,6 +314,7 @@ func find[T any](list []T, match func(T) bool) *T {
 func (s *State) Clone() *State {
 	c := *s
 	c.Compactors = slices.Clone(s.Compactors)
+	c.Group.Nodes = slices.Clone(s.Group.Nodes)
 	c.Streams = slices.Clone(s.Streams)
 	c.Skips = slices.Clone(s.Skips)
 	c.Runs = slices.Clone(s.Runs)

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/format/frame"
 	"github.com/slatekv/slatekv/internal/format/layout"
 )
@@ -72,6 +73,7 @@ func (s *State) EndStream(end Ending) {
 	} else {
 		s.Ceiling = last
 	}
+	s.Group.Remove(s.Writer.Node) // it lists itself again if it goes on
 	s.Writer = Role{}
 	for _, c := range slices.Clone(s.Compactors) {
 		if c.Embedded {
@@ -90,7 +92,7 @@ func (s *State) BeginStream(pin layout.ID) {
 }
 
 func (s *State) skip(skip Skip) {
-	if n := len(s.Skips); n > 0 && s.Skips[n-1].Lost == skip.Lost && s.Skips[n-1].Last+1 == skip.First {
+	if n := len(s.Skips); n > 0 && s.Skips[n-1].Lost == skip.Lost && s.Skips[n-1].Origin == skip.Origin && s.Skips[n-1].Last+1 == skip.First {
 		s.Skips[n-1].Last = skip.Last
 		return
 	}
@@ -108,6 +110,7 @@ type Flush struct {
 	Replay      layout.Position // the slot after the one that holds Last
 	Unlogged    bool            // the batches are in no slot
 	Ingested    bool            // nor were they in a memtable
+	Origin      batch.Origin    // of an ingest that another node sent
 }
 
 // Publish adds the writer's next flush. One that is already in is left alone.
@@ -121,7 +124,7 @@ func (s *State) Publish(f *Flush) error {
 	}
 	s.AddRun(tables)
 	if f.Unlogged {
-		s.skip(Skip{First: f.First, Last: f.Last})
+		s.skip(Skip{First: f.First, Last: f.Last, Origin: f.Origin})
 	}
 	if f.Ingested && len(tables) > 0 {
 		s.change(tables[0].Range().Hull(tables[len(tables)-1].Range()))
@@ -270,6 +273,9 @@ func (s *State) LargestRow() int64 {
 // Fate returns nil unless the batch numbered seq is lost, too old to tell, or beyond
 // all that a writer may have issued.
 func (s *State) Fate(seq kv.Seq) error {
+	if seq == kv.Unnumbered {
+		return fmt.Errorf("%w: the write's number never reached its caller, so only its rows can tell its fate", kv.ErrExpired)
+	}
 	if seq > s.Ceiling {
 		return fmt.Errorf("%w: no write has the number %d", kv.ErrInvalid, seq)
 	}

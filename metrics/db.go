@@ -15,11 +15,15 @@ func ForDB(name string, stats func() db.Stats) prometheus.Collector {
 
 func dbSamples(s db.Stats) []sample {
 	samples := append(requestSamples(s.Requests, s.RequestLatency),
+		of("writer", bit(s.Role == db.RoleWriter), "Whether the handle is the writer."),
+		of("seeking", bit(s.Role == db.RoleSeeking), "Whether the handle is a node that has lost the writer, so that its calls wait."),
 		of("last_sequence", float64(s.Last), "The number of the last write that the handle has applied."),
 		of("durable_sequence", float64(s.Durable), "The number of the last write known to be durable."),
 		of("oldest_feed_sequence", float64(s.Oldest), "The earliest position from which a feed can start."),
 		of("durable_lag_seconds", s.DurableLag.Seconds(), "How long the oldest write that is not durable has waited."),
 		of("staleness_seconds", s.Staleness.Seconds(), "How long ago the store last confirmed that the handle was current."),
+		of("lag_seconds", s.Lag.Seconds(), "How long ago a node that is not the writer last had all that the writer had."),
+		of("takeovers_total", s.Takeovers, "Times that a node has replaced a writer that had not closed."),
 
 		of("memtable_bytes", s.Memory, "Memory held by writes that are not yet in tables."),
 		of("write_stalls_total", s.Stalls, "Writes that were held back."),
@@ -67,4 +71,11 @@ func dbSamples(s db.Stats) []sample {
 			of("cache_bytes", tier.Bytes, "Bytes charged to a tier of the cache.").by("tier", name))
 	}
 	return samples
+}
+
+func bit(set bool) float64 {
+	if set {
+		return 1
+	}
+	return 0
 }

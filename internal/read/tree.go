@@ -20,6 +20,7 @@
 package read
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -136,16 +137,25 @@ func (t *Tree) Err() error {
 
 // Bind returns a context that also ends with the tree's life.
 func (t *Tree) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	unhook := context.AfterFunc(t.Life, func() { cancel(t.Err()) })
-	return ctx, func() {
-		unhook()
-		cancel(nil)
-	}
+	return kv.Bind(ctx, t.Life)
 }
 
 // Show lets default reads see up to seq before it is durable. Calls must be ordered.
 func (t *Tree) Show(seq kv.Seq) { t.shown.Store(uint64(seq)) }
+
+// Shown returns the last batch that a default read sees.
+func (t *Tree) Shown() kv.Seq { return max(t.Durable.Load(), kv.Seq(t.shown.Load())) }
+
+// Wrote reports whether a batch after seq may write to key, other than by an exempt write.
+func (t *Tree) Wrote(key []byte, seq kv.Seq) bool {
+	v := t.acquire()
+	if v == nil {
+		return false
+	}
+	defer t.release(v)
+	hash := kv.HashOf(key)
+	return v.state.Flushed > seq || slices.ContainsFunc(v.mems, func(mem *memtable.Memtable) bool { return mem.Wrote(key, hash, seq) })
+}
 
 // State returns the version of the manifest that new reads use.
 func (t *Tree) State() *manifest.State {
@@ -198,7 +208,17 @@ func (t *Tree) swap(next func(old *view) *view) {
 // Install moves the tree on to a prepared state, and drops the memtables that
 // its tables hold. Complete says that those held every batch flushed since the
 // last call; otherwise no cached row can be trusted. An older state is ignored.
-func (t *Tree) Install(state *manifest.State, complete bool) {
+func (t *Tree) Install(state *manifest.State, complete bool) { t.install(state, complete, nil) }
+
+// Replace moves the tree on to a prepared state, with other memtables, newest first. So a
+// writer that has lost its role is rid of the batches that never became durable. Between
+// them, the state and the memtables must hold every batch that did.
+func (t *Tree) Replace(state *manifest.State, mems []*memtable.Memtable) {
+	t.shown.Store(0)
+	t.install(state, false, &mems)
+}
+
+func (t *Tree) install(state *manifest.State, complete bool, replacement *[]*memtable.Memtable) {
 	t.installing.Lock()
 	defer t.installing.Unlock()
 	old := t.acquire()
@@ -206,7 +226,7 @@ func (t *Tree) Install(state *manifest.State, complete bool) {
 		return
 	}
 	defer t.release(old)
-	if state.Version <= old.state.Version {
+	if state.Version <= old.state.Version && replacement == nil {
 		return
 	}
 	flushed := func(mem *memtable.Memtable) bool { return mem.Last() <= state.Flushed }
@@ -230,7 +250,8 @@ func (t *Tree) Install(state *manifest.State, complete bool) {
 	}
 	t.clock.Raise(state.Time)
 	t.swap(func(old *view) *view {
-		return &view{mems: slices.DeleteFunc(slices.Clone(old.mems), flushed), tableSet: tables}
+		mems := cmp.Or(replacement, &old.mems)
+		return &view{mems: slices.DeleteFunc(slices.Clone(*mems), flushed), tableSet: tables}
 	})
 	t.Durable.Raise(state.Flushed)
 	t.warmAgain()

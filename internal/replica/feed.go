@@ -52,7 +52,7 @@ type Feed struct {
 // OpenFeed starts a feed of the batches that follow after, and pins their WAL.
 func OpenFeed(ctx context.Context, conn *store.Conn, tree *read.Tree, hub *Hub, pins *pin.Keeper, after kv.Seq) (*Feed, error) {
 	f := &Feed{conn: conn, tree: tree, hub: hub, pins: pins, unpin: pins.HoldWAL(after), fetched: after}
-	hub.count(1)
+	hub.Count(1)
 	ctx, cancel := tree.Bind(ctx)
 	defer cancel()
 	if err := f.seek(ctx, after); err != nil {
@@ -155,7 +155,7 @@ func (f *Feed) fill(ctx context.Context) error {
 		return &BypassError{f.fetched + 1, skip.Last}
 	}
 	f.relocate(state)
-	slot, end := f.hub.find(f.at)
+	slot, end := f.hub.Find(f.at)
 	if slot != nil {
 		loaded, err := f.conn.WAL().Load(ctx, slot)
 		if err != nil {
@@ -242,5 +242,5 @@ func (f *Feed) explain(ctx context.Context, err error) error {
 // Close lets GC have the WAL that the feed was holding.
 func (f *Feed) Close() {
 	f.unpin()
-	f.hub.count(-1)
+	f.hub.Count(-1)
 }

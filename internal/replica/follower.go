@@ -77,6 +77,7 @@ type Follower struct {
 	applied kv.Seq
 	mems    []Replayed // oldest first; the last may still be filling
 	ahead   int
+	hidden  bool // the tree is told nothing until the follower has caught up
 }
 
 // NewFollower returns a follower that has adopted no state.
@@ -106,8 +107,10 @@ func (f *Follower) Adopt(ctx context.Context, state *manifest.State) error {
 		f.at = state.Replay
 	}
 	f.at = state.Resolve(f.at)
-	f.hub.Reach(f.at, max(f.applied, state.Flushed))
-	f.tree.Install(state, state.Flushed <= f.applied)
+	if !f.hidden {
+		f.hub.Reach(f.at, max(f.applied, state.Flushed))
+		f.tree.Install(state, state.Flushed <= f.applied)
+	}
 	f.state, f.applied = state, max(f.applied, state.Flushed)
 	return nil
 }
@@ -171,14 +174,16 @@ func (f *Follower) apply(slot *wal.Slot, stream *manifest.Stream) error {
 	for i := range batches {
 		last.Mem.Apply(&batches[i])
 	}
-	if fresh {
+	if fresh && !f.hidden {
 		f.tree.Push(last.Mem)
 	}
 	f.at.Slot++
 	last.Next, f.applied = f.at, slot.Last()
 	conn.Clock.Raise(batches[len(batches)-1].Time)
-	f.hub.Publish(slot)
-	f.tree.Durable.Raise(f.applied)
+	if !f.hidden {
+		f.hub.Publish(slot)
+		f.tree.Durable.Raise(f.applied)
+	}
 	return nil
 }
 
@@ -190,11 +195,14 @@ func (f *Follower) apply(slot *wal.Slot, stream *manifest.Stream) error {
 // so once it seems to be chasing, it settles for a goal that does not move.
 func (f *Follower) Sync(ctx context.Context) error {
 	began := time.Now()
-	err := f.catchUp(ctx)
-	if err == nil {
-		f.tree.Freshness.Confirm(began)
+	if err := f.catchUp(ctx); err != nil {
+		return err
 	}
-	return err
+	if f.hidden {
+		f.reveal()
+	}
+	f.tree.Freshness.Confirm(began)
+	return nil
 }
 
 func (f *Follower) catchUp(ctx context.Context) error {

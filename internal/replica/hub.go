@@ -2,6 +2,7 @@ package replica
 
 import (
 	"bytes"
+	"slices"
 	"sync"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -33,12 +34,17 @@ func (h *Hub) Reach(p layout.Position, last kv.Seq) {
 	}
 }
 
-// skipTo moves p to the end of the durable slots, if none holds a batch after seq.
+// skipTo moves p past the slots that are known to hold no batch after seq.
 func (h *Hub) skipTo(p layout.Position, seq kv.Seq) layout.Position {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.last <= seq && p.Before(h.end) {
 		return h.end
+	}
+	for _, slot := range slices.Backward(h.recent) {
+		if slot.First <= seq+1 && p.Before(slot.Position()) {
+			return slot.Position()
+		}
 	}
 	return p
 }
@@ -70,8 +76,8 @@ func (h *Hub) publish(header *wal.Header, decode func() *wal.Slot) {
 	}
 }
 
-// find returns the slot at p if it is in memory, and where the durable slots end.
-func (h *Hub) find(p layout.Position) (*wal.Slot, layout.Position) {
+// Find returns the slot at p if it is in memory, and where the durable slots end.
+func (h *Hub) Find(p layout.Position) (*wal.Slot, layout.Position) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for i := len(h.recent) - 1; i >= 0 && !h.recent[i].Position().Before(p); i-- {
@@ -82,7 +88,8 @@ func (h *Hub) find(p layout.Position) (*wal.Slot, layout.Position) {
 	return nil, h.end
 }
 
-func (h *Hub) count(feeds int) {
+// Count adds to the number of those who want slots kept.
+func (h *Hub) Count(feeds int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.feeds += feeds

@@ -95,7 +95,7 @@ func (p *Poller) Sync(ctx context.Context) error {
 // It polls sooner than the interval, since the batch is probably on its way.
 func (p *Poller) Wait(ctx context.Context, seq kv.Seq) error {
 	tree := p.follower.tree
-	for pause := time.Duration(0); tree.Durable.Load() < seq; pause = min(2*pause+20*time.Millisecond, p.interval) {
+	for pause := time.Duration(0); tree.Durable.Load() < seq && seq != kv.Unnumbered; pause = min(2*pause+20*time.Millisecond, p.interval) {
 		if err := kv.Sleep(ctx, pause, tree.Durable.Next()); err != nil {
 			return err
 		}

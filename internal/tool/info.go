@@ -70,6 +70,10 @@ func overview(info *db.Info) (s table) {
 		writer = append(writer, lease(w.Live, w.LeaseEnds))
 	}
 	s.addList("Writer", writer)
+	if len(info.Nodes) > 0 {
+		s.addList("Nodes", nodeLines(info.Nodes))
+		s.add("Takeovers", strconv.FormatInt(info.Takeovers, 10))
+	}
 	var compactors, readers []string
 	for _, c := range info.Compactors {
 		if c.Embedded {
@@ -197,4 +201,15 @@ func runTable(info *db.Info) table {
 		s.add(fmt.Sprint(r.ID), strconv.Itoa(r.Tables), fmt.Sprint(r.Rows), size(r.Bytes), keys)
 	}
 	return s
+}
+
+func nodeLines(nodes []db.NodeInfo) (lines []string) {
+	for _, n := range nodes {
+		line := fmt.Sprintf("%s, %s", printable(cmp.Or(n.Address, "a guest")), n.Role)
+		if n.Lag > 0 {
+			line += fmt.Sprintf(", %v behind", n.Lag.Round(time.Second))
+		}
+		lines = append(lines, line)
+	}
+	return lines
 }

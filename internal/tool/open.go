@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/slatekv/slatekv/cluster"
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/internal/tool/settings"
@@ -141,7 +143,21 @@ func (t *tool) openWriter(ctx context.Context, url string, o *db.Options) (*db.D
 		adjusted.MemtableSize = 4 * int64(chosen.TableSize-1) // from which the size of tables follows
 		adjusted.Memory = max(4*adjusted.MemtableSize, defaultMemory)
 	}
+	if t.throughNode(&info) {
+		d, err := cluster.Connect(ctx, url, &cluster.Options{Options: adjusted})
+		if !errors.Is(err, cluster.ErrNoNode) {
+			return d, err
+		}
+		fmt.Fprintf(t.stderr, "slatekv: %v\n", err)
+	}
 	return db.Open(ctx, url, &adjusted)
+}
+
+// throughNode reports whether a command should work through a running node. Only the writer
+// itself can change the database's key.
+func (t *tool) throughNode(info *db.Info) bool {
+	led := slices.ContainsFunc(info.Nodes, func(n db.NodeInfo) bool { return n.Role == db.RoleWriter })
+	return led && info.Writer.Live && !t.takeover && !t.encrypt
 }
 
 // defaultMemory is the library's.

@@ -20,6 +20,7 @@ type watch struct {
 	written bool
 	// claimant is set if the watch is a claim, which makes such writes wait.
 	claimant *place
+	after    kv.Seq // the last batch before the claim
 }
 
 // watches are empty unless an update holds a claim or a commit is being checked.
@@ -131,7 +132,7 @@ func (w *Writer) awaitDeparture(ctx context.Context, p *place) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-w.ctx.Done():
-		return cmp.Or(w.Tree.Err(), kv.ErrClosed)
+		return cmp.Or(w.Err(), kv.ErrClosed)
 	}
 }
 
@@ -145,7 +146,7 @@ func (w *Writer) claim(ctx context.Context, p *place) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	p.claim = &watch{keys: p.reads, claimant: p}
+	p.claim = &watch{keys: p.reads, claimant: p, after: w.last}
 	w.watches = append(w.watches, p.claim)
 	return nil
 }

@@ -31,12 +31,15 @@ func (w *Writer) Drain(ctx context.Context, flush bool) error {
 // stays open, for the next takeover to seal.
 func (w *Writer) Close(ctx context.Context, drained bool) error {
 	w.halt()
-	if err := w.Tree.Err(); err != nil || !drained {
+	defer w.Conn.Manifest.Observe(nil)
+	defer w.end(kv.ErrClosed)
+	if err := w.Err(); err != nil || !drained {
 		return unlessFenced(err)
 	}
 	w.ending.Store(true)
 	_, err := w.Conn.Manifest.Commit(ctx, w.epoch, func(state *manifest.State) error {
 		state.EndStream(manifest.Ending{Slot: layout.Slot(w.durableSlots.Load()), Last: w.Last()})
+		state.Group.ReadLease = 0
 		return nil
 	})
 	return unlessFenced(err)

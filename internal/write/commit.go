@@ -11,6 +11,7 @@ import (
 	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/read/memtable"
 	"github.com/slatekv/slatekv/internal/write/build"
+	"github.com/slatekv/slatekv/manifest"
 )
 
 // ErrUnchecked is the refusal of a batch with merges that might take a row past the limit
@@ -34,6 +35,7 @@ type Request struct {
 	// Check, if not nil, runs under the commit lock and may refuse the batch.
 	Check func() error
 
+	origin batch.Origin
 	place  *place         // in the line, if the batch has one
 	waited *time.Duration // if not nil, gains the time spent waiting for claims
 	staged *build.Staged  // nil unless the batch has large values
@@ -121,12 +123,12 @@ func (w *Writer) stage(ctx context.Context, ops batch.Ops, r Request) (*build.St
 	}
 	staged, err := w.values.Stage(ops)
 	if staged != nil && !r.Show {
-		bound, cancel := w.Tree.Bind(ctx)
+		bound, cancel := w.Bind(ctx)
 		defer cancel()
 		err = staged.Wait(bound)
 	}
 	if err != nil {
-		return staged, cmp.Or(w.Tree.Err(), err)
+		return staged, cmp.Or(w.Err(), err)
 	}
 	return staged, nil
 }
@@ -154,7 +156,7 @@ func (w *Writer) applyAndUnlock(ops batch.Ops, now kv.Time, reserved int64, r Re
 	defer func() {
 		if panicked != nil {
 			w.fail("commit a batch", panicked)
-			seq, err = 0, w.Tree.Err()
+			seq, err = 0, w.Err()
 		}
 	}()
 	defer hook.Catch(&panicked)
@@ -171,7 +173,7 @@ func (w *Writer) applyAndUnlock(ops batch.Ops, now kv.Time, reserved int64, r Re
 		}
 	}
 	w.watches.notify(ops)
-	b := batch.Committed{Stamp: w.number(now), Ops: ops}
+	b := batch.Committed{Stamp: w.number(now), Ops: ops, Origin: r.origin}
 	cost := -reserved
 	if w.mem == nil {
 		w.mem, w.memBegan = memtable.New(w.Hooks.Current().Operator), time.Now()
@@ -185,7 +187,7 @@ func (w *Writer) applyAndUnlock(ops batch.Ops, now kv.Time, reserved int64, r Re
 	size := w.mem.Size()
 	cost += size
 	if r.staged != nil {
-		cost += w.log.Append(&batch.Committed{Stamp: b.Stamp, Ops: r.staged.Ops}, r.staged)
+		cost += w.log.Append(&batch.Committed{Stamp: b.Stamp, Ops: r.staged.Ops, Origin: r.origin}, r.staged)
 		r.staged.Seq, r.staged.Ops = b.Seq, nil
 		w.staged = append(w.staged, r.staged)
 	} else if w.log != nil {
@@ -221,10 +223,14 @@ func (w *Writer) number(now kv.Time) batch.Stamp {
 
 // Stamp returns what a batch gains by committing as seq at now.
 func (w *Writer) Stamp(seq kv.Seq, now kv.Time) batch.Stamp {
-	ttl := w.settings.DefaultTTL
-	millis := ttl.Milliseconds()
-	if ttl%time.Millisecond != 0 {
+	return batch.Stamp{Seq: seq, Time: now, DefaultTTL: defaultTTL(w.settings)}
+}
+
+// defaultTTL returns that setting in milliseconds, rounded up.
+func defaultTTL(s manifest.Settings) int64 {
+	millis := s.DefaultTTL.Milliseconds()
+	if s.DefaultTTL%time.Millisecond != 0 {
 		millis++
 	}
-	return batch.Stamp{Seq: seq, Time: now, DefaultTTL: millis}
+	return millis
 }

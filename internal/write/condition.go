@@ -13,26 +13,6 @@ import (
 // conditionsAtOnce is how many rows of a batch's conditions are fetched, and held, together.
 const conditionsAtOnce = 128
 
-// CommitIf commits ops as a transaction that first reads the rows of its conditions. Those
-// are encoded as operations that would change nothing: a put says that its key holds its
-// value, and a delete that its key is absent. The first that is untrue fails the commit with
-// a KeyError that matches ErrConflict.
-//
-// Without noWait it returns once the batch, or else what refused it, is durable.
-func (w *Writer) CommitIf(ctx context.Context, conditions, ops batch.Ops, noWait bool) (kv.Seq, error) {
-	return w.Update(ctx, TxnOptions{NoWait: noWait}, func(t *Txn) error {
-		if err := t.require(ctx, conditions); err != nil {
-			return err
-		}
-		var op batch.Op
-		for rest := ops; !t.merges && rest.Next(&op); {
-			t.merges = op.Verb == batch.Merge
-		}
-		*t.ops = append(*t.ops, ops...)
-		return nil
-	})
-}
-
 // require makes the transaction depend on its conditions, and fails unless all hold.
 func (t *Txn) require(ctx context.Context, conditions batch.Ops) error {
 	var keys [][]byte

@@ -54,14 +54,14 @@ func conflictIf(changed bool) error {
 
 // checkQuickly runs under the commit lock.
 func (t *Txn) checkQuickly() error {
-	keys, batches := len(t.depends.keys), t.writer.last-t.origin.Seq
+	keys, batches := len(t.depends.keys), t.writer.last-t.origin.checked
 	if keys == 0 {
 		return nil
 	} else if t.origin.entry.forgotten || batches > kv.Seq(quickWork/keys) {
 		return errLongCheck
 	}
 	for mem := range t.origin.since {
-		if t.depends.writtenIn(mem, t.origin.Seq, &t.searches.locked) {
+		if t.depends.writtenIn(mem, t.origin.checked, &t.searches.locked) {
 			return errConflict
 		}
 	}
@@ -76,7 +76,7 @@ func (t *Txn) checkUpTo(ctx context.Context, later *watch) error {
 	}
 	w.watches = append(w.watches, later)
 	var unchanged kv.RangeSet
-	if p := t.place; p != nil && slices.Contains(w.watches, p.claim) && !p.claim.written {
+	if p := t.place; p != nil && slices.Contains(w.watches, p.claim) && !p.claim.written && p.claim.after <= t.origin.checked {
 		unchanged = p.claim.keys // it was claimed before the transaction began
 	}
 	forgotten, mems := t.origin.entry.forgotten, slices.Collect(t.origin.since)
@@ -92,11 +92,14 @@ func (t *Txn) checkUpTo(ctx context.Context, later *watch) error {
 	defer latest.Release()
 
 	unknown := t.depends.without(unchanged)
+	if forgotten && t.origin.checked < t.origin.Seq && len(unknown.keys)+len(unknown.ranges) > 0 {
+		return t.origin.tooOld
+	}
 	if forgotten {
 		latest.Now = t.origin.Now
 		return unknown.compare(ctx, &t.origin.Snapshot, &latest)
 	}
-	written := func(mem *memtable.Memtable) bool { return unknown.writtenIn(mem, t.origin.Seq, &t.searches.unlocked) }
+	written := func(mem *memtable.Memtable) bool { return unknown.writtenIn(mem, t.origin.checked, &t.searches.unlocked) }
 	return conflictIf(slices.ContainsFunc(mems, written))
 }
 

@@ -181,6 +181,8 @@ func (w *Writer) publish(ctx context.Context) error {
 			close(w.gate)
 			w.gate = nil
 		}
+		w.history.published = ready[len(ready)-1].Last
+		w.history.trim()
 		w.freezeIfWanted()
 		w.mu.Unlock()
 		w.progress.Notify()
@@ -210,6 +212,7 @@ func (w *Writer) amend(ctx context.Context, flushes []*flush) error {
 			}
 		}
 		state.Writer.Mark, state.Writer.Pin = w.names.Mark(), w.Pins.ID()
+		state.Writer.Answered, state.Group.ReadLease = state.Writer.Asked, w.ReadLease
 		return nil
 	})
 	return err

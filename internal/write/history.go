@@ -3,6 +3,7 @@ package write
 import (
 	"context"
 
+	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/read"
 	"github.com/slatekv/slatekv/internal/read/memtable"
 )
@@ -20,10 +21,12 @@ type historyEntry struct {
 
 // A history keeps the memtables that open transactions must be checked against.
 // They are the record of who wrote what, so a writer with no transaction open
-// keeps nothing extra. It is guarded by Writer.mu.
+// keeps nothing extra: only those that are not yet in tables, for proposals. It is guarded by Writer.mu.
 type history struct {
 	oldest, newest *historyEntry
-	bytes, limit   int64 // in every entry but the newest
+	bytes, limit   int64  // in every entry but the newest
+	published      kv.Seq // the last batch in tables
+	floor          kv.Seq // the last batch that has been forgotten
 }
 
 func (h *history) init(limit int64) {
@@ -45,8 +48,8 @@ func (h *history) turn() {
 }
 
 func (h *history) trim() {
-	for e := h.oldest; e != h.newest && (e.open == 0 || h.bytes > h.limit); e = h.oldest {
-		h.bytes -= e.mem.Size()
+	for e := h.oldest; e != h.newest && (e.open == 0 && e.mem.Last() <= h.published || h.bytes > h.limit); e = h.oldest {
+		h.bytes, h.floor = h.bytes-e.mem.Size(), e.mem.Last()
 		e.mem.Unref()
 		h.oldest, e.mem, e.next, e.forgotten = e.next, nil, nil, true
 	}
@@ -63,8 +66,19 @@ func (h *history) close() {
 // An origin is the point from which a transaction reads.
 type origin struct {
 	read.Snapshot
-	writer *Writer
-	entry  *historyEntry
+	writer  *Writer // nil for a transaction that runs apart
+	entry   *historyEntry
+	checked kv.Seq // later writes conflict; before Seq only for a proposal
+	tooOld  error  // the outcome of a proposal that cannot be checked
+}
+
+// Snapshot returns a hold on the latest commit, durable or not.
+func (w *Writer) Snapshot(ctx context.Context) (read.Snapshot, error) {
+	if err := w.lock(ctx); err != nil {
+		return read.Snapshot{}, err
+	}
+	defer w.mu.Unlock()
+	return w.Tree.SnapshotAt(w.last)
 }
 
 // begin returns the latest commit, durable or not. The caller must End it.
@@ -78,12 +92,36 @@ func (w *Writer) begin(ctx context.Context) (origin, error) {
 		return origin{}, err
 	}
 	w.history.newest.open++
-	return origin{snap, w, w.history.newest}, nil
+	return origin{Snapshot: snap, writer: w, entry: w.history.newest, checked: snap.Seq}, nil
+}
+
+// backdate makes every write after seq count against the transaction.
+func (o *origin) backdate(seq kv.Seq, final bool) error {
+	w := o.writer
+	if seq > o.Seq || seq < w.first && seq > w.replayed {
+		return ErrTooOld // it read a batch that was lost
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	o.tooOld = ErrTooOld
+	if final {
+		o.tooOld = errConflict
+	}
+	o.entry.open--
+	o.checked, o.entry = seq, w.history.oldest
+	if seq < w.history.floor {
+		o.entry = &historyEntry{forgotten: true}
+	}
+	o.entry.open++
+	return nil
 }
 
 // end releases the origin.
 func (o *origin) end() {
 	o.Release()
+	if o.writer == nil {
+		return
+	}
 	o.writer.mu.Lock()
 	defer o.writer.mu.Unlock()
 	o.entry.open--
@@ -94,7 +132,7 @@ func (o *origin) end() {
 // forgotten some of them. The caller holds Writer.mu.
 func (o *origin) since(yield func(*memtable.Memtable) bool) {
 	for e := o.entry; e != nil; e = e.next {
-		if e.mem != nil && e.mem.Last() > o.Seq && !yield(e.mem) {
+		if e.mem != nil && e.mem.Last() > o.checked && !yield(e.mem) {
 			return
 		}
 	}

@@ -9,12 +9,16 @@ import (
 	"github.com/slatekv/slatekv/internal/read/memtable"
 )
 
-// Ingest builds tables from the sorted entries that fill adds, and publishes them
+// A Filler passes the puts of an ingest to add, in order.
+type Filler func(add func(*batch.Op) error) error
+
+// Ingest builds tables from the puts that fill adds, and publishes them
 // as one batch. Other writes go on meanwhile, and wait only for the publishing.
-func (w *Writer) Ingest(ctx context.Context, fill func(stamp batch.Stamp, add func(*kv.Entry) error) error) (seq kv.Seq, err error) {
-	building, cancel := w.Tree.Bind(ctx)
+func (w *Writer) Ingest(ctx context.Context, origin batch.Origin, fill Filler) (seq kv.Seq, err error) {
+	building, cancel := w.Bind(ctx)
 	defer cancel()
 	f := &flush{builder: w.newBuilder(building, w.Hooks.Current().Set), built: true}
+	f.Origin = origin
 	defer func() { // fill is the program's code, and may panic
 		if seq == 0 {
 			f.builder.Release()
@@ -22,19 +26,25 @@ func (w *Writer) Ingest(ctx context.Context, fill func(stamp batch.Stamp, add fu
 		}
 	}()
 	if seq, err = w.ingest(ctx, f, fill); err != nil || seq == 0 {
-		return 0, cmp.Or(w.Tree.Err(), err)
+		return 0, cmp.Or(w.Err(), err)
 	}
 	w.progress.Notify()
 	return seq, w.AwaitOutcome(ctx, seq)
 }
 
 // ingest builds f and queues it. It returns zero if there were no rows.
-func (w *Writer) ingest(ctx context.Context, f *flush, fill func(batch.Stamp, func(*kv.Entry) error) error) (kv.Seq, error) {
+func (w *Writer) ingest(ctx context.Context, f *flush, fill Filler) (kv.Seq, error) {
 	began, err := w.now(ctx)
 	if err != nil {
 		return 0, err
 	}
-	if err := fill(w.Stamp(0, began), f.builder.Add); err != nil {
+	var e kv.Entry
+	stamp := w.Stamp(0, began)
+	err = fill(func(put *batch.Op) error {
+		e = kv.Entry{Key: put.Key, Value: put.Value, Written: began, Expires: stamp.Expires(put.Expiry)}
+		return f.builder.Add(&e)
+	})
+	if err != nil {
 		return 0, err
 	}
 	if f.Tables, err = f.builder.Finish(); err != nil || len(f.Tables) == 0 {

@@ -46,7 +46,7 @@ func (w *Writer) maintain(ctx context.Context) error {
 			w.freeze()
 		}
 		w.mu.Unlock()
-		if err := w.poll(ctx); errors.Is(err, kv.ErrUnavailable) {
+		if err := w.Poll(ctx); errors.Is(err, kv.ErrUnavailable) {
 			w.Conn.Monitor.Report("watch the manifest", err)
 		} else if err != nil {
 			return err
@@ -54,7 +54,8 @@ func (w *Writer) maintain(ctx context.Context) error {
 	}
 }
 
-func (w *Writer) poll(ctx context.Context) error {
+// Poll reads the manifest, and answers any node that doubts that the writer is alive.
+func (w *Writer) Poll(ctx context.Context) error {
 	w.diskCredit.Store(0) // other programs use the disk too
 	w.diskReported.Store(false)
 	if err := w.Confirm(ctx); err != nil {
@@ -70,7 +71,8 @@ func (w *Writer) poll(ctx context.Context) error {
 		}
 	}
 	state := w.Conn.Manifest.Latest()
-	if w.abandoned.Swap(false) || state.Writer.Pin != w.Pins.ID() || w.markKeepsGarbage(state) {
+	doubted := state.Writer.Answered < state.Writer.Asked
+	if w.abandoned.Swap(false) || doubted || state.Writer.Pin != w.Pins.ID() || w.markKeepsGarbage(state) {
 		return w.amend(ctx, nil)
 	}
 	return nil

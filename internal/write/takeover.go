@@ -37,6 +37,16 @@ func (e *GenerationError) Error() string {
 // Unwrap returns ErrFenced.
 func (e *GenerationError) Unwrap() error { return kv.ErrFenced }
 
+// ErrOutrun is the refusal of a candidate that another has got ahead of.
+var ErrOutrun = fmt.Errorf("%w: another writer has taken over first", kv.ErrConflict)
+
+// A Candidate is a node that would replace one particular writer.
+type Candidate struct {
+	Node      manifest.Node
+	Replaces  layout.Epoch // zero if there is no writer
+	ReadLease time.Duration
+}
+
 var errMoved = errors.New("the manifest has moved on")
 
 // A Takeover says on what terms a process replaces the writer.
@@ -44,26 +54,33 @@ type Takeover struct {
 	Pin        layout.ID // the newcomer's
 	Generation uint64
 	RefuseLive bool
+	Poll       time.Duration // how often the newcomer will read the manifest
+	Candidate  *Candidate    // nil unless it is a node
 	// Amend may refuse the takeover, or change the state along with it. It is
 	// tried on a copy before the old writer is disturbed.
 	Amend func(*manifest.State) error
 	// Announce, if set, is called when nothing is left that could refuse the takeover.
 	Announce func(context.Context) error
 
-	vacate bool // the newcomer opens no stream, and so leaves the database without a writer
+	vacate bool          // the newcomer opens no stream, and so leaves the database without a writer
+	lease  time.Duration // the longest read lease that it has found
 }
 
 // Run fences any writer, raises the format and opens a new stream. It starts from the latest state
-// that s has read, and returns one in which t.Pin holds the writer's role.
+// that s has read, and returns one in which t.Pin holds the writer's role. By then no
+// earlier writer answers reads under a lease.
 func (t *Takeover) Run(ctx context.Context, conn *store.Conn) (*manifest.State, error) {
 	for seen := conn.Manifest.Latest(); ; {
 		state, err := t.attempt(ctx, conn, seen)
 		if err == nil && (t.vacate || state.Writer.Pin == t.Pin) {
-			if old := seen.Writer.Pin; seen.Writer.Epoch != 0 && old != t.Pin {
-				// A fenced writer reads no more. If this fails, its pin lapses instead.
+			if old := seen.Writer.Pin; seen.Writer.Epoch != 0 && old != t.Pin && seen.Writer.Node == (manifest.NodeID{}) {
+				// A fenced writer reads no more, unless it is a node. If this fails, its pin lapses instead.
 				_ = conn.Store.Delete(ctx, []string{state.ID.Pin(old)})
 			}
-			return state, nil
+			if t.lease > 0 && !t.vacate && state.Status == manifest.Live {
+				err = kv.Sleep(ctx, t.lease+t.lease/10, nil) // the tenth allows for clocks' rates
+			}
+			return state, err
 		}
 		if err != nil && !errors.Is(err, errMoved) && !errors.Is(err, objstore.ErrNotExist) {
 			return nil, err
@@ -81,7 +98,11 @@ func (t *Takeover) Run(ctx context.Context, conn *store.Conn) (*manifest.State, 
 }
 
 func (t *Takeover) attempt(ctx context.Context, conn *store.Conn, seen *manifest.State) (*manifest.State, error) {
-	if err := t.amend(seen.Clone()); err != nil {
+	if c := t.Candidate; c != nil && seen.Writer.Epoch != c.Replaces && seen.Writer.Node != c.Node.ID {
+		return nil, ErrOutrun
+	}
+	t.lease = max(t.lease, seen.Group.ReadLease)
+	if err := t.Vet(seen); err != nil {
 		return nil, err
 	}
 	if err := conn.Attach(ctx, seen); err != nil {
@@ -115,16 +136,36 @@ func (t *Takeover) attempt(ctx context.Context, conn *store.Conn, seen *manifest
 		if err := t.amend(state); err != nil {
 			return err
 		}
+		replaced := state.Writer
+		t.lease = max(t.lease, state.Group.ReadLease)
 		if old != 0 {
 			state.EndStream(end)
 		}
 		state.Upgrade()
 		if !t.vacate {
-			state.BeginStream(t.Pin)
+			t.begin(state, replaced)
 		}
 		return nil
 	})
 }
+
+// begin gives the newcomer the role.
+func (t *Takeover) begin(state *manifest.State, replaced manifest.Role) {
+	state.BeginStream(t.Pin)
+	state.Writer.Poll = t.Poll
+	group := &state.Group
+	if c := t.Candidate; c != nil {
+		state.Writer.Node, group.ReadLease = c.Node.ID, max(group.ReadLease, c.ReadLease)
+		group.Add(c.Node, c.Node.ID)
+		group.Node(c.Node.ID).Behind = 0
+		if replaced.Epoch != 0 {
+			group.Takeovers++
+		}
+	}
+}
+
+// Vet returns why the takeover would be refused on its own terms, if it would.
+func (t *Takeover) Vet(state *manifest.State) error { return t.amend(state.Clone()) }
 
 func (t *Takeover) amend(state *manifest.State) error {
 	if err := store.CheckLive(state); err != nil && !t.vacate {

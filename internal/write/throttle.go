@@ -122,7 +122,7 @@ func (w *Writer) waitForRoom(ctx context.Context, bytes int64) error {
 		case <-freed:
 		case <-progress:
 		case <-ctx.Done():
-		case <-w.Tree.Life.Done():
+		case <-w.Life.Done():
 		}
 	}
 	return ctx.Err()

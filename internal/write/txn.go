@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/read"
@@ -27,9 +28,12 @@ type TxnOptions struct {
 // A Txn is used by one goroutine at a time.
 type Txn struct {
 	TxnOptions
-	writer *Writer
-	origin origin
-	ended  bool
+	writer     *Writer // nil if it runs apart
+	hooks      *hook.Registry
+	defaultTTL int64
+	origin     origin
+	from       batch.Origin
+	ended      bool
 
 	depends footprint
 	traces  []*read.Trace
@@ -58,7 +62,7 @@ func BeginTxn(ctx context.Context, w *Writer, o TxnOptions) (*Txn, error) {
 		return nil, err
 	}
 	origin.Now = w.Conn.Clock.Now()
-	return &Txn{TxnOptions: o, writer: w, origin: origin, ops: batch.Borrow()}, nil
+	return &Txn{TxnOptions: o, writer: w, hooks: w.Hooks, defaultTTL: defaultTTL(w.settings), origin: origin, ops: batch.Borrow()}, nil
 }
 
 // Read returns a hold on what the transaction sees of key, and notes the read.
@@ -77,9 +81,10 @@ func (t *Txn) Snapshot() (read.Snapshot, error) {
 	}
 	if t.laid < len(*t.ops) {
 		if t.own == nil {
-			t.own = memtable.New(t.writer.Hooks.Current().Operator)
+			t.own = memtable.New(t.hooks.Current().Operator)
 		}
-		t.own.Apply(&batch.Committed{Stamp: t.writer.Stamp(read.Uncommitted+kv.Seq(t.laid), t.origin.Now), Ops: (*t.ops)[t.laid:]})
+		stamp := batch.Stamp{Seq: read.Uncommitted + kv.Seq(t.laid), Time: t.origin.Now, DefaultTTL: t.defaultTTL}
+		t.own.Apply(&batch.Committed{Stamp: stamp, Ops: (*t.ops)[t.laid:]})
 		t.laid = len(*t.ops)
 	}
 	return t.origin.Share(t.own)
@@ -142,7 +147,7 @@ func (t *Txn) Commit(ctx context.Context) (kv.Seq, error) {
 		return 0, errEnded
 	}
 	seq, err := t.apply(ctx)
-	t.end()
+	t.End()
 	return seq, t.awaitOutcome(ctx, seq, err)
 }
 
@@ -151,25 +156,17 @@ func (t *Txn) Rollback(ctx context.Context) error {
 	if t.ended {
 		return nil
 	}
-	t.end()
+	t.End()
 	return t.awaitOutcome(ctx, 0, nil)
 }
 
 // apply commits without waiting. It returns zero if there was nothing to write.
 func (t *Txn) apply(ctx context.Context) (kv.Seq, error) {
 	if len(*t.ops) == 0 {
-		return 0, t.writer.Tree.Err()
+		return 0, t.writer.Err()
 	}
-	if t.exempt != nil {
-		t.ops.Exempt(func(op *batch.Op) bool { return op.Verb != batch.DeleteRange && t.exempt[string(op.Key)] })
-	}
-	for _, trace := range t.traces {
-		t.depends.ranges = append(t.depends.ranges, trace.Ranges()...)
-	}
-	if t.SnapshotIsolation {
-		t.depends.addWrites(*t.ops)
-	}
-	request := Request{Show: t.NoWait && !t.hidden, Unchecked: t.merges, place: t.place, waited: &t.waited}
+	t.gather()
+	request := Request{Show: t.NoWait && !t.hidden, Unchecked: t.merges, origin: t.from, place: t.place, waited: &t.waited}
 	seq, err := t.commit(ctx, request)
 	if !errors.Is(err, ErrUnchecked) {
 		return seq, err
@@ -179,6 +176,19 @@ func (t *Txn) apply(ctx context.Context) (kv.Seq, error) {
 	}
 	request.Unchecked = false
 	return t.commit(ctx, request)
+}
+
+// gather completes the batch, and what the commit depends on.
+func (t *Txn) gather() {
+	if t.exempt != nil {
+		t.ops.Exempt(func(op *batch.Op) bool { return op.Verb != batch.DeleteRange && t.exempt[string(op.Key)] })
+	}
+	for _, trace := range t.traces {
+		t.depends.ranges = append(t.depends.ranges, trace.Ranges()...)
+	}
+	if t.SnapshotIsolation {
+		t.depends.addWrites(*t.ops)
+	}
 }
 
 // measureMerges reads every row that the transaction merges into, and refuses to take one
@@ -224,22 +234,28 @@ func (t *Txn) measureChain(ctx context.Context, snap *read.Snapshot, key []byte)
 	return err
 }
 
-// awaitOutcome waits for the transaction's batch or, if it has none, for what it read:
-// a caller must not act on what a crash could still undo.
+// awaitOutcome concludes the transaction, unless it is not to wait.
 func (t *Txn) awaitOutcome(ctx context.Context, seq kv.Seq, outcome error) error {
-	switch {
-	case t.NoWait:
+	if t.NoWait {
 		return outcome
-	case seq != 0:
-		return t.writer.AwaitOutcome(ctx, seq)
 	}
-	if err := t.writer.AwaitDurable(ctx, t.origin.Seq); err != nil {
+	return t.writer.conclude(ctx, seq, t.origin.Seq, outcome)
+}
+
+// conclude waits for a batch or, if there is none, for what was read: a caller must not
+// act on what a crash could still undo.
+func (w *Writer) conclude(ctx context.Context, seq, read kv.Seq, outcome error) error {
+	if seq != 0 {
+		return w.AwaitOutcome(ctx, seq)
+	}
+	if err := w.AwaitDurable(ctx, read); err != nil {
 		return fmt.Errorf("nothing was written, and what was read may not be durable: %w", err)
 	}
 	return outcome
 }
 
-func (t *Txn) end() {
+// End releases the transaction, and may be called more than once.
+func (t *Txn) End() {
 	if t.ended {
 		return
 	}

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
-	"github.com/slatekv/slatekv/internal/format/batch"
 )
 
 const (
@@ -17,8 +16,8 @@ const (
 	claimFactor = 2
 )
 
-// An update is one call of Update, across its tries.
-type update struct {
+// An Update is one call of [Writer.Update], across its tries.
+type Update struct {
 	writer        *Writer
 	losses        int
 	longest       time.Duration // of the tries that had no claim
@@ -28,12 +27,15 @@ type update struct {
 	lapse *time.Timer // set while it has a claim
 }
 
+// NewUpdate returns an update whose tries run apart from the writer. The caller must Leave it.
+func (w *Writer) NewUpdate() *Update { return &Update{writer: w} }
+
 // Update runs f in a transaction and commits it, again and again while it conflicts.
 // The commit is skipped if f fails. An update that keeps losing claims what it depends
 // on, and other writes to those keys wait for one try.
 func (w *Writer) Update(ctx context.Context, o TxnOptions, f func(*Txn) error) (kv.Seq, error) {
-	u := update{writer: w}
-	defer u.leave() // f may panic
+	u := Update{writer: w}
+	defer u.Leave() // f may panic
 	for {
 		t, err := BeginTxn(ctx, w, o)
 		if err != nil {
@@ -43,7 +45,7 @@ func (w *Writer) Update(ctx context.Context, o TxnOptions, f func(*Txn) error) (
 		began := time.Now()
 		seq, lost, err := u.try(ctx, t, f)
 		if !lost {
-			u.leave()
+			u.Leave()
 			return seq, t.awaitOutcome(ctx, seq, err)
 		}
 		if err := u.prepareRetry(ctx, t, time.Since(began)-t.waited); err != nil {
@@ -52,8 +54,8 @@ func (w *Writer) Update(ctx context.Context, o TxnOptions, f func(*Txn) error) (
 	}
 }
 
-func (u *update) try(ctx context.Context, t *Txn, f func(*Txn) error) (seq kv.Seq, lost bool, err error) {
-	defer t.end()
+func (u *Update) try(ctx context.Context, t *Txn, f func(*Txn) error) (seq kv.Seq, lost bool, err error) {
+	defer t.End()
 	if err := f(t); err != nil {
 		return 0, false, err
 	} else if t.ended {
@@ -69,10 +71,10 @@ func (u *update) try(ctx context.Context, t *Txn, f func(*Txn) error) (seq kv.Se
 
 // prepareRetry learns from a lost try, and claims the keys for the next if that is due.
 // Each claim starts from the back of the line, so that those who have waited get through.
-func (u *update) prepareRetry(ctx context.Context, lost *Txn, took time.Duration) error {
+func (u *Update) prepareRetry(ctx context.Context, lost *Txn, took time.Duration) error {
 	u.losses++
 	claimed := u.place != nil
-	lapsed := u.leave()
+	lapsed := u.Leave()
 	switch {
 	case lapsed:
 		return ctx.Err() // the next try shows how long one takes now
@@ -94,8 +96,8 @@ func (u *update) prepareRetry(ctx context.Context, lost *Txn, took time.Duration
 	return nil
 }
 
-// leave gives up the update's place, and reports whether its claim had lapsed.
-func (u *update) leave() (lapsed bool) {
+// Leave gives up the update's place, and reports whether its claim had lapsed.
+func (u *Update) Leave() (lapsed bool) {
 	if u.lapse != nil {
 		lapsed = !u.lapse.Stop()
 	}
@@ -104,13 +106,4 @@ func (u *update) leave() (lapsed bool) {
 	}
 	u.place, u.lapse = nil, nil
 	return lapsed
-}
-
-// Apply commits a ready batch as a transaction that reads only what it must measure. It
-// does not wait for the batch to be durable. With show, reads see it at once.
-func (w *Writer) Apply(ctx context.Context, ops batch.Ops, show bool) (kv.Seq, error) {
-	return w.Update(ctx, TxnOptions{NoWait: true}, func(t *Txn) error {
-		*t.ops, t.merges, t.hidden = append(*t.ops, ops...), true, !show
-		return nil
-	})
 }

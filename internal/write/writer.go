@@ -66,6 +66,8 @@ type Config struct {
 	FlushInterval time.Duration
 	PutGap        time.Duration // the least time between WAL PUTs on a store that bills
 	PollInterval  time.Duration
+	// ReadLease is set for the writer of a node, whose tree outlives the loss of the role.
+	ReadLease time.Duration
 }
 
 // A Writer is the one process that may write to a database.
@@ -75,8 +77,13 @@ type Config struct {
 // or at once if its caller does not wait.
 type Writer struct {
 	Config
+	// Life ends, with the reason as its cause, when the writer or its tree does.
+	Life context.Context
+	end  context.CancelCauseFunc
+
 	epoch    layout.Epoch
 	first    kv.Seq // the first number that this writer could issue
+	replayed kv.Seq // the last batch of earlier writers
 	settings manifest.Settings
 	log      *wal.Log        // nil with the WAL off
 	values   *build.ValueLog // likewise
@@ -96,9 +103,10 @@ type Writer struct {
 	abandoned    atomic.Bool   // the mark that was committed keeps objects that need it no more
 	throttle     throttle
 	line         line
-	onDisk       bool         // the store can say how much room it has
-	diskCredit   atomic.Int64 // the bytes that may be written before it is asked again
-	diskReported atomic.Bool  // a full disk has been reported since the last poll
+	measuring    *semaphore.Weighted // held by a submission whose merges must be measured
+	onDisk       bool                // the store can say how much room it has
+	diskCredit   atomic.Int64        // the bytes that may be written before it is asked again
+	diskReported atomic.Bool         // a full disk has been reported since the last poll
 
 	mu       sync.Mutex
 	last     kv.Seq             // the last batch applied
@@ -116,22 +124,27 @@ type Writer struct {
 }
 
 // Start replays the WAL into the tree and begins to serve writes. The state is
-// the one that a [Takeover] returned. If Start fails, the tree's life has ended.
+// the one that a [Takeover] returned. If Start fails, so has the writer's life.
 func Start(ctx context.Context, c Config, state *manifest.State, f *replica.Follower) (*Writer, error) {
 	w := &Writer{
 		Config: c, epoch: state.Writer.Epoch, first: state.OpenStream().First, settings: state.Settings,
 		names: build.NewNamer(state.ID, state.Writer.Epoch), account: c.Budget.Open(),
 	}
-	w.ctx, w.stop = context.WithCancel(c.Tree.Life)
-	w.throttle.line = semaphore.NewWeighted(1)
+	w.Life, w.end = context.WithCancelCause(c.Tree.Life)
+	w.ctx, w.stop = context.WithCancel(w.Life)
+	w.throttle.line, w.measuring = semaphore.NewWeighted(1), semaphore.NewWeighted(1)
 	_, w.onDisk = objstore.Room(w.Conn.Store)
 	w.history.init(max(c.Budget.Memory(), minHistory))
 	if err := w.replay(ctx, state, f); err != nil {
-		c.Tree.Fail(err)
+		w.die(err, ctx.Err() != nil)
 		w.halt()
+		w.Conn.Manifest.Observe(nil)
 		return nil, err
 	}
+	w.mu.Lock()
 	w.last = c.Tree.Durable.Load()
+	w.replayed, w.history.floor = w.last, w.last
+	w.mu.Unlock()
 	w.Hub.Reach(layout.Position{Epoch: w.epoch}, w.last)
 	if !c.NoWAL {
 		w.startLog()
@@ -154,7 +167,7 @@ func (w *Writer) replay(ctx context.Context, state *manifest.State, f *replica.F
 		if more, err = f.TailEnded(ctx); err != nil {
 			// Only the manifest can tell damage from a successor's GC.
 			_, readErr := w.Conn.Manifest.Read(ctx)
-			if dead := w.Tree.Err(); dead != nil {
+			if dead := w.Err(); dead != nil {
 				return dead
 			}
 			return fmt.Errorf("replay the WAL: %w", cmp.Or(readErr, err))
@@ -210,14 +223,35 @@ func (w *Writer) spawn(what string, work func(context.Context) error) {
 }
 
 func (w *Writer) fail(what string, err error) {
-	if w.Tree.Err() != nil {
+	if w.Err() != nil {
 		return
 	}
 	w.Conn.Monitor.Report(what, err)
 	if !errors.Is(err, kv.ErrFenced) {
 		err = fmt.Errorf("the database stopped, unable to %s: %w", what, err)
 	}
-	w.Tree.Fail(err)
+	w.die(err, false)
+}
+
+// die ends the writer's life. The tree's ends too, unless a node can go on without the writer.
+func (w *Writer) die(err error, cancelled bool) {
+	if w.ReadLease == 0 || !cancelled && !errors.Is(err, kv.ErrFenced) && !errors.Is(err, kv.ErrUnavailable) {
+		w.Tree.Fail(err)
+	}
+	w.end(err)
+}
+
+// Err returns why the writer's life ended, or nil.
+func (w *Writer) Err() error {
+	if w.Life.Err() == nil {
+		return nil
+	}
+	return context.Cause(w.Life)
+}
+
+// Bind returns a context that also ends with the writer's life.
+func (w *Writer) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
+	return kv.Bind(ctx, w.Life)
 }
 
 // observe is told of every state that anything in this process reads or commits.
@@ -272,7 +306,7 @@ func (w *Writer) lock(ctx context.Context) error {
 
 // refusal says why no more batches are taken. The caller holds mu.
 func (w *Writer) refusal() error {
-	if err := w.Tree.Err(); err != nil || !w.closed {
+	if err := w.Err(); err != nil || !w.closed {
 		return err
 	}
 	return kv.ErrClosed
@@ -289,11 +323,11 @@ func (w *Writer) await(ctx context.Context, signal *kv.Signal, done func() bool)
 		case <-changed:
 			continue
 		case <-ctx.Done():
-		case <-w.Tree.Life.Done():
+		case <-w.Life.Done():
 		}
 		if done() {
 			return nil
-		} else if err := w.Tree.Err(); err != nil {
+		} else if err := w.Err(); err != nil {
 			return err
 		}
 		return ctx.Err()
@@ -314,12 +348,12 @@ func (w *Writer) AwaitDurable(ctx context.Context, seq kv.Seq) error {
 	if durable() {
 		return nil
 	}
-	w.hurry(seq)
+	w.Hurry(seq)
 	return w.await(ctx, &w.Tree.Durable.Signal, durable)
 }
 
-// hurry sends a batch that is not yet durable on its way.
-func (w *Writer) hurry(seq kv.Seq) {
+// Hurry says that somebody is waiting for a batch to be durable.
+func (w *Writer) Hurry(seq kv.Seq) {
 	if w.log != nil {
 		w.log.Hurry(seq)
 		return
@@ -336,7 +370,7 @@ func (w *Writer) Sync(ctx context.Context) error {
 	if w.Tree.Durable.Load() >= last {
 		return w.Confirm(ctx)
 	}
-	w.hurry(last)
+	w.Hurry(last)
 	confirmed := w.Confirm(ctx) == nil
 	if err := w.AwaitOutcome(ctx, last); err != nil || confirmed {
 		return err
@@ -346,7 +380,7 @@ func (w *Writer) Sync(ctx context.Context) error {
 
 // WaitDurable is like Settle for a number that any writer may have issued.
 func (w *Writer) WaitDurable(ctx context.Context, seq kv.Seq) error {
-	if seq < w.first {
+	if seq < w.first || seq == kv.Unnumbered {
 		return w.Tree.State().Fate(seq)
 	}
 	if seq > w.Tree.Durable.Load() && seq > w.Last() {
@@ -367,12 +401,12 @@ func (w *Writer) Last() kv.Seq {
 
 // Confirm reads the manifest, and fails if this writer has been replaced.
 func (w *Writer) Confirm(ctx context.Context) error {
-	if err := w.Tree.Err(); err != nil {
+	if err := w.Err(); err != nil {
 		return err
 	}
 	began := time.Now()
 	_, err := w.Conn.Manifest.Read(ctx)
-	if dead := w.Tree.Err(); dead != nil {
+	if dead := w.Err(); dead != nil {
 		return dead
 	} else if w.ending.Load() {
 		return kv.ErrClosed // it has given up its role, and no longer watches for a successor

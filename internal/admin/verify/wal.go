@@ -223,7 +223,9 @@ func (ch *chain) link(p layout.Position, h *wal.Header) {
 // bypassed reports whether the batches from first up to end may have gone straight
 // into tables.
 func bypassed(state *manifest.State, first, end kv.Seq) bool {
-	return first < end && (first <= state.Horizon || slices.ContainsFunc(state.Skips, func(skip manifest.Skip) bool {
-		return !skip.Lost && skip.First <= first && end-1 <= skip.Last
-	}))
+	next := first
+	for skip := state.Skip(next); skip != nil && !skip.Lost; skip = state.Skip(next) {
+		next = skip.Last + 1
+	}
+	return first < end && (first <= state.Horizon || next >= end)
 }

@@ -34,6 +34,9 @@ func badKey(size int) error {
 // number is issued twice. Zero is "before the first write".
 type Seq uint64
 
+// Unnumbered stands for the number of a write whose sender never heard it.
+const Unnumbered = Seq(1<<63 - 1)
+
 // A Time is a count of milliseconds since the Unix epoch. Zero means "none".
 type Time int64
 

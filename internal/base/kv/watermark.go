@@ -69,3 +69,13 @@ func Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) error {
 func Cleanup(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 }
+
+// Bind returns a context that also ends with life, and for the same cause.
+func Bind(ctx, life context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	unhook := context.AfterFunc(life, func() { cancel(context.Cause(life)) })
+	return ctx, func() {
+		unhook()
+		cancel(nil)
+	}
+}

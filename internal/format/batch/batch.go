@@ -257,23 +257,36 @@ func cut(b []byte) (field, rest []byte, ok bool) {
 	return b[n:end:end], b[end:], true
 }
 
+// An Origin names one write that a node sent to the writer. If the answer goes astray, the
+// node looks for it in the WAL. It is zero for the writer's own.
+type Origin [16]byte
+
+// originMark stands before an Origin, where a batch's first operation would otherwise begin.
+const originMark = 1 << 6
+
 // A Committed is a batch as the WAL stores it. Its sequence number is implied
 // by its place.
 type Committed struct {
 	Stamp
-	Ops Ops
+	Ops    Ops
+	Origin Origin
 	// Separated is set by Decode if any operation is.
 	Separated bool
 }
 
 // MaxOverhead is the most that AppendTo adds to the operations.
-const MaxOverhead = 3 * binary.MaxVarintLen64
+const MaxOverhead = 3*binary.MaxVarintLen64 + 1 + len(Origin{})
 
 // AppendTo appends the stored form of c to dst.
 func (c *Committed) AppendTo(dst []byte) []byte {
 	dst = binary.AppendUvarint(dst, uint64(c.Time))
 	dst = binary.AppendUvarint(dst, uint64(c.DefaultTTL))
-	return append(binary.AppendUvarint(dst, uint64(len(c.Ops))), c.Ops...)
+	if c.Origin == (Origin{}) {
+		return append(binary.AppendUvarint(dst, uint64(len(c.Ops))), c.Ops...)
+	}
+	dst = binary.AppendUvarint(dst, uint64(1+len(c.Origin)+len(c.Ops)))
+	dst = append(append(dst, originMark), c.Origin[:]...)
+	return append(dst, c.Ops...)
 }
 
 var errMalformed = errors.New("malformed batch")
@@ -290,14 +303,27 @@ func (c *Committed) Decode(data []byte) (rest []byte, err error) {
 		return nil, errMalformed
 	}
 	ops, rest, ok := cut(data[n+m:])
-	c.Time, c.DefaultTTL, c.Ops, c.Separated = kv.Time(at), int64(ttl), ops, false
-	var o Op
-	for unread := c.Ops; ok && len(unread) > 0; {
-		ok = unread.Next(&o) && o.Validate() == nil && (!o.Separated || o.Verb == Put)
-		c.Separated = c.Separated || o.Separated
+	c.Time, c.DefaultTTL, c.Origin = kv.Time(at), int64(ttl), Origin{}
+	if len(ops) > len(c.Origin) && ops[0] == originMark {
+		c.Origin, ops = Origin(ops[1:]), ops[1+len(c.Origin):]
 	}
 	if !ok {
 		return nil, errMalformed
 	}
+	c.Ops = ops
+	if c.Separated, err = c.Ops.Verify(); err != nil {
+		return nil, err
+	}
 	return rest, nil
+}
+
+// Verify checks operations that came from outside the process, and reports whether any
+// is separated.
+func (ops Ops) Verify() (separated bool, err error) {
+	for o := (Op{}); len(ops) > 0; separated = separated || o.Separated {
+		if ops[0] >= originMark || !ops.Next(&o) || o.Validate() != nil || o.Separated && o.Verb != Put {
+			return false, errMalformed
+		}
+	}
+	return separated, nil
 }

@@ -57,6 +57,9 @@ type Slot struct {
 // Size returns the size of the slot's batches, with any values that have been loaded.
 func (s *Slot) Size() int { return len(s.body) + s.valueBytes }
 
+// Stored returns the slot's name and stored form, which [Decode] takes.
+func (s *Slot) Stored() (name string, data []byte) { return s.name, s.stored }
+
 // Decode checks the named slot against its checksum and its name.
 func Decode(name string, data []byte) (*Slot, error) {
 	payload, err := frame.Open(name, frame.Slot, data)

@@ -1,0 +1,197 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/internal/test/harness"
+)
+
+var errWrong = errors.New("a wrong result")
+
+// A ledger is what the users of a group of nodes were told.
+type ledger struct {
+	ticks, values atomic.Int64
+
+	mu       sync.Mutex
+	accesses []access
+	users    []*user
+	commits  map[db.Seq]string
+	numbers  map[string]db.Seq
+}
+
+func (l *ledger) tick() tick     { return tick(l.ticks.Add(1)) }
+func (l *ledger) unique() string { return fmt.Sprint("v", l.values.Add(1)) }
+
+// file keeps a call on a register, unless it is known to have had no effect.
+func (l *ledger) file(a access, err error) {
+	a.returned = l.tick()
+	if unknown, ok := errors.AsType[*db.OutcomeUnknownError](err); ok {
+		a.unknown = unknown.Seq
+	} else if err != nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.accesses = append(l.accesses, a)
+}
+
+func (l *ledger) fed(c db.Commit) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.commits == nil {
+		l.commits, l.numbers = map[db.Seq]string{}, map[string]db.Seq{}
+	}
+	changes := fmt.Sprint(c.Changes)
+	if other, known := l.commits[c.Seq]; known && other != changes {
+		return errors.New("another feed gave other changes under that number")
+	}
+	if other, known := l.numbers[changes]; known && other != c.Seq && string(c.Changes[0].Key) != "calm" {
+		return fmt.Errorf("it was also applied as write %d", other)
+	}
+	l.commits[c.Seq], l.numbers[changes] = changes, c.Seq
+	return nil
+}
+
+// A user makes one call after another on one node. Beside the registers, which all share,
+// it has a stream of its own: each of its batches adds one to a count, and stores its place.
+type user struct {
+	*ledger
+	db   *db.DB
+	dice dice
+	name string
+	seen map[string]string
+
+	sent, safe int64 // of the stream
+	doubtful   bool  // a batch of it may or may not have landed, so no more are sent
+}
+
+func (u *user) act(ctx context.Context) (what string, err error) {
+	switch n := u.dice.IntN(10); {
+	case n < 3 && !u.doubtful:
+		return fmt.Sprint("stream ", u.sent+1), u.extend(ctx)
+	case n == 3:
+		return "check the stream", u.check(ctx)
+	}
+	a := access{key: pick(u.dice, registers...), called: u.tick()}
+	what, err = u.access(ctx, &a)
+	u.file(a, err)
+	u.seen[a.key] = a.value
+	return fmt.Sprintf("%s %s, from %q to %q", what, a.key, a.old, a.value), err
+}
+
+func (u *user) access(ctx context.Context, a *access) (string, error) {
+	key, value := []byte(a.key), u.unique()
+	read := func(r db.Readable) error {
+		found, err := r.Get(ctx, key)
+		if a.old, a.value = string(found), string(found); errors.Is(err, db.ErrNotFound) {
+			return nil
+		}
+		return err
+	}
+	switch u.dice.IntN(12) {
+	case 0, 1:
+		a.blind, a.wrote, a.value = true, true, value
+		return "put", u.db.Put(ctx, key, []byte(value))
+	case 2:
+		a.blind, a.wrote, a.value = true, true, value
+		return "ingest", harness.Failure(u.db.Ingest(ctx, harness.Rows{a.key: value}.Sorted()))
+	case 3, 4:
+		return "update", u.db.Update(ctx, func(tx *db.Txn) error {
+			err := read(tx)
+			a.wrote, a.value = true, value
+			return errors.Join(err, tx.Put(key, []byte(value)))
+		})
+	case 5:
+		var b db.Batch
+		a.old, a.wrote, a.value = u.seen[a.key], true, value
+		b.IfEqual(key, []byte(a.old))
+		b.Put(key, []byte(value))
+		_, err := u.db.Write(ctx, &b, nil)
+		if errors.Is(err, db.ErrConflict) && a.old != "" {
+			a.other, a.wrote, err = true, false, nil
+		} else if errors.Is(err, db.ErrConflict) {
+			a.blind, a.wrote, err = true, false, nil
+		}
+		return "swap", err
+	case 6:
+		snap, err := u.db.Snapshot(nil)
+		if err != nil {
+			return "snapshot", err
+		}
+		defer snap.Close()
+		return "snapshot", read(snap)
+	}
+	return "get", read(u.db)
+}
+
+func (u *user) extend(ctx context.Context) error {
+	if u.sent == 0 {
+		u.mu.Lock()
+		u.users = append(u.users, u)
+		u.mu.Unlock()
+	}
+	var b db.Batch
+	b.Merge([]byte("count/"+u.name), db.EncodeInt64(1))
+	b.Put([]byte("place/"+u.name), db.EncodeInt64(u.sent+1))
+	noWait := !u.dice.oneIn(3)
+	_, err := u.db.Write(ctx, &b, &db.WriteOptions{NoWait: noWait})
+	if u.doubtful = errors.Is(err, db.ErrOutcomeUnknown); err == nil {
+		u.sent++
+	}
+	if err == nil && !noWait {
+		u.safe = u.sent
+	}
+	return err
+}
+
+// check demands that the node shows the user's own writes, and may then make them safe.
+func (u *user) check(ctx context.Context) error {
+	if err := u.audit(ctx, u.db, u.sent); err != nil || u.dice.oneIn(2) {
+		return err
+	}
+	err := u.db.Sync(ctx)
+	if err == nil {
+		u.safe = u.sent
+	}
+	return err
+}
+
+// audit demands that the stream has no gap and no repeat, and at least so many batches.
+func (u *user) audit(ctx context.Context, r db.Readable, least int64) error {
+	values, err := r.GetMany(ctx, [][]byte{[]byte("count/" + u.name), []byte("place/" + u.name)}, nil)
+	if err != nil {
+		return err
+	}
+	count, _ := db.DecodeInt64(values[0]) // an absent row counts as zero
+	place, _ := db.DecodeInt64(values[1])
+	most := u.sent
+	if u.doubtful {
+		most++
+	}
+	if count != place || count < least || count > most {
+		return fmt.Errorf("%w: %s has counted %d batches, the last in place %d; want from %d to %d", errWrong, u.name, count, place, least, most)
+	}
+	return nil
+}
+
+// conclude reads every register once more, and audits every stream.
+func (l *ledger) conclude(w *harness.World, d *db.DB) {
+	for _, key := range registers {
+		a := access{key: key, called: l.tick()}
+		value, err := d.Get(w.Ctx, []byte(key))
+		if !errors.Is(err, db.ErrNotFound) {
+			w.OK(err)
+		}
+		a.old = string(value)
+		l.file(a, nil)
+	}
+	for _, u := range l.users {
+		w.OK(u.audit(w.Ctx, d, u.safe))
+	}
+	w.OK(d.Close(w.Ctx))
+}
