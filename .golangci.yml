@@ -52,6 +52,11 @@ linters:
           files: ["${base-path}/internal/upkeep/**", "!$test"]
           allow: [github.com/slatekv/slatekv/internal/base, github.com/slatekv/slatekv/internal/format, github.com/slatekv/slatekv/objstore, github.com/slatekv/slatekv/sst, github.com/slatekv/slatekv/internal/caching, github.com/slatekv/slatekv/cache, github.com/slatekv/slatekv/manifest, github.com/slatekv/slatekv/internal/store, github.com/slatekv/slatekv/internal/read, github.com/slatekv/slatekv/internal/replica, github.com/slatekv/slatekv/internal/write, github.com/slatekv/slatekv/internal/upkeep]
           deny: *up
+        node:
+          list-mode: lax
+          files: ["${base-path}/internal/node/**", "!$test"]
+          allow: [github.com/slatekv/slatekv/internal/base, github.com/slatekv/slatekv/internal/format, github.com/slatekv/slatekv/objstore, github.com/slatekv/slatekv/sst, github.com/slatekv/slatekv/internal/caching, github.com/slatekv/slatekv/cache, github.com/slatekv/slatekv/manifest, github.com/slatekv/slatekv/internal/store, github.com/slatekv/slatekv/internal/read, github.com/slatekv/slatekv/internal/replica, github.com/slatekv/slatekv/internal/write, github.com/slatekv/slatekv/internal/node]
+          deny: *up
         engine:
           list-mode: lax
           files: ["${base-path}/internal/engine/**", "!$test"]
@@ -64,7 +69,7 @@ linters:
           deny: *up
         library:
           list-mode: lax
-          files: ["${base-path}/db/**", "${base-path}/compactor/**", "${base-path}/gc/**", "${base-path}/wasm/**", "${base-path}/metrics/**", "${base-path}/tuple/**", "!$test"]
+          files: ["${base-path}/db/**", "${base-path}/cluster/**", "${base-path}/compactor/**", "${base-path}/gc/**", "${base-path}/wasm/**", "${base-path}/metrics/**", "${base-path}/tuple/**", "!$test"]
           deny: [{pkg: github.com/slatekv/slatekv/internal/tool, desc: it points up the layers}, {pkg: github.com/slatekv/slatekv/internal/bench, desc: it points up the layers}, {pkg: github.com/slatekv/slatekv/internal/test, desc: it points up the layers}]
     errcheck:
       exclude-functions: ["(*github.com/slatekv/slatekv/db.Txn).Rollback"] # deferred, like Close

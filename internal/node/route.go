@@ -38,7 +38,9 @@ type answer struct {
 
 // open settles the earlier writes, none of which can land after last, and then opens r.
 func (n *Node) open(ctx context.Context, r *route, last kv.Seq) error {
-	if err := n.settle(ctx, r, last); err != nil {
+	if err := n.settle(ctx, r, last); errors.Is(err, kv.ErrLost) {
+		return errNotServed // that writer has been replaced already
+	} else if err != nil {
 		return err
 	}
 	n.setRoute(r)

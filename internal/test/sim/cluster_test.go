@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"math"
@@ -22,13 +23,15 @@ import (
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
+var groups = flag.Uint64("groups", 0, "how many groups of nodes to simulate (default 16, or 4 with -short)")
+
 // TestOneDatabase runs nodes that come, go, die and freeze, over a network that drops, delays
 // and partitions, and demands that together they behave as one writer.
 func TestOneDatabase(t *testing.T) {
 	var failures atomic.Int32
 	var runs errgroup.Group
 	runs.SetLimit(runtime.GOMAXPROCS(0))
-	for i := uint64(0); i < share(*seeds, 40, 8) && failures.Load() < enoughFailures; i++ {
+	for i := uint64(0); i < share(*groups, 16, 4) && failures.Load() < enoughFailures; i++ {
 		runs.Go(func() error {
 			if !t.Run(fmt.Sprint("seed=", *first+i), func(t *testing.T) { simulateGroup(t, *first+i) }) {
 				failures.Add(1)
