@@ -79,5 +79,5 @@ func join(ctx context.Context, url string, listener net.Listener, o *Options) (*
 	if err != nil {
 		return nil, fmt.Errorf("open: %w", err)
 	}
-	return db.Join(ctx, url, &o.Options, node.Terms{Network: n, LocalReads: o.LocalReads})
+	return db.Open(node.Joining(ctx, node.Terms{Network: n, LocalReads: o.LocalReads}), url, &o.Options)
 }

@@ -77,6 +77,9 @@ func (h *handle) abandon(ctx context.Context, verb string, err error) error {
 }
 
 func (h *handle) openWriter(ctx context.Context) (*DB, error) {
+	if terms, joining := node.TermsOf(ctx); joining {
+		return h.join(ctx, terms)
+	}
 	state, err := h.attach(ctx, pin.Writer)
 	if err != nil {
 		return nil, err

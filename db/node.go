@@ -22,23 +22,11 @@ const (
 	RoleSeeking  Role = "seeking"  // a node that has lost the writer, so its calls wait
 )
 
-// Join is how package cluster opens a node. Programs call cluster.Open.
-func Join(ctx context.Context, url string, o *Options, terms node.Terms) (*DB, error) {
-	if value(o).NoWAL || terms.LocalReads < 0 {
-		return nil, fmt.Errorf("open: %w options: a node needs the WAL, and LocalReads may not be negative", ErrInvalid)
-	}
-	h, err := newHandle(ctx, url, o)
-	if err != nil {
-		return nil, fmt.Errorf("open: %w", err)
-	}
-	d, err := h.join(ctx, terms)
-	if err != nil {
-		return nil, h.abandon(ctx, "open", err)
-	}
-	return d, nil
-}
-
+// join opens a node for package cluster.
 func (h *handle) join(ctx context.Context, terms node.Terms) (*DB, error) {
+	if h.options.NoWAL || terms.LocalReads < 0 {
+		return nil, fmt.Errorf("%w options: a node needs the WAL, and LocalReads may not be negative", ErrInvalid)
+	}
 	state, err := h.attach(ctx, pin.Reader)
 	if err != nil {
 		return nil, err

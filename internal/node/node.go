@@ -61,6 +61,20 @@ type Terms struct {
 	LocalReads time.Duration
 }
 
+type termsKey struct{}
+
+// Joining returns a context with which db.Open opens a node. So package cluster needs no
+// exported name in package db.
+func Joining(ctx context.Context, t Terms) context.Context {
+	return context.WithValue(ctx, termsKey{}, t)
+}
+
+// TermsOf returns what was passed to [Joining], if anything was.
+func TermsOf(ctx context.Context) (t Terms, joining bool) {
+	t, joining = ctx.Value(termsKey{}).(Terms)
+	return t, joining
+}
+
 // Config is what a [Node] needs. The follower has adopted a state, and is the node's from now on.
 type Config struct {
 	Terms
