@@ -10,6 +10,7 @@ builds:
     goos: [linux, darwin]
     goarch: [amd64, arm64]
     flags: [-trimpath, -buildvcs=true]
+    tags: [grpcnotrace] # see docs/cli.md
     ldflags: [-s -w]
   - <<: *command
     id: slatebench
