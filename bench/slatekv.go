@@ -16,7 +16,7 @@ type slatekvEngine struct {
 }
 
 func openSlatekv(ctx context.Context, s setup) (engine, error) {
-	o := &db.Options{Memory: writeMemory, CacheRAM: s.Cache, NoWAL: s.NoWAL, DefaultTTL: s.TTL}
+	o := &db.Options{Memory: writeMemory, CacheRAM: s.Cache, NoWAL: s.NoWAL, DefaultTTL: s.TTL, Retention: -1}
 	if s.CacheDir != "" {
 		o.CacheDir, o.CacheDisk = s.CacheDir, s.Disk
 	}

@@ -34,7 +34,7 @@ func TestMonthlyBill(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				store := storetest.NewFaulty(objstore.NewMemory(), 1)
 				store.SetFaults(storetest.Faults{Latency: 25 * time.Millisecond})
-				d, err := db.OpenStore(t.Context(), store, &db.Options{MaxPutsPerSecond: c.putCap})
+				d, err := db.OpenStore(t.Context(), store, &db.Options{MaxPutsPerSecond: c.putCap, Retention: 24 * time.Hour})
 				must(t, err)
 				before, start := d.Stats().Requests, time.Now()
 				var writers sync.WaitGroup

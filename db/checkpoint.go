@@ -9,7 +9,6 @@ import (
 
 	"github.com/slatekv/slatekv/internal/admin/checkpoint"
 	"github.com/slatekv/slatekv/internal/engine"
-	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/manifest"
 )
@@ -136,8 +135,18 @@ func (h *handle) rewind(ctx context.Context, name string) error {
 		return err
 	}
 	h.parts.Clock.Raise(state.Time) // a row that the writer has seen expire stays expired
-	h.newTree()
+	h.newStillTree()
 	h.tree.Checkpoint = entry.ID
+	if err := h.follower.Adopt(ctx, frozen); err != nil {
+		return err
+	}
+	return checkpoint.Explain(ctx, h.parts.Conn, entry, h.follower.Replay(ctx))
+}
+
+// newStillTree gives the handle a tree that will show one state for good.
+func (h *handle) newStillTree() {
+	h.tree = h.parts.NewTree(nil)
+	h.follower = h.parts.NewFollower(h.tree, h.hub)
 	h.tree.Freshness.Bound = math.MaxInt64 // it never goes stale, but it must know the time
 	h.tree.Freshness.CheckBy(func(ctx context.Context) error {
 		_, err := h.parts.Manifest.Read(ctx)
@@ -146,16 +155,12 @@ func (h *handle) rewind(ctx context.Context, name string) error {
 		}
 		return err
 	})
-	if err := h.follower.Adopt(ctx, frozen); err != nil {
-		return err
-	}
-	return checkpoint.Explain(ctx, h.parts.Conn, entry, h.follower.Replay(ctx))
 }
 
-// Feed is like [DB.Feed]. A reader at a checkpoint, which sees no changes, has none.
+// Feed is like [DB.Feed]. A reader at a checkpoint or a moment, which sees no changes, has none.
 func (r *Reader) Feed(ctx context.Context, after Seq) (*Feed, error) {
-	if r.tree.Checkpoint != (layout.ID{}) {
-		return nil, fmt.Errorf("%w: a reader at a checkpoint has no feed; use OpenReader, and start after the checkpoint's Seq", ErrInvalid)
+	if r.poller == nil {
+		return nil, fmt.Errorf("%w: a reader at a checkpoint or a moment has no feed; use OpenReader, and start after this one's Seq", ErrInvalid)
 	}
 	if after > r.tree.Durable.Load() {
 		if err := r.Sync(ctx); err != nil {

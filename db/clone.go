@@ -2,10 +2,12 @@ package db
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/admin/backup"
+	"github.com/slatekv/slatekv/internal/admin/checkpoint"
 	"github.com/slatekv/slatekv/internal/admin/clone"
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/engine"
@@ -18,6 +20,7 @@ type Source struct {
 	URL        string // of the database
 	Checkpoint string // empty for every write that is durable now
 	Keys       Range  // the zero Range is every key
+	At         Moment // in place of Checkpoint, a moment of its history
 }
 
 // Clone creates at dst a writable fork of src. With a key range that splits a
@@ -44,26 +47,41 @@ func fork(ctx context.Context, verb, dst string, sources []Source, o *Options) e
 		}
 		opened := make([]clone.Source, len(sources))
 		for i, src := range sources {
-			var err error
-			if opened[i], err = src.open(ctx, o); err != nil {
+			source, release, err := src.open(ctx, o)
+			if err != nil {
 				return err
 			}
-			defer opened[i].Conn.Close()
+			defer release()
+			opened[i] = source
 		}
 		return clone.Make(ctx, parts, opened, clone.Options{WALStore: o.WALStore, MemtableSize: o.MemtableSize})
 	})
 }
 
-func (src Source) open(ctx context.Context, o *Options) (clone.Source, error) {
+// open connects to the source. It keeps a moment of the past with a checkpoint, until release.
+func (src Source) open(ctx context.Context, o *Options) (opened clone.Source, release func(), err error) {
+	if src.Checkpoint != "" && src.At != (Moment{}) {
+		return opened, nil, fmt.Errorf("%w: a source's Checkpoint and At exclude each other", ErrInvalid)
+	}
 	parts, err := engine.Open(ctx, src.URL, o.config())
 	if err != nil {
-		return clone.Source{}, fmt.Errorf("the source: %w", err)
+		return opened, nil, fmt.Errorf("the source: %w", err)
 	}
-	return clone.Source{Conn: parts.Conn, Checkpoint: src.Checkpoint, Keys: kv.Range(src.Keys)}, nil
+	drop := func() {}
+	if src.At != (Moment{}) {
+		if src.Checkpoint, drop, err = checkpoint.Borrow(ctx, parts.Conn, src.At.at); err != nil {
+			return opened, nil, errors.Join(parts.Name("read", err), parts.Close())
+		}
+	}
+	return clone.Source{Conn: parts.Conn, Checkpoint: src.Checkpoint, Keys: kv.Range(src.Keys)}, func() {
+		drop()
+		_ = parts.Close() // its commits have been answered
+	}, nil
 }
 
 // Detach makes the clone at url independent, by a full compaction, and releases its
-// ancestors. It disturbs no writer, but needs the writer's hooks and keys. If a
+// ancestors. Its history starts afresh, since the earlier moments depend on those.
+// It disturbs no writer, but needs the writer's hooks and keys. If a
 // checkpoint, a clone or a snapshot still needs an ancestor, it fails with an
 // ErrConflict that says which; a second call does not repeat the compaction.
 func Detach(ctx context.Context, url string, o *Options) error {
@@ -124,11 +142,11 @@ type BackupReport = backup.Report
 func Backup(ctx context.Context, dst string, src Source, o *AdminOptions) (BackupReport, error) {
 	var report backup.Report
 	err := visit(ctx, "back up to", dst, o.options(), func(parts *engine.Parts, with *Options) error {
-		opened, err := src.open(ctx, with)
+		opened, release, err := src.open(ctx, with)
 		if err != nil {
 			return err
 		}
-		defer opened.Conn.Close()
+		defer release()
 		report, err = backup.Run(ctx, parts, opened, backup.Options{Options: o.bulk(with), MemtableSize: with.MemtableSize, Keep: value(o).KeepVersions})
 		return err
 	})

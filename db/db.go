@@ -290,7 +290,8 @@ func (d *DB) Flush(ctx context.Context) error {
 // CompactOptions configure [DB.Compact].
 type CompactOptions struct {
 	// Full rewrites everything into one run. That applies the compaction filter to
-	// every row, retires old encryption keys, and detaches a clone from its parent.
+	// every row, retires old encryption keys, and detaches a clone from its parent. History
+	// needs those keys and that parent until Retention has passed, or see [Detach].
 	// It fails with ErrInvalid if the writer lacks the database's filter or extractor.
 	Full bool
 	// Keys, if set, erases at once all that has been deleted, overwritten or has expired in

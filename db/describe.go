@@ -76,7 +76,7 @@ func describe(conn *store.Conn, state *manifest.State, pins []*pin.Stored) Info 
 		Settings: SettingsInfo{
 			MergeOperator: set.Operator, StoredOperator: set.OperatorHash != layout.ID{}, CompactionFilter: set.Filter,
 			PrefixExtractor: set.Prefixes, KeyID: set.KeyID, Compression: !set.Uncompressed, BlockSize: set.BlockSize,
-			TableSize: set.TableSize, Retention: set.Retention, EraseWithin: set.EraseWithin, WALStore: set.WALStore, Generation: state.Generation,
+			TableSize: set.TableSize, Retention: max(set.Retention, 0), EraseWithin: set.EraseWithin, WALStore: set.WALStore, Generation: state.Generation,
 		},
 	}
 	for _, c := range checkpoint.ListReleased(conn, state) {
@@ -117,8 +117,11 @@ func (d *Info) measure(state *manifest.State, now kv.Time) {
 
 func (d *Info) listHolds(state *manifest.State, pins []*pin.Stored) {
 	d.Holds = []HoldInfo{}
-	if n, retention := len(state.Segments), state.Settings.Retention; n > 0 && retention > 0 {
-		d.Holds = append(d.Holds, HoldInfo{Kind: "retention", WAL: true, Until: state.Segments[n-1].Time.Std().Add(retention)})
+	if start := state.HistoryStart(); start != nil {
+		d.HistorySince = start.Time.Std()
+	}
+	if tables, _ := state.HistoryBytes(); state.Settings.Retention > 0 && (tables > 0 || len(state.Segments) > 0) {
+		d.Holds = append(d.Holds, HoldInfo{Kind: "history", Bytes: tables, WAL: len(state.Segments) > 0, Until: state.HistoryUntil()})
 	}
 	for _, c := range state.Checkpoints {
 		kept := collection.KeptByCheckpoint(state, c)
@@ -198,7 +201,7 @@ func sharedBytes(state *manifest.State, t *manifest.TableMeta) (n int64) {
 
 func garbageBytes(state *manifest.State) (n int64) {
 	for _, r := range state.Retired {
-		if r.ID.Owner == state.ID {
+		if r.ID.Owner == state.ID && !state.HistoryKeeps(r) {
 			n += r.Size
 		}
 	}

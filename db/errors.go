@@ -60,6 +60,6 @@ type LiveWriterError = write.LiveWriterError
 type GenerationError = write.GenerationError
 
 // A BypassError is the ErrExpired of a [Feed] that has reached writes that the WAL never
-// held: those of [DB.Ingest], or of a writer with [Options.NoWAL]. They are numbered from
+// held: those of [DB.Ingest] and [DB.Restore], or of a writer with [Options.NoWAL]. They are numbered from
 // First to Last, and a new feed can go on after Last.
 type BypassError = replica.BypassError

@@ -18,7 +18,7 @@ const leastQuiet = time.Second
 // they arrive as they become durable, and on a Reader as it follows.
 //
 // While it is open, GC keeps the WAL that it has yet to read. To resume in a later
-// process, save the Seq of the last batch handled, and set [Options.Retention].
+// process, save the Seq of the last batch handled: [Options.Retention] says how long that works.
 type Feed struct {
 	feed   *replica.Feed
 	listed *openItem
@@ -156,9 +156,17 @@ func (f *Feed) take(ctx context.Context) (Commit, error) {
 	if err != nil {
 		return Commit{}, err
 	}
+	c := commitOf(b, f.keys)
+	if len(c.Changes) == 0 {
+		f.skipped = c
+	}
+	return c, nil
+}
+
+func commitOf(b *batch.Committed, keys kv.Range) Commit {
 	c := Commit{Seq: b.Seq, Time: b.Time.Std()}
 	var op batch.Op
-	for ops := b.Ops.Within(f.keys); ops.Next(&op); {
+	for ops := b.Ops.Within(keys); ops.Next(&op); {
 		change := changeOf(&op)
 		if !op.Deletes() {
 			change.Expires = b.Expires(op.Expiry).Std()
@@ -166,10 +174,7 @@ func (f *Feed) take(ctx context.Context) (Commit, error) {
 		}
 		c.Changes = append(c.Changes, change)
 	}
-	if len(c.Changes) == 0 {
-		f.skipped = c
-	}
-	return c, nil
+	return c
 }
 
 // Close releases the feed. It may be called more than once.

@@ -23,6 +23,8 @@ type Info struct {
 
 	Flushed Seq `json:"flushed"` // the last write that the tables hold
 	Oldest  Seq `json:"oldest"`  // the earliest position from which a feed can start
+	// HistorySince is the earliest time that can be read or restored, or zero if there is no history.
+	HistorySince time.Time `json:"history_since,omitzero"`
 
 	Tables       int   `json:"tables"`        // in all runs
 	Rows         int64 `json:"rows"`          // about how many entries they hold, overwritten ones included
@@ -63,7 +65,7 @@ type Info struct {
 // HoldInfo describes something that keeps bytes which the database no longer needs. A
 // checkpoint or a clone keeps its tables until it is deleted, so it is listed from the start.
 type HoldInfo struct {
-	Kind  string    `json:"kind"`           // "retention", "checkpoint", "clone", "reader" or "writer"
+	Kind  string    `json:"kind"`           // "history", "checkpoint", "clone", "reader" or "writer"
 	Name  string    `json:"name,omitzero"`  // of the checkpoint, or of the process's pin
 	Bytes int64     `json:"bytes"`          // in tables that have been replaced; several may keep the same
 	WAL   bool      `json:"wal"`            // it keeps flushed WAL, which has every write as it was made
@@ -77,6 +79,7 @@ type KeyInfo struct {
 	Bytes        int64    `json:"bytes"`                // of the tables in use, each counted whole
 	UnflushedWAL bool     `json:"unflushed_wal"`        // it may have writes that no table holds yet
 	RetainedWAL  bool     `json:"retained_wal"`         // it has flushed WAL, which feeds may read until GC takes it
+	History      bool     `json:"history"`              // the oldest moment of history needs it
 	Checkpoints  []string `json:"checkpoints,omitzero"` // those that need it
 }
 
@@ -133,7 +136,7 @@ type SettingsInfo struct {
 	Compression      bool          `json:"compression"`                // of new tables
 	BlockSize        int           `json:"block_size"`                 // zero for the default
 	TableSize        int           `json:"table_size"`                 // a quarter of the latest writer's MemtableSize
-	Retention        time.Duration `json:"retention_ns,omitzero"`      // of flushed WAL
+	Retention        time.Duration `json:"retention_ns,omitzero"`      // of history; zero for none
 	EraseWithin      time.Duration `json:"erase_within_ns,omitzero"`   // zero for the default
 	WALStore         string        `json:"wal_store,omitzero"`         // empty for the database's own store
 	Generation       uint64        `json:"generation,omitzero"`        // the highest that a writer has had

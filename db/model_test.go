@@ -19,6 +19,7 @@ import (
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/gc"
 	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -80,6 +81,7 @@ type history struct {
 	reader    *db.Reader
 	model     model
 	snapshots []frozen
+	memories  []memory
 	writes    int
 }
 
@@ -119,6 +121,10 @@ func newHistory(t *testing.T, seed uint64) *history {
 		h.options.PrefixExtractor = db.FixedPrefix(3)
 	}
 	h.options.NoPin = h.IntN(4) == 0
+	h.options.Retention = []time.Duration{0, 40 * time.Second, time.Hour}[seed%3]
+	if seed%2 == 0 {
+		harness.UsePages(t, h.url, 64)
+	}
 	h.open()
 	var err error
 	h.reader, err = db.OpenReader(t.Context(), h.url, &h.options)
@@ -215,6 +221,10 @@ func (h *history) step() {
 		h.ingest()
 	case n < 56:
 		h.follow()
+	case n < 60:
+		h.memorize()
+	case n < 64:
+		h.revisit()
 	case n < 75:
 		h.compare(h.db, h.model, time.Now(), h.keyRange())
 	case n < 79:

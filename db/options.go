@@ -60,8 +60,10 @@ type Options struct {
 	// WALStore is the URL of a separate store for the WAL, such as a low-latency
 	// bucket. It is chosen when the database is created or cloned, and remembered.
 	WALStore string
-	// Retention keeps the WAL this long for change feeds. It is remembered: zero
-	// leaves it as it was, and a negative value turns it off.
+	// Retention is how long every commit can be read with [OpenAt], restored with [DB.Restore]
+	// and followed by a feed. The default is 24 hours, or none for mem://. It is remembered:
+	// zero leaves it as it was, and a negative value turns it off. In a folder, the oldest
+	// history gives way beyond a tenth of the disk, or when the disk runs short.
 	Retention time.Duration
 	// EraseWithin is how long bytes that were deleted, overwritten or have expired may stay in
 	// the store, while a writer or a compactor runs. It is between 10 minutes and the default
@@ -165,7 +167,7 @@ func (o *Options) resolved() (*Options, error) {
 		{r.CacheDisk > 0 && r.CacheDir == "", "CacheDisk needs a CacheDir"},
 		{r.FlushInterval < 0, "FlushInterval is negative"},
 		{r.MaxPutsPerSecond != 0 && !(r.MaxPutsPerSecond >= 0.001), "MaxPutsPerSecond must be at least 0.001"},
-		{r.NoWAL && (r.Retention > 0 || r.WALStore != ""), "NoWAL excludes Retention and WALStore"},
+		{r.NoWAL && r.WALStore != "", "NoWAL excludes WALStore"},
 		{r.EraseWithin != 0 && r.EraseWithin < 10*time.Minute || r.EraseWithin > manifest.DefaultEraseWithin, "EraseWithin must be between 10 minutes and 7 days"},
 		{r.MaxStaleness < 0, "MaxStaleness is negative"},
 		{r.MergeOperator != nil && r.MergeOperator.Name() == "", "the MergeOperator has no name"},

@@ -21,7 +21,7 @@ const readerPoll = 2 * time.Second
 type Reader struct {
 	reads
 	handle
-	poller   *replica.Poller // nil at a checkpoint
+	poller   *replica.Poller // nil at a checkpoint or a moment
 	leaving  context.Context // ends when Close is called, which cuts a promotion short
 	leave    context.CancelFunc
 	turn     *semaphore.Weighted // held by Promote and Close; guards closed
@@ -79,10 +79,10 @@ func (r *Reader) snapshot(ctx context.Context, key []byte, _ bool) (read.Snapsho
 
 // Pinned reports whether GC knows of this reader. If not, a snapshot or scan that
 // outlasts a compaction may fail with ErrExpired, but never returns wrong data.
-func (r *Reader) Pinned() bool { return r.pins.Stored() || r.poller == nil }
+func (r *Reader) Pinned() bool { return r.pins.Stored() || r.poller == nil && r.tree.Moment == 0 }
 
 // Sync returns once the reader shows every write that was durable before the call.
-// At a checkpoint it does nothing.
+// At a checkpoint or a moment it does nothing.
 func (r *Reader) Sync(ctx context.Context) error {
 	if r.poller == nil {
 		return r.Err()
@@ -113,7 +113,7 @@ func (r *Reader) WaitDurable(ctx context.Context, seq Seq) error {
 	if r.poller != nil {
 		return r.orPromoted(ctx, r.poller.Wait(ctx, seq), func(d *DB) error { return d.WaitDurable(ctx, seq) })
 	} else if seq > r.tree.Durable.Load() {
-		return fmt.Errorf("%w: write %d is not in the checkpoint", ErrInvalid, seq)
+		return fmt.Errorf("%w: write %d is not in the checkpoint or moment that the reader shows", ErrInvalid, seq)
 	}
 	return r.tree.State().Fate(seq)
 }
@@ -152,7 +152,7 @@ func (r *Reader) promote(ctx context.Context, o PromoteOptions) (*DB, error) {
 	if r.closed {
 		return nil, ErrClosed
 	} else if r.poller == nil || r.pins == nil {
-		return nil, fmt.Errorf("%w: a reader at a checkpoint, or one that has NoPin or cannot write, cannot be promoted", ErrInvalid)
+		return nil, fmt.Errorf("%w: a reader at a checkpoint or a moment, or one that has NoPin or cannot write, cannot be promoted", ErrInvalid)
 	}
 	if err := r.pins.Sync(ctx); err != nil { // its pin may not be stored yet
 		return nil, err

@@ -50,7 +50,7 @@ func (h *handle) hold(from present, o *SnapshotOptions) (*Snapshot, error) {
 		s.unpin()
 		return nil, cmp.Or(h.Err(), err)
 	}
-	s.reads, s.at.Now = reads{s, &h.open.cursors, h.parts.Monitor}, h.parts.Clock.Now()
+	s.reads, s.at.Now = reads{s, &h.open.cursors, h.parts.Monitor}, cmp.Or(s.at.Now, h.parts.Clock.Now())
 	s.mu.Lock() // the handle may close it from now on
 	defer s.mu.Unlock()
 	s.listed = h.open.snapshots.add(s)

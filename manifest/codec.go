@@ -167,6 +167,9 @@ func (s *State) Validate() error {
 			return errors.New("a merge names runs that are not listed")
 		}
 	}
+	if len(s.Bases) > 0 && !s.Bases[0].Full {
+		return errors.New("its history does not begin with a full base")
+	}
 	if (s.Writer.Epoch != 0) != (s.OpenStream() != nil) {
 		return errors.New("the writer and the open stream disagree")
 	}

@@ -71,19 +71,24 @@ func (s *State) Clip(keys kv.Range) {
 // have unflushed WAL. The runs are paired from the oldest on, so that the result
 // has no more than the deeper of the two.
 func (s *State) Zip(other *State) {
-	if extra := len(other.Runs) - len(s.Runs); extra > 0 {
-		s.Runs = append(make([]Run, extra), s.Runs...)
-	}
-	for i, run := range other.Runs {
-		into := &s.Runs[len(s.Runs)-len(other.Runs)+i]
-		into.insert(run.Tables)
-		into.rejoin()
-	}
+	s.zipRuns(other.Runs)
 	s.Flushed, s.Ceiling, s.Time = max(s.Flushed, other.Flushed), max(s.Ceiling, other.Ceiling), max(s.Time, other.Time)
 	// Each of the two has used the same numbers for writes of its own.
 	s.Skips, s.Horizon = nil, max(s.Flushed, 1)-1
 	if s.Ceiling > s.Flushed {
 		s.skip(Skip{First: s.Flushed + 1, Last: s.Ceiling, Lost: true})
+	}
+}
+
+// zipRuns pairs runs with those of s from the oldest on. A run that it adds has no ID.
+func (s *State) zipRuns(runs []Run) {
+	if extra := len(runs) - len(s.Runs); extra > 0 {
+		s.Runs = append(make([]Run, extra), s.Runs...)
+	}
+	for i, run := range runs {
+		into := &s.Runs[len(s.Runs)-len(runs)+i]
+		into.insert(run.Tables)
+		into.rejoin()
 	}
 }
 

@@ -15,8 +15,9 @@ import (
 //
 // It is written for one version of the manifest, before the swap that would store that
 // version, and later versions can only inherit it. So once the manifest has reached that
-// version, a page that it does not name is garbage for good. No pin or checkpoint keeps
-// one: a process reads all the pages with the root, and a checkpoint's copy is whole.
+// version, a page that it does not name is garbage for good, unless a base of history uses it.
+// No pin or checkpoint keeps one: a process reads all the pages with the root, and a
+// checkpoint's copy is whole.
 type page struct {
 	id    layout.PageID
 	count int // of entries
@@ -127,7 +128,7 @@ func newLedger[T any](fields record.Schema[T], in func(*State) *[]T) ledger {
 }
 
 // ledgerCount is the length of ledgers.
-const ledgerCount = 4
+const ledgerCount = 5
 
 // ledgers is in the order of the stored format.
 var ledgers = [ledgerCount]ledger{
@@ -135,6 +136,7 @@ var ledgers = [ledgerCount]ledger{
 	newLedger(retiredFields, func(s *State) *[]Retired { return &s.Retired }),
 	newLedger(segmentFields, func(s *State) *[]Segment { return &s.Segments }),
 	newLedger(checkpointFields, func(s *State) *[]Checkpoint { return &s.Checkpoints }),
+	newLedger(baseFields, func(s *State) *[]Base { return &s.Bases }),
 }
 
 func (l ledgerOf[T]) trim(s *State, n int) { *l.in(s) = (*l.in(s))[n:] }

@@ -42,27 +42,44 @@ type pageWriter struct {
 	seed    layout.ID
 	unit    int
 	state   *State
+
+	inherited map[layout.PageID]bool // the pages that the new state has from the one before
 }
 
 // writePages stores the pages that s needs, where s is about to follow base.
 func (o *Object) writePages(ctx context.Context, s, base *State) error {
-	w := &pageWriter{store: o.store, keys: o.keys, seed: o.seed, unit: PageUnit(o.store.Traits().URL), state: s}
-	w.uploads, w.ctx = errgroup.WithContext(ctx)
-	w.uploads.SetLimit(parallelPages)
+	w := &pageWriter{store: o.store, keys: o.keys, seed: o.seed, unit: PageUnit(o.store.Traits().URL), state: s, inherited: map[layout.PageID]bool{}}
+	w.start(ctx)
 	w.paginateRuns(base)
+	if b := s.lastBase(); b != nil && b.Version == s.Version {
+		if err := w.uploads.Wait(); err != nil { // which gives the pages of the runs their IDs
+			return err
+		}
+		w.start(ctx)
+		if err := w.writeBase(b); err != nil {
+			return err
+		}
+	}
+	s.Superseded = append(s.Superseded, s.keepPages(w.dropped(&State{Runs: base.Runs}))...)
 	for i, l := range ledgers {
 		s.pages[i] = l.paginate(w, base, base.pages[i])
 	}
 	if err := w.uploads.Wait(); err != nil {
 		return err
 	}
-	named := map[layout.PageID]bool{}
-	for _, id := range s.Pages() {
-		named[id] = true
-	}
-	s.Superseded = append(s.Superseded, slices.DeleteFunc(base.Pages(), func(id layout.PageID) bool { return named[id] })...)
+	s.Superseded = append(s.Superseded, w.dropped(&State{pages: base.pages})...)
 	s.Superseded = s.Superseded[max(len(s.Superseded)-maxSuperseded, 0):]
 	return nil
+}
+
+func (w *pageWriter) start(ctx context.Context) {
+	w.uploads, w.ctx = errgroup.WithContext(ctx)
+	w.uploads.SetLimit(parallelPages)
+}
+
+// dropped returns the pages of before that the new state does not inherit.
+func (w *pageWriter) dropped(before *State) []layout.PageID {
+	return slices.DeleteFunc(before.Pages(), func(id layout.PageID) bool { return w.inherited[id] })
 }
 
 // paginateRuns keeps the newest small runs in the root, and gives each other one pages.
@@ -74,6 +91,9 @@ func (w *pageWriter) paginateRuns(base *State) {
 		run.pages = nil
 		if was := find(base.Runs, func(r Run) bool { return r.SharesTables(run) }); was != nil && sameKey {
 			run.pages = was.pages
+		}
+		for _, p := range run.pages {
+			w.inherited[p.id] = true
 		}
 		// The root of a locked state has sealed ranges for exactly the tables that it held.
 		if len(run.pages) > 0 || s.Locked() {
@@ -190,6 +210,7 @@ func (k listKind[T]) divide(entries []T, pageSize int) (pages []page) {
 func (k listKind[T]) upload(w *pageWriter, pages []page, entries []T) {
 	for i, p := range split(nil, pages, entries) {
 		if p.id != (layout.PageID{}) {
+			w.inherited[p.id] = true
 			continue
 		}
 		w.uploads.Go(func() error {

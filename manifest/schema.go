@@ -39,6 +39,8 @@ func stateFields(c *record.Codec, s *State) {
 	record.Struct(c, 28, &s.Origin, originFields)
 	record.List(c, 50, &s.Superseded, pageIDFields)
 	record.Struct(c, 70, &s.Group, groupFields)
+	record.Struct(c, 60, &s.History, historyFields)
+	record.List(c, 61, &s.Bases, baseFields)
 	record.Rest(c, &s.unknown)
 }
 
@@ -69,6 +71,7 @@ func roleFields(c *record.Codec, r *Role) {
 	record.Int(c, 7, &r.Poll)
 	record.Int(c, 8, &r.Asked)
 	record.Int(c, 9, &r.Answered)
+	record.Int(c, 60, &r.Restoring)
 	record.Rest(c, &r.unknown)
 }
 
@@ -188,6 +191,7 @@ func retiredFields(c *record.Codec, r *Retired) {
 	record.Int(c, 4, &r.Size)
 	record.Int(c, 5, &r.Added)
 	record.Int(c, 6, &r.Removed)
+	record.Bool(c, 60, &r.Historic)
 	record.Rest(c, &r.unknown)
 }
 
@@ -214,6 +218,7 @@ func checkpointFields(c *record.Codec, cp *Checkpoint) {
 	record.Int(c, 7, &cp.Created)
 	record.Int(c, 8, &cp.Expires)
 	record.ID(c, 9, &cp.Holder)
+	record.Int(c, 60, &cp.Through)
 	record.Rest(c, &cp.unknown)
 }
 
@@ -228,4 +233,42 @@ func originFields(c *record.Codec, o *Origin) {
 	record.ID(c, 2, &o.Source)
 	record.Int(c, 3, &o.Keep)
 	record.Rest(c, &o.unknown)
+}
+
+func historyFields(c *record.Codec, h *History) {
+	record.Int(c, 1, &h.First)
+	record.Int(c, 2, &h.End)
+	record.Struct(c, 3, &h.Oldest, baseFields)
+	record.Int(c, 4, &h.OldestEnds)
+	record.Int(c, 5, &h.Archived)
+	record.Int(c, 6, &h.Floor)
+	record.Int(c, 7, &h.Restored)
+	record.Int(c, 8, &h.Relinked)
+	record.Int(c, 9, &h.Logged)
+	record.Int(c, 10, &h.Slots)
+	record.Int(c, 11, &h.Bytes)
+}
+
+func baseFields(c *record.Codec, b *Base) {
+	record.Int(c, 1, &b.Version)
+	record.ID(c, 2, &b.ID)
+	record.Bool(c, 3, &b.Full)
+	record.Int(c, 4, &b.Runs)
+	record.Int(c, 5, &b.Seq)
+	record.Int(c, 6, &b.Replay.Epoch)
+	record.Int(c, 7, &b.Replay.Slot)
+	record.Int(c, 8, &b.Time)
+	record.Int(c, 9, &b.Made)
+	record.Int(c, 10, &b.Bypass)
+	record.Int(c, 11, &b.First)
+	record.Int(c, 12, &b.Logged)
+	record.List(c, 13, &b.Pages, pageIDFields)
+}
+
+func chapterFields(c *record.Codec, ch *Chapter) {
+	record.ID(c, 1, &ch.Database)
+	record.Int(c, 2, &ch.Number)
+	record.List(c, 3, &ch.Bases, baseFields)
+	record.Struct(c, 4, &ch.Next, baseFields)
+	record.List(c, 5, &ch.Retired, retiredFields)
 }

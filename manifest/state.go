@@ -73,6 +73,9 @@ type State struct {
 	Origin      Origin
 	Superseded  []layout.PageID // the latest pages that nothing needs any more
 
+	History History
+	Bases   []Base // of the chapters that are not archived, oldest first
+
 	pages [ledgerCount][]page // of each ledger, as the state is stored
 
 	// sealed holds the key ranges of an encrypted state that was read without its
@@ -90,8 +93,9 @@ type Role struct {
 	Embedded bool               // a compactor that ends with the writer
 
 	// The rest are only the writer's.
-	Node NodeID        // if it is a node
-	Poll time.Duration // how often it reads the manifest
+	Node      NodeID         // if it is a node
+	Poll      time.Duration  // how often it reads the manifest
+	Restoring layout.Version // the full base from which it is restoring, if any
 	// A node that doubts that the writer is alive raises Asked, and the writer then raises Answered to match.
 	Asked, Answered uint64
 
@@ -108,7 +112,7 @@ type Settings struct {
 	Uncompressed bool
 	BlockSize    int
 	TableSize    int
-	Retention    time.Duration // of flushed WAL
+	Retention    time.Duration // of history and flushed WAL; negative for none, and zero until a writer chooses
 	DefaultTTL   time.Duration // of a write that gives no expiry
 	EraseWithin  time.Duration // zero for the default
 	WALStore     string        // a URL; empty for the database's own store
@@ -202,6 +206,7 @@ type Retired struct {
 	ID             layout.TableID
 	Size           int64
 	Added, Removed layout.Version
+	Historic       bool // an archived chapter keeps it, but does not list it
 	unknown        record.Unknown
 }
 
@@ -220,13 +225,20 @@ type Checkpoint struct {
 	ID      layout.ID
 	Name    string
 	Version layout.Version
-	Flushed kv.Seq // of that version
-	Seq     kv.Seq // its last batch; until it is ready, all later WAL is kept
-	Ready   bool   // its copy of the state is stored
+	Through layout.Version // if set, the tables of all versions up to this one are kept too
+	Flushed kv.Seq         // of that version
+	Seq     kv.Seq         // its last batch; until it is ready, all later WAL is kept
+	Ready   bool           // its copy of the state is stored
 	Created kv.Time
 	Expires kv.Time   // by the store's clock; zero for never
 	Holder  layout.ID // the clone that depends on it, if any
 	unknown record.Unknown
+}
+
+// Covers reports whether the checkpoint keeps what was listed from version added up to, but not
+// in, version removed.
+func (c *Checkpoint) Covers(added, removed layout.Version) bool {
+	return added <= max(c.Version, c.Through) && c.Version < removed
 }
 
 // Keeps reports whether the checkpoint needs a segment's slots.
@@ -327,6 +339,7 @@ func (s *State) Clone() *State {
 	c.Segments = slices.Clone(s.Segments)
 	c.Checkpoints = slices.Clone(s.Checkpoints)
 	c.Ancestors = slices.Clone(s.Ancestors)
+	c.Bases = slices.Clone(s.Bases)
 	c.Superseded = slices.Clone(s.Superseded)
 	return &c
 }

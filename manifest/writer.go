@@ -18,6 +18,9 @@ const (
 	// runs out long before that, and a successor starts beyond it.
 	seqLease = 1 << 32
 
+	// clockSlack is how far a sound clock can be ahead of the time that a store reports.
+	clockSlack kv.Time = 3000
+
 	maxSkips    = 256
 	maxChanges  = 32
 	maxSegments = 256
@@ -110,17 +113,25 @@ type Flush struct {
 	Replay      layout.Position // the slot after the one that holds Last
 	Unlogged    bool            // the batches are in no slot
 	Ingested    bool            // nor were they in a memtable
+	Restore     *Restore        // what such a batch does in place of adding Tables
+	Time        kv.Time         // no earlier than that of Last
+	Bytes       int64           // that the batches took in memory
 	Origin      batch.Origin    // of an ingest that another node sent
 }
 
 // Publish adds the writer's next flush. One that is already in is left alone.
 func (s *State) Publish(f *Flush) error {
-	if f.Last <= s.Flushed {
-		return nil
-	}
+	return s.PublishAll([]*Flush{f}, s.Time)
+}
+
+// publish adds a flush, and returns its tables as they are listed.
+func (s *State) publish(f *Flush) ([]TableMeta, error) {
 	tables, err := s.admit(&s.Writer, f.Tables, kv.Range{})
+	if err == nil && f.Restore != nil {
+		err = s.relink(f.Restore)
+	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s.AddRun(tables)
 	if f.Unlogged {
@@ -131,7 +142,7 @@ func (s *State) Publish(f *Flush) error {
 	}
 	s.advanceReplay(f.Replay, f.Last, s.publishLogged(f))
 	s.Flushed, s.Ceiling = f.Last, max(s.Ceiling, f.Last+seqLease)
-	return nil
+	return tables, nil
 }
 
 // admit returns a role's tables, which lie within keys, in order and ready to be listed.
@@ -249,7 +260,11 @@ func (s *State) retireSlots(next Segment) {
 // ResetTime moves every stored time that lies ahead back to now. Compactions are dropped,
 // since they expire rows by the time at which they began.
 func (s *State) ResetTime(now kv.Time) {
+	ahead := s.Time > now+clockSlack
 	s.Time, s.Compactions = min(s.Time, now), nil
+	if ahead { // a time would no longer name one moment
+		s.RestartHistory()
+	}
 	for i := range s.Segments {
 		each := &s.Segments[i]
 		each.Began, each.Time = min(each.Began, now), min(each.Time, now)

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/slatekv/slatekv/objstore/internal/address"
@@ -28,6 +29,9 @@ const (
 // A folder keeps each object in a file, which is never written again once it has
 // its name. Any number of processes may share one.
 type folder struct {
+	measured sync.Once
+	capacity int64
+
 	root  string
 	url   string
 	files openFiles
@@ -181,14 +185,22 @@ func readNames(dir string) (names []string, err error) {
 	return names, err
 }
 
-func (f *folder) Traits() Traits { return Traits{URL: f.url, Local: true} }
+func (f *folder) Traits() Traits {
+	f.measured.Do(func() { _, f.capacity, _ = f.space() })
+	return Traits{URL: f.url, Local: true, Capacity: f.capacity}
+}
 
-// Room asks the file system that holds the folder, or that will once it is made.
 func (f *folder) Room() (free int64, known bool) {
+	free, _, err := f.space()
+	return free, err == nil
+}
+
+// space asks the file system that holds the folder, or that will once it is made.
+func (f *folder) space() (free, total int64, err error) {
 	for dir := f.root; ; dir = filepath.Dir(dir) {
-		free, err := freeSpace(dir)
+		free, total, err = diskSpace(dir)
 		if !missing(err) || dir == filepath.Dir(dir) {
-			return free, err == nil
+			return free, total, err
 		}
 	}
 }

@@ -71,12 +71,12 @@ func unlock(file *os.File) {
 	_ = windows.UnlockFileEx(windows.Handle(file.Fd()), 0, 1, 0, lockedByte())
 }
 
-func freeSpace(dir string) (int64, error) {
+func diskSpace(dir string) (int64, int64, error) {
 	name, err := windows.UTF16PtrFromString(dir)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	var free uint64
-	err = windows.GetDiskFreeSpaceEx(name, &free, nil, nil)
-	return int64(free), err
+	var free, total uint64
+	err = windows.GetDiskFreeSpaceEx(name, &free, &total, nil)
+	return int64(free), int64(total), err
 }

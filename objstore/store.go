@@ -81,6 +81,8 @@ type Traits struct {
 	// ListsWholeFolders means that a listing takes as many pages as the folder has,
 	// however few of its names start with the prefix.
 	ListsWholeFolders bool
+	// Capacity is the size of the disk that holds the store, or zero if it has none.
+	Capacity int64
 }
 
 // An Opener turns a URL into a store, which the caller closes. [Open] is one.

@@ -47,7 +47,7 @@ func (t *Tree) SnapshotAt(seq kv.Seq) (Snapshot, error) {
 	if v == nil {
 		return Snapshot{}, t.Err()
 	}
-	return Snapshot{Seq: seq, tree: t, view: v}, nil
+	return Snapshot{Seq: seq, Now: t.Moment, tree: t, view: v}, nil
 }
 
 // Share returns a second hold on the moment, with own, if not nil, laid over it.

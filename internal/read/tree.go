@@ -69,6 +69,8 @@ type Tree struct {
 	Freshness *Freshness
 	// Checkpoint is set if the tree shows one, rather than the current state.
 	Checkpoint layout.ID
+	// Moment is set if the tree shows the past, and is the time by which its rows expire.
+	Moment kv.Time
 
 	manifest *manifest.Object
 	clock    *kv.Clock

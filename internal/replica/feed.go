@@ -23,7 +23,7 @@ const (
 	fetchBytes = 8 << 20
 )
 
-// A BypassError reports changes that went straight into tables, through Ingest
+// A BypassError reports changes that went straight into tables, through Ingest, Restore
 // or a writer with the WAL off. It matches ErrExpired.
 type BypassError struct {
 	First, Last kv.Seq // a new feed can go on after Last
@@ -108,10 +108,21 @@ func locate(state *manifest.State, seq kv.Seq) (layout.Position, error) {
 	}
 	for _, s := range state.Segments {
 		if s.Last > seq {
-			return layout.Position{Epoch: s.Epoch, Slot: s.From}, nil
+			return nearest(state, layout.Position{Epoch: s.Epoch, Slot: s.From}, seq), nil
 		}
 	}
 	return state.Replay, nil
+}
+
+// nearest moves p on to the last listed base that holds nothing after seq, since a segment of
+// retained WAL can be long.
+func nearest(state *manifest.State, p layout.Position, seq kv.Seq) layout.Position {
+	for _, b := range state.Bases {
+		if b.Seq <= seq && p.Before(b.Replay) {
+			p = b.Replay
+		}
+	}
+	return p
 }
 
 // Next waits for the next durable batch. The caller may keep its bytes, but not

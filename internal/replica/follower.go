@@ -166,6 +166,9 @@ func (f *Follower) apply(slot *wal.Slot, stream *manifest.Stream) error {
 	if err := slot.Each(conn.Keyring, func(b *batch.Committed) { batches = append(batches, *b) }); err != nil {
 		return err
 	}
+	if !stream.Open { // a past moment may end within a slot
+		batches = batches[:min(kv.Seq(len(batches)), max(f.state.Ceiling, slot.First)-slot.First+1)]
+	}
 	fresh := slot.Boundary || len(f.mems) == 0
 	if fresh {
 		f.mems = append(f.mems, Replayed{Mem: memtable.New(f.hooks.Current().Operator)})
@@ -178,7 +181,7 @@ func (f *Follower) apply(slot *wal.Slot, stream *manifest.Stream) error {
 		f.tree.Push(last.Mem)
 	}
 	f.at.Slot++
-	last.Next, f.applied = f.at, slot.Last()
+	last.Next, f.applied = f.at, batches[len(batches)-1].Seq
 	conn.Clock.Raise(batches[len(batches)-1].Time)
 	if !f.hidden {
 		f.hub.Publish(slot)

@@ -69,6 +69,9 @@ func (m *Monitor) NoteShort() {
 	m.Short.Notify()
 }
 
+// Shortages returns a number that changes whenever NoteShort is called at a later time.
+func (m *Monitor) Shortages() int64 { return m.shortUntil.Load() }
+
 // IsShort reports whether NoteShort was called a moment ago.
 func (m *Monitor) IsShort() bool { return time.Now().UnixNano() < m.shortUntil.Load() }
 

@@ -99,7 +99,9 @@ func (t *Txn) checkUpTo(ctx context.Context, later *watch) error {
 		latest.Now = t.origin.Now
 		return unknown.compare(ctx, &t.origin.Snapshot, &latest)
 	}
-	written := func(mem *memtable.Memtable) bool { return unknown.writtenIn(mem, t.origin.checked, &t.searches.unlocked) }
+	written := func(mem *memtable.Memtable) bool {
+		return unknown.writtenIn(mem, t.origin.checked, &t.searches.unlocked)
+	}
 	return conflictIf(slices.ContainsFunc(mems, written))
 }
 

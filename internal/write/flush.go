@@ -1,6 +1,7 @@
 package write
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -82,6 +83,7 @@ func (w *Writer) enqueue(mem *memtable.Memtable, next layout.Position, unlogged 
 	f := &flush{mem: mem, staged: w.staged}
 	w.staged = nil
 	f.First, f.Last, f.Replay, f.Unlogged = mem.First(), mem.Last(), next, unlogged
+	f.Time, f.Bytes = cmp.Or(w.lastTime, w.Conn.Clock.Now()), mem.Size()
 	w.push(f)
 	w.spawn("flush a memtable", func(ctx context.Context) error {
 		for _, each := range f.staged {
@@ -178,6 +180,7 @@ func (w *Writer) publish(ctx context.Context) error {
 		w.queue = slices.Delete(w.queue, 0, len(ready))
 		w.queued.Store(int32(len(w.queue)))
 		if ready[len(ready)-1].Ingested {
+			w.lastTime = max(w.lastTime, w.Tree.State().Time) // which is no earlier than its base
 			close(w.gate)
 			w.gate = nil
 		}
@@ -204,13 +207,15 @@ func (w *Writer) measure(ctx context.Context, flushes []*flush) {
 // amend commits flushes, along with the writer's time, mark and pin. Repeating it
 // changes nothing more.
 func (w *Writer) amend(ctx context.Context, flushes []*flush) error {
+	var edits []*manifest.Flush
+	for _, f := range flushes {
+		edits = append(edits, &f.Flush)
+	}
 	_, err := w.Conn.Manifest.Commit(ctx, w.epoch, func(state *manifest.State) error {
-		state.Time = max(state.Time, w.Conn.Clock.Now())
-		for _, f := range flushes {
-			if err := state.Publish(&f.Flush); err != nil {
-				return err
-			}
+		if err := state.PublishAll(edits, w.Conn.Clock.Now()); err != nil {
+			return err
 		}
+		w.dropStaleClaim(state)
 		state.Writer.Mark, state.Writer.Pin = w.names.Mark(), w.Pins.ID()
 		state.Writer.Answered, state.Group.ReadLease = state.Writer.Asked, w.ReadLease
 		return nil
@@ -224,6 +229,9 @@ func (w *Writer) release(f *flush) {
 	}
 	for _, each := range f.staged {
 		each.Release()
+	}
+	if f.Restore != nil {
+		w.restoring.Release(1)
 	}
 	if f.mem != nil {
 		w.account.Refund(f.mem.Size())

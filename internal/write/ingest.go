@@ -50,11 +50,14 @@ func (w *Writer) ingest(ctx context.Context, f *flush, fill Filler) (kv.Seq, err
 	if f.Tables, err = f.builder.Finish(); err != nil || len(f.Tables) == 0 {
 		return 0, err
 	}
+	return w.submit(ctx, f, f.Tables[0].Range().Hull(f.Tables[len(f.Tables)-1].Range()))
+}
+
+// submit queues an ingest or a restore. To transactions, that is a write to each of keys.
+func (w *Writer) submit(ctx context.Context, f *flush, keys kv.Range) (kv.Seq, error) {
 	if _, err := w.admit(ctx, 0); err != nil {
 		return 0, err
 	}
-	// To transactions, an ingest is a write to every key in its range.
-	keys := f.Tables[0].Range().Hull(f.Tables[len(f.Tables)-1].Range())
 	ops := batch.Ops(nil).Append(&batch.Op{Verb: batch.DeleteRange, Key: keys.Start, Value: keys.End})
 	enqueue := func(r Request) (kv.Seq, error) {
 		if err := w.lock(ctx); err != nil {
@@ -80,6 +83,7 @@ func (w *Writer) enqueueIngest(f *flush, ops batch.Ops) kv.Seq {
 	stamp := w.number(w.Conn.Clock.Now())
 	seq := stamp.Seq
 	f.First, f.Last, f.Replay, f.Unlogged, f.Ingested = seq, seq, w.cut(), true, true
+	f.Time = stamp.Time
 	for i := range f.Tables {
 		f.Tables[i].Seq, f.Tables[i].Written = seq, stamp.Time
 	}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -18,11 +20,16 @@ type NewSettings struct {
 	manifest.Settings
 	// Reset first forgets the filter, the extractor and the form of blocks.
 	Reset bool
+
+	defaultRetention time.Duration
 }
 
 // Prepare adds the names of the hooks, and stores what the settings refer to.
 func (w *NewSettings) Prepare(ctx context.Context, conn *store.Conn, hooks hook.Set) (err error) {
 	state := conn.Manifest.Latest()
+	if !strings.HasPrefix(conn.URL(), "mem://") { // whose history would fill the process's own memory
+		w.defaultRetention = manifest.DefaultRetention
+	}
 	if hooks.Filter != nil {
 		w.Filter = hooks.Filter.Name()
 	}
@@ -75,9 +82,7 @@ func (w *NewSettings) Amend(state *manifest.State) error {
 		}
 		have.WALStore = w.WALStore
 	}
-	if w.Retention != 0 {
-		have.Retention = max(w.Retention, 0)
-	}
+	have.Retention = cmp.Or(w.Retention, have.Retention, w.defaultRetention)
 	if w.DefaultTTL != 0 {
 		have.DefaultTTL = max(w.DefaultTTL, 0)
 	}

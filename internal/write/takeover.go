@@ -144,6 +144,7 @@ func (t *Takeover) attempt(ctx context.Context, conn *store.Conn, seen *manifest
 		state.Upgrade()
 		if !t.vacate {
 			t.begin(state, replaced)
+			state.FollowRetention(conn.Clock.Now())
 		}
 		return nil
 	})

@@ -11,8 +11,8 @@
 //  4. Its memtable is frozen, written as tables, and published in the manifest (flush.go).
 //
 // A [Txn] reads a snapshot, and commits by the same steps unless a later batch wrote what it
-// depends on. The memtables are the record of who wrote what (history.go). An ingest skips
-// the memtable and the WAL, and joins at step 4.
+// depends on. The memtables are the record of who wrote what (history.go). An ingest or
+// a restore skips the memtable and the WAL, and joins at step 4.
 //
 //   - The commit lock is never held across a request, or around the program's code.
 //   - Flushes are built in parallel and published in order, and never ahead of the WAL.
@@ -104,6 +104,7 @@ type Writer struct {
 	throttle     throttle
 	line         line
 	measuring    *semaphore.Weighted // held by a submission whose merges must be measured
+	restoring    *semaphore.Weighted // held from the start of a restore until it is published or has failed
 	onDisk       bool                // the store can say how much room it has
 	diskCredit   atomic.Int64        // the bytes that may be written before it is asked again
 	diskReported atomic.Bool         // a full disk has been reported since the last poll
@@ -132,7 +133,7 @@ func Start(ctx context.Context, c Config, state *manifest.State, f *replica.Foll
 	}
 	w.Life, w.end = context.WithCancelCause(c.Tree.Life)
 	w.ctx, w.stop = context.WithCancel(w.Life)
-	w.throttle.line, w.measuring = semaphore.NewWeighted(1), semaphore.NewWeighted(1)
+	w.throttle.line, w.measuring, w.restoring = semaphore.NewWeighted(1), semaphore.NewWeighted(1), semaphore.NewWeighted(1)
 	_, w.onDisk = objstore.Room(w.Conn.Store)
 	w.history.init(max(c.Budget.Memory(), minHistory))
 	if err := w.replay(ctx, state, f); err != nil {

@@ -18,7 +18,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/slatekv/slatekv/internal/admin/bulk"
 	"github.com/slatekv/slatekv/internal/admin/checkpoint"
@@ -213,18 +212,7 @@ func (j *job) sendCurrent(ctx context.Context, source *manifest.State) error {
 		return src.Name("checkpoint", err)
 	}
 	defer checkpoint.Drop(ctx, src, entry.ID)
-
-	sending, stop := context.WithCancel(ctx)
-	var renewal sync.WaitGroup
-	defer renewal.Wait()
-	defer stop()
-	renewal.Go(func() {
-		for kv.Sleep(sending, checkpoint.Provisional/4, nil) == nil {
-			if _, err := checkpoint.Extend(sending, src, entry, checkpoint.Provisional); err != nil && sending.Err() == nil {
-				src.Monitor.Report("renew the backup's checkpoint", err)
-			}
-		}
-	})
+	defer checkpoint.Renew(ctx, src, entry)()
 	if err := j.send(ctx, &entry); !errors.Is(err, kv.ErrExpired) {
 		return err
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/replica"
 	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/internal/upkeep/collection"
 	"github.com/slatekv/slatekv/manifest"
@@ -115,7 +116,23 @@ func commit(ctx context.Context, conn *store.Conn, edit func(*manifest.State) er
 
 // Create keeps every write that is durable now, for lifetime, or for ever if that
 // is zero. It replaces an entry of the same name that is unready or has expired.
-func Create(ctx context.Context, conn *store.Conn, name string, lifetime time.Duration) (c manifest.Checkpoint, err error) {
+func Create(ctx context.Context, conn *store.Conn, name string, lifetime time.Duration) (manifest.Checkpoint, error) {
+	return create(ctx, conn, name, lifetime, func(entry manifest.Checkpoint, prepare func(*manifest.State) error) (*manifest.State, error) {
+		return freeze(ctx, conn, entry, prepare)
+	})
+}
+
+// CreateAt is like Create for a moment of history. It needs the database's keys.
+func CreateAt(ctx context.Context, conn *store.Conn, at replica.Moment, name string, lifetime time.Duration) (manifest.Checkpoint, error) {
+	return create(ctx, conn, name, lifetime, func(entry manifest.Checkpoint, prepare func(*manifest.State) error) (*manifest.State, error) {
+		return freezePast(ctx, conn, at, entry, prepare)
+	})
+}
+
+// A freezer lists an entry, and returns the state that it keeps.
+type freezer func(entry manifest.Checkpoint, prepare func(*manifest.State) error) (*manifest.State, error)
+
+func create(ctx context.Context, conn *store.Conn, name string, lifetime time.Duration, freeze freezer) (c manifest.Checkpoint, err error) {
 	if err := check(name, lifetime); err != nil {
 		return c, err
 	}
@@ -125,7 +142,7 @@ func Create(ctx context.Context, conn *store.Conn, name string, lifetime time.Du
 			Drop(ctx, conn, id)
 		}
 	}()
-	frozen, err := freeze(ctx, conn, manifest.Checkpoint{ID: id, Name: name}, func(state *manifest.State) error {
+	frozen, err := freeze(manifest.Checkpoint{ID: id, Name: name}, func(state *manifest.State) error {
 		if _, err := Find(conn, state, name); err == nil {
 			return fmt.Errorf("%w: checkpoint %q already exists; delete it, or choose another name", kv.ErrInvalid, name)
 		}

@@ -46,6 +46,7 @@ func freeze(ctx context.Context, conn *store.Conn, entry manifest.Checkpoint, pr
 		return nil, Explain(ctx, conn, &entry, err)
 	}
 	frozen.Checkpoints, frozen.Retired, frozen.Segments = []manifest.Checkpoint{entry}, nil, nil
+	frozen.History, frozen.Bases = manifest.History{}, nil
 	return frozen, nil
 }
 

@@ -49,6 +49,7 @@ func (h *Hold) Share(ctx context.Context, match func(*manifest.Checkpoint) bool)
 			if match(&c) {
 				entry := h.newEntry()
 				entry.Version, entry.Flushed, entry.Created, entry.Expires = c.Version, c.Flushed, Now(h.Conn), expiry(h.Conn, Provisional)
+				entry.Through = c.Through
 				state.Checkpoints = append(state.Checkpoints, entry)
 			}
 		}

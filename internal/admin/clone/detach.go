@@ -31,6 +31,16 @@ func Detach(ctx context.Context, parts *engine.Parts, pool *budget.Pool, lease t
 			return err
 		}
 	}
+	_, err = parts.Manifest.Commit(ctx, 0, func(state *manifest.State) error {
+		if !slices.ContainsFunc(state.Retired, func(r manifest.Retired) bool { return r.ID.Owner != state.ID && state.HistoryKeeps(r) }) {
+			return manifest.ErrUnchanged
+		}
+		state.RestartHistory() // since the earlier moments depend on the ancestors
+		return nil
+	})
+	if err != nil {
+		return err
+	}
 	for pause := firstPause; ; pause *= 2 {
 		if _, err := collection.New(parts.Conn, nil).Once(ctx, false); err != nil {
 			return err
@@ -74,7 +84,7 @@ func borrows(state *manifest.State) bool {
 func keeper(state *manifest.State) *manifest.Checkpoint {
 	for _, c := range state.Checkpoints {
 		if slices.ContainsFunc(state.Retired, func(r manifest.Retired) bool {
-			return r.ID.Owner != state.ID && r.Added <= c.Version && c.Version < r.Removed
+			return r.ID.Owner != state.ID && c.Covers(r.Added, r.Removed)
 		}) {
 			return &c
 		}

@@ -63,6 +63,12 @@ func Decode[S any](ctx context.Context, conn *store.Conn, name string, summarize
 		if state, err = manifest.Decode(name, stored.Data, conn.Keyring); err == nil {
 			o.State = describeState(conn, state, nil, summarize)
 		}
+	case layout.BaseObject:
+		o.Kind = "base"
+		_, err = frame.Open(name, frame.Manifest, stored.Data)
+	case layout.ChapterObject:
+		o.Kind = "chapter"
+		_, err = manifest.DecodeChapter(name, stored.Data)
 	case layout.PageObject:
 		o.Kind = "page"
 		_, err = frame.Open(name, frame.Page, stored.Data)

@@ -32,6 +32,7 @@ type KeyUse struct {
 	Bytes        int64    // in the tables that the runs use
 	UnflushedWAL bool     // writes that no table holds yet
 	RetainedWAL  bool     // flushed writes, kept for feeds or waiting for GC
+	History      bool     // the tables of the oldest moment
 	Checkpoints  []string // their names
 }
 
@@ -64,6 +65,7 @@ func KeyUses(ctx context.Context, conn *store.Conn, state *manifest.State) ([]Ke
 			group.Go(func() error { return c.checkpoint(ctx, &entry) })
 		}
 	}
+	group.Go(func() error { return c.history(ctx) })
 	err := group.Wait()
 	var uses []KeyUse
 	for _, id := range slices.Sorted(maps.Keys(c.uses)) {
@@ -117,6 +119,25 @@ func (c *keyFinder) checkpoint(ctx context.Context, entry *manifest.Checkpoint) 
 		c.use(t.KeyID, note)
 	}
 	return c.unflushed(ctx, frozen, note)
+}
+
+// history notes the keys of the oldest base. Any key that came later has WAL or tables of its own,
+// unless its writer had no WAL.
+func (c *keyFinder) history(ctx context.Context) error {
+	start := c.state.HistoryStart()
+	if start == nil || c.state.Settings.KeyID == "" {
+		return nil
+	}
+	oldest, err := c.conn.Manifest.ReadBases(ctx, c.state.ID, []manifest.Base{*start})
+	if err != nil {
+		return err
+	}
+	note := func(u *KeyUse) { u.History = true }
+	c.use(oldest.Settings.KeyID, note)
+	for t := range oldest.Objects() {
+		c.use(t.KeyID, note)
+	}
+	return nil
 }
 
 // unflushed notes the keys of the slots that a reader of state replays.

@@ -28,7 +28,7 @@ func CheckRotated(ctx context.Context, conn *store.Conn) error {
 		return err
 	}
 	present := state.Clone()
-	present.Checkpoints, present.Segments = nil, nil
+	present.Checkpoints, present.Segments, present.Bases, present.History = nil, nil, nil, manifest.History{}
 	uses, err := KeyUses(ctx, conn, present)
 	for _, use := range uses {
 		if !use.Current {

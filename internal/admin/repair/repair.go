@@ -150,7 +150,7 @@ func holders(conn *store.Conn, state *manifest.State, t *manifest.TableMeta) []m
 	if i := slices.IndexFunc(state.Retired, func(r manifest.Retired) bool { return r.ID == t.ID }); i >= 0 {
 		removed = state.Retired[i].Removed
 	}
-	return slices.DeleteFunc(checkpoint.List(conn, state), func(c manifest.Checkpoint) bool { return c.Version < t.Added || c.Version >= removed })
+	return slices.DeleteFunc(checkpoint.List(conn, state), func(c manifest.Checkpoint) bool { return !c.Covers(t.Added, removed) })
 }
 
 // maxTries stops a repair from chasing compaction for ever.

@@ -30,11 +30,9 @@ func (c *check) logs(ctx context.Context, views []view) error {
 			return err
 		}
 		for _, segment := range v.Segments {
-			if !c.retained(v.State, segment) {
-				continue
-			}
-			ch := chain{check: c, once: true, needs: func(layout.Position) need {
-				return func(fresh *manifest.State) bool { return c.retained(fresh, segment) }
+			_, segment := v.Retained(segment, checkpoint.Now(c.conn))
+			ch := chain{check: c, once: true, needs: func(p layout.Position) need {
+				return func(fresh *manifest.State) bool { return c.retained(fresh, segment, p) }
 			}}
 			if err := ch.follow(ctx, layout.Position{Epoch: segment.Epoch, Slot: segment.From}, segment.To); err != nil {
 				return err
@@ -44,9 +42,10 @@ func (c *check) logs(ctx context.Context, views []view) error {
 	return nil
 }
 
-func (c *check) retained(state *manifest.State, segment manifest.Segment) bool {
-	retention := kv.Time(state.Settings.Retention.Milliseconds())
-	return retention > 0 && checkpoint.Now(c.conn) < segment.Time+retention
+// retained reports whether the retention keeps slot p of a segment.
+func (c *check) retained(state *manifest.State, segment manifest.Segment, p layout.Position) bool {
+	_, kept := state.Retained(segment, checkpoint.Now(c.conn))
+	return kept.From <= p.Slot && !state.Overdue(checkpoint.Now(c.conn))
 }
 
 // unflushed checks the slots that a view replays.
@@ -164,7 +163,7 @@ func (c *check) batches(ctx context.Context, slot *wal.Slot) error {
 	return c.note(err, func(fresh *manifest.State) bool {
 		return !p.Before(fresh.Replay) || slices.ContainsFunc(fresh.Segments, func(s manifest.Segment) bool {
 			keeps := func(entry manifest.Checkpoint) bool { return entry.Keeps(s) }
-			return s.Epoch == p.Epoch && s.From <= p.Slot && p.Slot < s.To && (c.retained(fresh, s) || slices.ContainsFunc(fresh.Checkpoints, keeps))
+			return s.Epoch == p.Epoch && s.From <= p.Slot && p.Slot < s.To && (c.retained(fresh, s, p) || slices.ContainsFunc(fresh.Checkpoints, keeps))
 		})
 	})
 }

@@ -1,6 +1,7 @@
 package suite
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -84,12 +85,13 @@ const maxValue = min(db.MaxValueSize, db.MaxBatchSize/8)
 func (c *Config) engine() db.Options {
 	o := c.Options
 	o.MustExist, o.DefaultTTL, o.MergeOperator, o.CompactionFilter = false, 0, nil, nil
+	o.Retention = cmp.Or(o.Retention, -1) // no history, unless the settings ask for it
 	return o
 }
 
 // withoutWAL returns o for bulk writes.
 func withoutWAL(o db.Options) db.Options {
-	o.NoWAL, o.WALStore, o.Retention = true, "", 0
+	o.NoWAL, o.WALStore = true, ""
 	return o
 }
 

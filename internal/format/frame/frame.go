@@ -32,6 +32,7 @@ type Magic string
 const (
 	Manifest Magic = "SKVM"
 	Page     Magic = "SKVG"
+	Chapter  Magic = "SKVH"
 	Slot     Magic = "SKVW"
 	Pin      Magic = "SKVP"
 	Operator Magic = "SKVO"

@@ -88,6 +88,12 @@ type PageID struct {
 // Page returns the name of a page. Pages lie among the tables, so that one listing finds both.
 func (id ID) Page(p PageID) string { return fmt.Sprintf("%s%d-%s.page", id.Tables(), p.Version, p.ID) }
 
+// Base returns the name of a base of history, which is named as a page is.
+func (id ID) Base(p PageID) string { return fmt.Sprintf("%s%d-%s.base", id.Tables(), p.Version, p.ID) }
+
+// Chapter returns the name of an archived chapter of history.
+func (id ID) Chapter(n uint64) string { return fmt.Sprintf("%s%d.chapter", id.Tables(), n) }
+
 // WAL returns the prefix of all slots.
 func (id ID) WAL() string { return id.String() + "/wal/" }
 
@@ -140,6 +146,8 @@ const (
 	OperatorObject
 	MarkerObject
 	PageObject
+	BaseObject
+	ChapterObject
 )
 
 // An Object is a parsed name.
@@ -147,7 +155,8 @@ type Object struct {
 	Database ID
 	Kind     Kind
 	Table    TableID  // of a table or a value object
-	Page     PageID   // of a page
+	Page     PageID   // of a page or a base
+	Chapter  uint64   // of a chapter
 	Position Position // of a slot
 	ID       ID       // of a pin, checkpoint or operator
 }
@@ -164,11 +173,19 @@ func Parse(name string) (o Object, ok bool) {
 	var canonical string
 	switch folder {
 	case "tables":
-		if stem, ok := strings.CutSuffix(rest, ".page"); ok {
+		stem, extension, _ := strings.Cut(rest, ".")
+		switch extension {
+		case "page":
 			o.Kind, o.Page = PageObject, parsePage(stem)
 			return o, name == o.Database.Page(o.Page)
+		case "base":
+			o.Kind, o.Page = BaseObject, parsePage(stem)
+			return o, name == o.Database.Base(o.Page)
+		case "chapter":
+			o.Kind = ChapterObject
+			o.Chapter, _ = strconv.ParseUint(stem, 10, 64)
+			return o, name == o.Database.Chapter(o.Chapter)
 		}
-		stem, extension, _ := strings.Cut(rest, ".")
 		epoch, n := numbers(stem, "-")
 		o.Kind, o.Table = TableObject, TableID{Owner: o.Database, Epoch: epoch, Number: TableNumber(n), Values: extension == "val"}
 		canonical = o.Table.Name()

@@ -42,7 +42,8 @@ type Keeper struct {
 	stored   Pin
 	renewed  time.Time // when the write of stored began
 	holder   Holder
-	state    *manifest.State // the newest that the process uses; nil if it reads nothing
+	state    *manifest.State  // the newest that the process uses; nil if it reads nothing
+	past     []layout.Version // all that a reader of one moment holds
 	versions map[layout.Version]int
 	wal      map[kv.Seq]int
 }
@@ -63,14 +64,25 @@ func Keep(ctx context.Context, store objstore.Store, state *manifest.State, hold
 // store taking a write. If the store is full or failing, the keeper goes on trying in the
 // background. If the credentials cannot write, it is nil.
 func KeepIfAble(ctx context.Context, store objstore.Store, state *manifest.State, lease time.Duration, logger *slog.Logger) (*Keeper, error) {
+	return newKeeper(store, state, Reader, lease, logger).startIfAble(ctx)
+}
+
+// KeepPast is like KeepIfAble for a process that reads only the tables of some earlier versions.
+// The caller must then check that those were still kept.
+func KeepPast(ctx context.Context, store objstore.Store, state *manifest.State, versions []layout.Version, lease time.Duration, logger *slog.Logger) (*Keeper, error) {
 	k := newKeeper(store, state, Reader, lease, logger)
+	k.state, k.past = nil, versions
+	return k.startIfAble(ctx)
+}
+
+func (k *Keeper) startIfAble(ctx context.Context) (*Keeper, error) {
 	brief, cancel := context.WithTimeout(ctx, readersPatience)
 	defer cancel()
 	if err := k.write(brief); ctx.Err() != nil {
 		k.vacate()
 		return nil, ctx.Err()
 	} else if err != nil {
-		logger.Warn("reading without a pin, so long scans and snapshots may expire", "error", err)
+		k.logger.Warn("reading without a pin, so long scans and snapshots may expire", "error", err)
 		if !errors.Is(err, kv.ErrUnavailable) && brief.Err() == nil {
 			k.vacate()
 			return nil, nil
@@ -185,7 +197,7 @@ func hold[K comparable](k *Keeper, counts map[K]int, key K) (release func()) {
 // claim returns what the process needs now. The caller holds mu.
 func (k *Keeper) claim() Claim {
 	if k.state == nil {
-		return nothing
+		return Claim{From: nothing.From, Versions: k.past, After: nothing.After}
 	}
 	c := Claim{From: k.state.Version, After: k.state.Flushed}
 	c.Versions = slices.DeleteFunc(slices.Sorted(maps.Keys(k.versions)), func(v layout.Version) bool { return v >= c.From })
@@ -201,7 +213,7 @@ func (k *Keeper) stale() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	old, now := k.stored.Claim, k.claim()
-	return k.holder != k.stored.Holder || !old.equal(now) && (now.After < old.After ||
+	return k.holder != k.stored.Holder || k.state != nil && !old.equal(now) && (now.After < old.After ||
 		slices.ContainsFunc(k.state.Retired, func(r manifest.Retired) bool {
 			return old.Covers(r.Added, r.Removed) && !now.Covers(r.Added, r.Removed)
 		}) ||

@@ -89,6 +89,7 @@ func TestCloneIsUpgradedApartFromItsParent(t *testing.T) {
 	exercise(t, root+"grandchild", &db.Options{}, split)
 	check(t, db.Destroy(ctx, root+"grandchild", nil))
 	exercise(t, url, &db.Options{}, split)
+	check(t, db.Detach(ctx, url, nil)) // or its history would go on needing the parent
 	must(gc.RunOnce(ctx, url, nil))
 	if left := must(db.Describe(ctx, root+"plain", nil)).Checkpoints; len(left) != 1 {
 		t.Errorf("the parent still keeps %v", left)

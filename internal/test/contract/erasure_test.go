@@ -191,10 +191,10 @@ func TestDescribeNamesWhatHoldsOldBytes(t *testing.T) {
 		Pass(time.Minute)
 		var kinds []string
 		for _, hold := range w.Describe("p").Holds {
-			w.Expect(hold.Bytes > 0 || hold.Kind == "retention" && hold.WAL, "%+v holds nothing", hold)
+			w.Expect(hold.Bytes > 0 || hold.Kind == "history" && hold.WAL, "%+v holds nothing", hold)
 			kinds = append(kinds, hold.Kind)
 		}
-		w.SameList(kinds, "retention", "checkpoint", "clone", "reader")
+		w.SameList(kinds, "history", "checkpoint", "clone", "reader")
 
 		snapshot.Close()
 		w.OK(db.DeleteCheckpoint(w.Ctx, w.URLOf("p"), "nightly", w.Options()))

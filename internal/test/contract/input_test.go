@@ -83,7 +83,6 @@ func TestContradictoryOptionsAreRefusedByName(t *testing.T) {
 		"MemtableSize Memory":   {MemtableSize: 2 << 20, Memory: 1 << 20},
 		"Memory Budget":         {Memory: 1 << 20, Budget: budget},
 		"CacheDisk CacheDir":    {CacheDisk: 1 << 20},
-		"NoWAL Retention":       {NoWAL: true, Retention: time.Hour},
 		"NoWAL WALStore":        {NoWAL: true, WALStore: "mem://"},
 		"MaxPutsPerSecond must": {MaxPutsPerSecond: math.NaN()},
 		"BlockSize 64":          {BlockSize: 1 << 30},

@@ -101,6 +101,8 @@ func (c *client) act() {
 		c.read()
 	case n < 13 && c.moody:
 		c.readTouchy(pick(c.dice, touchy...))
+	case n < 17 && c.retention > 0 && c.db != nil:
+		c.restore()
 	case n < 35 || c.db == nil:
 		c.read()
 	case n < 38 && c.filtered:

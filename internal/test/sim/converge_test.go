@@ -51,6 +51,7 @@ func (w *world) converge() {
 		p.collect(w.url)
 		p.clearRelics()
 	}
+	p.outliveHistory()
 	p.undergo()
 	p.verify(w.url)
 	if p.collect(w.url) {
@@ -116,7 +117,8 @@ func (p *process) checkNoGarbage() {
 					return err
 				}
 				o, _ := layout.Parse(attrs.Name)
-				if seal := o.Kind == layout.SlotObject && wal.IsSeal(attrs.Size); !seal && o.Kind != layout.MarkerObject && !state.Lists(o.Table) && !slices.Contains(state.Pages(), o.Page) {
+				if seal := o.Kind == layout.SlotObject && wal.IsSeal(attrs.Size); !seal && o.Kind != layout.MarkerObject && !state.Lists(o.Table) && !slices.Contains(state.Pages(), o.Page) &&
+					(len(state.Bases) != 1 || o.Page != state.Bases[0].Name()) {
 					p.failf("GC has left %s", attrs.Name)
 				}
 			}

@@ -23,6 +23,7 @@ type history struct {
 	milestones   []milestone // in order
 	calmed       tick        // when the faults stopped
 	writes       []*write
+	memories     []memory
 	verdicts     []verdict
 	sights       []*sight
 	feeds        []*delivery
@@ -74,6 +75,7 @@ type handle struct {
 type write struct {
 	seq      db.Seq
 	changes  []change
+	restores *restoration // in place of changes
 	by       *handle
 	called   tick
 	unlogged bool

@@ -28,7 +28,7 @@ func (p *process) undergo() {
 	if p.ordeal == noOrdeal || !p.collect(p.url) {
 		return
 	}
-	defer time.Sleep(p.retention + clockLead)
+	defer p.outliveHistory()
 	o := p.writerOptions()
 	o.NoUpkeep, o.PollInterval = false, longestPoll
 	o.Lease = time.Hour // or a full store would free garbage by letting the pin lapse
@@ -95,6 +95,7 @@ func (c *client) collectWhenFull() {
 	// A full compaction replaces every table, but leaves live values and unchanged pages where they are.
 	old := slices.DeleteFunc(c.tableNames(), func(name string) bool { return !strings.HasSuffix(name, ".sst") })
 	c.try("compact", c.compactAll)
+	c.outliveHistory()
 	c.link.SetFaults(storetest.Faults{Full: true})
 	defer c.link.SetFaults(calmWeather)
 	snapshot.Close()

@@ -61,6 +61,9 @@ func (w *world) replay() []step {
 		}
 		past[next.by] = true
 		s := step{next, lost, base.after(next.changes)}
+		if next.restores != nil {
+			s.state = base.restored(next.restores, steps)
+		}
 		steps = append(steps, s)
 		if !lost {
 			surviving = s.state

@@ -69,7 +69,7 @@ func randomScenario(seed uint64) scenario {
 		},
 		crashes: rate() / 10, freezes: rate() / 8, stalls: rate() / 2, haste: rate(), noWAL: pick(d, 0, 0.3),
 		skewed: d.oneIn(3), encrypted: d.oneIn(4), separateWAL: d.oneIn(4), prefixes: d.oneIn(3),
-		retention: pick(d, 0, 0, 0, 20*time.Second),
+		retention: pick(d, 0, 0, 20*time.Second, 2*time.Minute),
 		filtered:  d.oneIn(4), diskCache: d.oneIn(5), cramped: d.oneIn(3), crowded: d.oneIn(5),
 
 		bandwidth: pick[int64](d, 0, 0, 0, 0, 200_000, 1_000_000), rewriteGap: pick(d, 0, 0, 0, 0, 0, time.Second),
@@ -129,7 +129,7 @@ func (p *process) writerOptions() *db.Options {
 		o.BlockSize = 16 // with which nearly every value counts as large
 	}
 	o.MaxPutsPerSecond, o.NoCompression, o.NoUpkeep = pick(d, 0., 5, 1000), !d.oneIn(4), d.oneIn(4)
-	o.NoWAL = !p.separateWAL && p.retention == 0 && d.Float64() < p.noWAL
+	o.NoWAL = !p.separateWAL && d.Float64() < p.noWAL
 	o.Retention, o.EraseWithin = p.retention, eraseWithin
 	if p.separateWAL {
 		o.WALStore = p.URLOf("wal")

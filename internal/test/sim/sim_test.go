@@ -92,6 +92,9 @@ func (w *world) storm() {
 	cast(w.compactors, "compactor", (*process).runCompactor)
 	cast(w.collectors, "collector", (*process).runCollector)
 	cast(w.tools, "tool", (*process).runTool)
+	if w.retention > 0 {
+		cast(3, "historian", (*process).recall)
+	}
 
 	for end := time.Now().Add(w.length); time.Now().Before(end) && !w.failed(); {
 		time.Sleep(w.dice.upTo(w.length / 3))

@@ -20,6 +20,7 @@ func TestCrashAtEveryRequest(t *testing.T) {
 		"without a WAL":                {noWAL: 1},
 		"encrypted, paged, WAL placed": {encrypted: true, pageUnit: 16, separateWAL: true},
 		"with large values":            {separates: true},
+		"with history and restores":    {retention: 2 * time.Minute, pageUnit: 16},
 	}
 	for name, s := range lives {
 		for _, after := range []bool{false, true} {
@@ -82,7 +83,7 @@ func (w *world) scriptedLife() bool {
 	defer old.close(old.db.Close) // by then it has been replaced
 	if !old.writeAndFlush() || !old.transfer() || !old.ingest() || !old.try("compact", old.compactAll) || !old.writeAndFlush() ||
 		!keeper.compactOnce(true) || !old.sync() || !keeper.pause(keeper.alive, 15*time.Second) || !keeper.collect(w.url) ||
-		!old.write(false) || !old.write(old.noWait) {
+		!old.restore() || !old.write(false) || !old.write(old.noWait) {
 		return false
 	}
 	c := successor.open(successor.writerOptions())
@@ -92,6 +93,6 @@ func (w *world) scriptedLife() bool {
 	if old.write(false) {
 		w.failf("a replaced writer acknowledged a write")
 	}
-	whole := c.readAll() && c.writeAndFlush() && keeper.collect(w.url) && c.write(c.noWait)
+	whole := c.readAll() && c.restore() && c.writeAndFlush() && keeper.collect(w.url) && c.write(c.noWait)
 	return c.close(c.db.Close) && whole
 }

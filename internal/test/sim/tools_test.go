@@ -25,6 +25,10 @@ func (r *relic) String() string { return r.url + " " + r.checkpoint }
 
 // runTool does what an operator does with the command line.
 func (p *process) runTool() {
+	if p.retention > 0 && p.dice.oneIn(4) {
+		p.revisit(p.clonePast())
+		return
+	}
 	switch p.dice.IntN(6) {
 	case 0:
 		p.verify(p.url)

@@ -39,6 +39,7 @@ func (c *client) changes() []change {
 // commit runs a call that may give w a number, and records what the caller learns.
 func (c *client) commit(what string, w *write, noWait bool, f func(context.Context) (db.Seq, error), permitted ...error) bool {
 	w.by, w.called, w.unlogged = c.handle, c.tick(), w.unlogged || c.unlogged
+	began := time.Now()
 	ok := c.try(what, func(ctx context.Context) (err error) {
 		w.seq, err = f(ctx)
 		if unknown, ok := errors.AsType[*db.OutcomeUnknownError](err); ok {
@@ -60,6 +61,7 @@ func (c *client) commit(what string, w *write, noWait bool, f func(context.Conte
 	})
 	if ok && !noWait {
 		c.told(w.seq, false)
+		c.record(func() { c.memories = append(c.memories, memory{w, began, time.Now()}) })
 	}
 	return ok
 }

@@ -2,12 +2,14 @@
 //
 // The decision is made in plan.go: unneeded finds the garbage that the manifest names, and
 // strays finds the objects that it never will. A pass (pass.go) reads what those need, in an
-// order that makes the result safe, and then deletes.
+// order that makes the result safe, and then deletes. It begins by ending or archiving the
+// chapters of history that are due (history.go).
 package collection
 
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -51,6 +53,8 @@ type Collector struct {
 	pins *pin.Keeper
 	// Polls is set if nothing else in the process reads the manifest.
 	Polls bool
+
+	shortages atomic.Int64 // the monitor's, when history last gave way
 }
 
 // New returns a collector for a connection that has read its manifest. The keeper is
@@ -58,9 +62,10 @@ type Collector struct {
 func New(conn *store.Conn, pins *pin.Keeper) *Collector { return &Collector{conn: conn, pins: pins} }
 
 // FirstSweep returns when a writer that has taken over with state should first list
-// the store: soon if its predecessor was cut short, and may have left tables.
+// the store: soon if its predecessor was cut short, and may have left tables. Those cannot
+// be told from the tables of archived history until that has passed them.
 func FirstSweep(state *manifest.State) time.Duration {
-	if slices.ContainsFunc(state.Streams, func(s manifest.Stream) bool { return s.Sealed || !s.Open && s.Epoch >= state.Replay.Epoch }) {
+	if state.History.First == state.History.End && slices.ContainsFunc(state.Streams, func(s manifest.Stream) bool { return s.Sealed || !s.Open && s.Epoch >= state.Replay.Epoch }) {
 		return 3 * minPause
 	}
 	return sweepEvery
@@ -76,10 +81,10 @@ func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
 		}
 		state, d := c.conn.Manifest.Latest(), shallow
 		if !time.Now().Before(nextSweep) {
-			d, nextSweep = all, time.Now().Add(sweepEvery)
+			d, nextSweep = all, time.Now().Add(c.sweepInterval(state))
 		} else if c.conn.Monitor.IsShort() && (state != seen || !time.Now().Before(nextPass)) {
 			d = tables
-		} else if g := unneeded(state, nil, c.conn.Manifest.StoreTime()); g.empty() || state == seen && time.Now().Before(nextPass) {
+		} else if g := unneeded(state, nil, c.conn.Manifest.StoreTime()); g.empty() && !c.limits(state).due(state) || state == seen && time.Now().Before(nextPass) {
 			continue
 		}
 		report, err := c.pass(ctx, d, false)
@@ -98,6 +103,15 @@ func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
 		}
 		seen, nextPass = c.conn.Manifest.Latest(), time.Now().Add(pause)
 	}
+}
+
+// sweepInterval returns the time between two listings. A listing takes in the tables of
+// history, so a longer history is listed less often, and costs no more.
+func (c *Collector) sweepInterval(state *manifest.State) time.Duration {
+	if h := &state.History; h.First < h.End {
+		return max(sweepEvery, min(c.conn.Manifest.StoreTime().Std().Sub(h.Oldest.Made.Std()), state.Settings.Retention))
+	}
+	return sweepEvery
 }
 
 // wait sleeps until the next look at the manifest, which comes soon if the store is
@@ -119,10 +133,14 @@ func (c *Collector) CatchUp(ctx context.Context) error {
 	for _, segment := range g.segments {
 		entries += int(segment.To - segment.From)
 	}
-	if entries < catchUpEntries {
+	if entries < catchUpEntries && !c.limits(state).due(state) {
 		return nil
 	}
-	_, err := c.pass(ctx, tables, false)
+	d := tables
+	if entries < catchUpEntries || state.History.First < state.History.End {
+		d = shallow
+	}
+	_, err := c.pass(ctx, d, false)
 	return err
 }
 

@@ -2,12 +2,10 @@ package collection
 
 import (
 	"context"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
-	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/store/pin"
 	"github.com/slatekv/slatekv/manifest"
 )
@@ -25,24 +23,25 @@ type Kept struct {
 func KeptByCheckpoint(s *manifest.State, c manifest.Checkpoint) Kept {
 	alone := *s
 	alone.Checkpoints = []manifest.Checkpoint{c}
-	return kept(&alone, []layout.Version{c.Version}, nil)
+	return kept(&alone, nil)
 }
 
 // KeptByPin returns what a process with this claim keeps.
 func KeptByPin(s *manifest.State, claim pin.Claim) Kept {
 	alone := *s
 	alone.Checkpoints = nil
-	return kept(&alone, nil, []pin.Claim{claim})
+	return kept(&alone, []pin.Claim{claim})
 }
 
-// kept returns what the checkpoints of s, which have these versions, and the claims keep, apart from retention.
-func kept(s *manifest.State, versions []layout.Version, claims []pin.Claim) (k Kept) {
+// kept returns what the checkpoints of s and the claims keep, apart from retention.
+func kept(s *manifest.State, claims []pin.Claim) (k Kept) {
+	versions := keptBy(s.Checkpoints)
 	for _, r := range s.Retired {
 		if tableNeeded(versions, claims, r) {
 			k.Bytes += r.Size
 		}
 	}
-	k.WAL = slices.ContainsFunc(s.Segments, func(each manifest.Segment) bool { return segmentNeeded(s, claims, each, math.MaxInt64) })
+	k.WAL = slices.ContainsFunc(s.Segments, func(each manifest.Segment) bool { return segmentNeeded(s, claims, each) })
 	return k
 }
 

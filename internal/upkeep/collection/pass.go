@@ -1,6 +1,7 @@
 package collection
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,6 +45,12 @@ func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (result, err
 		return result{}, err
 	}
 	var report result
+	var ended []string
+	var historyErr error // which holds up no other work
+	if before := state; !dryRun {
+		state, ended, historyErr = c.trim(ctx, state)
+		report.edited = state != before
+	}
 	now := c.conn.Manifest.StoreTime()
 	claims, held, err := c.claims(ctx, state, dryRun, &report)
 	if err != nil {
@@ -53,7 +60,7 @@ func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (result, err
 	if !state.Origin.Backup { // whose roles have no pins
 		g.compactors = slices.DeleteFunc(slices.Clone(state.Compactors), func(r manifest.Role) bool { return r.Embedded || slices.Contains(held, r.Pin) })
 	}
-	report.again = len(g.checkpoints)+len(g.compactors) > 0
+	report.again = len(g.checkpoints)+len(g.compactors) > 0 || report.edited && c.limits(state).due(state)
 	var sealed []string
 	for _, stream := range g.streams {
 		if stream.Sealed {
@@ -64,19 +71,24 @@ func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (result, err
 	if err != nil {
 		return report, err
 	}
-	own, log := doomed(state, &g, strays(state, append(listed, leftovers...)), &report)
+	stray, err := c.unarchived(ctx, state, strays(state, append(listed, leftovers...)))
+	historyErr = cmp.Or(historyErr, err)
+	for _, name := range ended {
+		stray = append(stray, objstore.Attrs{Name: name})
+	}
+	own, log := doomed(state, &g, stray, &report)
 	if dryRun {
-		return report, nil
+		return report, historyErr
 	}
 	if err := c.remove(ctx, state, &g, own, log); err != nil {
 		return report, err
 	}
 	c.conn.Monitor.Collected.Add(int64(len(own) + len(log)))
 	c.conn.Monitor.CollectedBytes.Add(report.Bytes)
-	report.edited = !g.empty()
-	if !report.edited {
-		return report, nil
+	if g.empty() {
+		return report, historyErr
 	}
+	report.edited = true
 	after, err := c.conn.Manifest.Commit(ctx, 0, func(s *manifest.State) error {
 		g.forget(s, now)
 		return store.CheckLive(s)
@@ -86,7 +98,7 @@ func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (result, err
 	}
 	// Forgetting entries replaces the pages that held them.
 	report.again = report.again || len(after.Superseded) > 0 && len(g.tables)+len(g.segments)+len(g.streams) > 0 && after.Flushed == state.Flushed
-	return report, nil
+	return report, historyErr
 }
 
 func (c *Collector) survey(ctx context.Context, state *manifest.State, d depth) ([]objstore.Attrs, error) {
@@ -100,8 +112,17 @@ func (c *Collector) survey(ctx context.Context, state *manifest.State, d depth) 
 	if err := c.conn.Attach(ctx, state); err != nil {
 		return nil, err
 	}
-	slots, err := list(ctx, c.conn.WAL().Store, state.ID.WAL())
-	return append(listed, slots...), err
+	// The listing stops at the WAL that history keeps. What is astray among that is found later.
+	archived := state.History.First < state.History.End
+	for attrs, err := range c.conn.WAL().Store.ListAll(ctx, state.ID.WAL()) {
+		if err != nil {
+			return nil, err
+		} else if o, ours := layout.Parse(attrs.Name); ours && archived && !o.Position.Before(state.History.Oldest.Replay) {
+			break
+		}
+		listed = append(listed, attrs)
+	}
+	return listed, nil
 }
 
 func list(ctx context.Context, store *objstore.Client, prefixes ...string) (listed []objstore.Attrs, err error) {

@@ -38,21 +38,21 @@ func unneeded(s *manifest.State, claims []pin.Claim, now kv.Time) (g garbage) {
 		}
 	}
 	g.pages = s.Superseded
-	kept := make([]layout.Version, len(s.Checkpoints))
-	for i := range s.Checkpoints {
-		kept[i] = s.Checkpoints[i].Version
-	}
-	slices.Sort(kept)
+	kept := keptBy(s.Checkpoints)
 	occupied := map[layout.Epoch]bool{}
 	for _, segment := range s.Segments {
-		if segmentNeeded(s, claims, segment, now) {
-			occupied[segment.Epoch], g.keptWAL = true, append(g.keptWAL, segment)
-		} else {
-			g.segments = append(g.segments, segment)
+		old, retained := s.Retained(segment, now)
+		if old.From < old.To && segmentNeeded(s, claims, old) {
+			retained = segment
+		} else if old.From < old.To {
+			g.segments = append(g.segments, old)
+		}
+		if retained.From < retained.To {
+			occupied[segment.Epoch], g.keptWAL = true, append(g.keptWAL, retained)
 		}
 	}
 	for _, r := range s.Retired {
-		if tableNeeded(kept, claims, r) || s.Logs(r.ID, g.keptWAL) {
+		if s.HistoryKeeps(r) || tableNeeded(kept, claims, r) || s.Logs(r.ID, g.keptWAL) {
 			owners[r.ID.Owner] = true
 		} else {
 			g.tables = append(g.tables, r)
@@ -68,17 +68,35 @@ func unneeded(s *manifest.State, claims []pin.Claim, now kv.Time) (g garbage) {
 	return g
 }
 
-// tableNeeded reports whether a pin, or a checkpoint of one of the sorted versions, keeps r.
-func tableNeeded(versions []layout.Version, claims []pin.Claim, r manifest.Retired) bool {
-	first, _ := slices.BinarySearch(versions, r.Added)
-	return first < len(versions) && versions[first] < r.Removed ||
+// versions are those whose tables some checkpoints keep.
+type versions struct {
+	single []layout.Version      // sorted
+	spans  []manifest.Checkpoint // of past moments, which keep several each
+}
+
+func keptBy(checkpoints []manifest.Checkpoint) (v versions) {
+	for _, c := range checkpoints {
+		if c.Through > c.Version {
+			v.spans = append(v.spans, c)
+		} else {
+			v.single = append(v.single, c.Version)
+		}
+	}
+	slices.Sort(v.single)
+	return v
+}
+
+// tableNeeded reports whether a pin or a checkpoint keeps r.
+func tableNeeded(kept versions, claims []pin.Claim, r manifest.Retired) bool {
+	first, _ := slices.BinarySearch(kept.single, r.Added)
+	return first < len(kept.single) && kept.single[first] < r.Removed ||
+		slices.ContainsFunc(kept.spans, func(c manifest.Checkpoint) bool { return c.Covers(r.Added, r.Removed) }) ||
 		slices.ContainsFunc(claims, func(c pin.Claim) bool { return c.Covers(r.Added, r.Removed) })
 }
 
-func segmentNeeded(s *manifest.State, claims []pin.Claim, segment manifest.Segment, now kv.Time) bool {
-	retention := kv.Time(s.Settings.Retention.Milliseconds())
-	return retention > 0 && now < segment.Time+retention ||
-		slices.ContainsFunc(claims, func(c pin.Claim) bool { return c.After < segment.Last }) ||
+// segmentNeeded reports whether a pin or a checkpoint keeps a segment.
+func segmentNeeded(s *manifest.State, claims []pin.Claim, segment manifest.Segment) bool {
+	return slices.ContainsFunc(claims, func(c pin.Claim) bool { return c.After < segment.Last }) ||
 		slices.ContainsFunc(s.Checkpoints, func(c manifest.Checkpoint) bool { return c.Keeps(segment) })
 }
 
@@ -112,7 +130,8 @@ func (g *garbage) forget(s *manifest.State, now kv.Time) {
 }
 
 // strays returns the listed objects that s neither names nor can ever come to.
-// They were listed before s was read, or belong to a stream that has ended.
+// They were listed before s was read, or belong to a stream that has ended. An archived
+// chapter may still name them: see [Collector.unarchived].
 func strays(s *manifest.State, listed []objstore.Attrs) (found []objstore.Attrs) {
 	known := map[layout.TableID]bool{}
 	for _, r := range s.Retired {
@@ -122,13 +141,20 @@ func strays(s *manifest.State, listed []objstore.Attrs) (found []objstore.Attrs)
 	for _, p := range s.Pages() {
 		pages[p] = true
 	}
+	for _, b := range s.Bases {
+		pages[b.Name()] = true
+		for _, p := range b.Pages {
+			pages[p] = true
+		}
+	}
 	for _, attrs := range listed {
 		o, ours := layout.Parse(attrs.Name)
 		if !ours || o.Database != s.ID {
 			continue
 		}
 		if o.Kind == layout.TableObject && !known[o.Table] && !s.Lists(o.Table) && unpublishable(s, o.Table) ||
-			o.Kind == layout.PageObject && !pages[o.Page] && o.Page.Version <= s.Version ||
+			(o.Kind == layout.PageObject || o.Kind == layout.BaseObject) && !pages[o.Page] && o.Page.Version <= s.Version ||
+			o.Kind == layout.ChapterObject && o.Chapter < s.History.First ||
 			o.Kind == layout.SlotObject && straySlot(s, o.Position, wal.IsSeal(attrs.Size)) ||
 			o.Kind == layout.CheckpointObject && s.Checkpoint(o.ID) == nil {
 			found = append(found, attrs)

@@ -33,6 +33,10 @@ func MakeRoom(ctx context.Context, conn *store.Conn, abandoned layout.ID) error 
 	state = state.Clone()
 	state.Checkpoints = slices.DeleteFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return c.ID == abandoned })
 	g := unneeded(state, claims, conn.Manifest.StoreTime())
-	own, log := doomed(state, &g, strays(state, listed), &report)
+	stray, err := c.unarchived(ctx, state, strays(state, listed))
+	if err != nil {
+		return err
+	}
+	own, log := doomed(state, &g, stray, &report)
 	return c.remove(ctx, state, &garbage{}, own, log)
 }
