@@ -62,7 +62,7 @@ func TestVerifyNamesAnyDamagedObject(t *testing.T) {
 		objects := everyKind(w)
 		report, err := db.Verify(w.Ctx, w.URLOf("p"), w.Admin())
 		w.OK(err)
-		if report.Tables != len(w.Named("p").Objects(Tables)) || report.Slots != 8 || report.Rows == 0 {
+		if report.Tables != len(w.Named("p").Objects(".sst")) || report.Slots != 8 || report.Rows == 0 {
 			w.Fatalf("got %+v of %v", report, objects)
 		}
 		for _, name := range objects {

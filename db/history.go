@@ -157,7 +157,10 @@ func CreateCheckpointAt(ctx context.Context, url, name string, at Moment, lifeti
 // checkpoint meanwhile.
 func VerifyAt(ctx context.Context, url string, at Moment, o *AdminOptions) (report VerifyReport, err error) {
 	var verdict error
-	err = visit(ctx, "verify", url, o.options(), func(parts *engine.Parts, _ *Options) error {
+	err = visit(ctx, "verify", url, o.options(), func(parts *engine.Parts, with *Options) error {
+		if with.NoPin {
+			return fmt.Errorf("%w options: verifying a moment writes a checkpoint, which NoPin forbids", ErrInvalid)
+		}
 		name, release, err := checkpoint.Borrow(ctx, parts.Conn, at.at)
 		if err != nil {
 			return err

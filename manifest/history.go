@@ -165,7 +165,7 @@ func (s *State) RestartHistory() {
 
 // BeginChapter lists the state itself as a full base, unless this version has a base.
 func (s *State) BeginChapter(now kv.Time) {
-	if last := s.lastBase(); last == nil || last.Version < s.Version {
+	if last := s.lastBase(); s.Settings.Retention > 0 && (last == nil || last.Version < s.Version) {
 		s.addBase(Base{Full: true, Time: s.Time, Made: now})
 	}
 }
@@ -300,7 +300,8 @@ func (s *State) HistoryUntil() time.Time {
 	if b := s.lastBase(); b != nil {
 		last = max(last, b.Made)
 	}
-	return last.Std().Add(s.Settings.Retention).Add(s.Settings.Retention / chaptersPerRetention)
+	// The open chapter must end first, and a segment that reaches past it keeps its large values.
+	return last.Std().Add(s.Settings.Retention).Add(s.Settings.Retention / chaptersPerRetention * 2)
 }
 
 // Retained splits a segment into the slots that the retention no longer keeps, and the rest.

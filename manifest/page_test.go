@@ -13,6 +13,7 @@ import (
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/frame"
 	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/format/record"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -174,6 +175,21 @@ func FuzzPage(f *testing.F) {
 		_, stored, encodeErr := tableKind.encode(s, nil, tables, func([]byte) layout.PageID { return id })
 		if err := errors.Join(err, encodeErr, tableKind.decode(s, nil, id, stored, make([]TableMeta, count))); err != nil {
 			t.Error(err)
+		}
+	})
+}
+
+func FuzzChapter(f *testing.F) {
+	c := &Chapter{Number: 3, Bases: []Base{{Full: true, Version: 4, Pages: []layout.PageID{{Version: 2}}}}, Next: Base{Full: true}, Retired: []Retired{{Size: 1}}}
+	name := c.Database.Chapter(c.Number)
+	f.Add(record.Encode(nil, c, chapterFields))
+	f.Fuzz(func(t *testing.T, payload []byte) {
+		c, err := DecodeChapter(name, frame.Wrap(frame.Chapter, payload))
+		if errors.Is(err, kv.ErrCorrupt) {
+			return
+		}
+		if _, again := DecodeChapter(name, frame.Wrap(frame.Chapter, record.Encode(nil, c, chapterFields))); err != nil || again != nil {
+			t.Error(err, again)
 		}
 	})
 }

@@ -39,7 +39,13 @@ func (t *tool) createCheckpoint() *cobra.Command {
 			if len(args) == 2 {
 				name = args[1]
 			}
-			c, err := db.CreateCheckpoint(ctx, args[0], name, ttl, o)
+			var c db.Checkpoint
+			at, err := moment(ctx, t.at, args[0], o)
+			if err == nil && t.at != "" {
+				c, err = db.CreateCheckpointAt(ctx, args[0], name, at, ttl, o)
+			} else if err == nil {
+				c, err = db.CreateCheckpoint(ctx, args[0], name, ttl, o)
+			}
 			if err != nil {
 				return err
 			}
@@ -47,7 +53,7 @@ func (t *tool) createCheckpoint() *cobra.Command {
 		}),
 	}
 	cmd.Flags().DurationVar(&ttl, "ttl", 0, "let it expire after this long (default: never)")
-	return with(cmd, t.jsonFlag)
+	return with(cmd, t.atFlag, t.jsonFlag)
 }
 
 func (t *tool) listCheckpoints() *cobra.Command {

@@ -15,8 +15,8 @@ func (t *tool) clone() *cobra.Command {
 	return with(&cobra.Command{
 		Use:   "clone SRC DST",
 		Short: "Make a new database that shares another's tables",
-		Long: `Make a new database from SRC, a checkpoint of it, or a range of its keys. From then
-on each has its own writes. The clone shares the tables of SRC until it is detached.`,
+		Long: `Make a new database from SRC, a checkpoint or a moment of it, or a range of its keys. From
+then on each has its own writes. The clone shares the tables of SRC until it is detached.`,
 		Example: "  slatekv clone ./data ./staging\n  slatekv clone ./data ./restored --checkpoint nightly\n  slatekv clone ./data ./first-half --to m",
 		Args:    arguments(cobra.ExactArgs(2)),
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
@@ -24,9 +24,13 @@ on each has its own writes. The clone shares the tables of SRC until it is detac
 			if err != nil {
 				return err
 			}
-			return db.Clone(ctx, args[1], db.Source{URL: args[0], Checkpoint: t.checkpoint, Keys: keys}, o)
+			src, err := t.source(ctx, args[0], keys, o)
+			if err != nil {
+				return err
+			}
+			return db.Clone(ctx, args[1], src, o)
 		}),
-	}, b.flags, t.hexFlag, t.checkpointFlag)
+	}, b.flags, t.hexFlag, t.checkpointFlag, t.atFlag)
 }
 
 func (t *tool) union() *cobra.Command {
@@ -99,7 +103,11 @@ and restore one by backing it up to a new place.`,
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
 			options := t.withProgress("copying", o)
 			options.KeepVersions = keep
-			r, err := db.Backup(ctx, args[1], db.Source{URL: args[0], Checkpoint: t.checkpoint}, options)
+			src, err := t.source(ctx, args[0], db.Range{}, o)
+			if err != nil {
+				return err
+			}
+			r, err := db.Backup(ctx, args[1], src, options)
 			if err != nil {
 				return err
 			}
@@ -108,5 +116,5 @@ and restore one by backing it up to a new place.`,
 		}),
 	}
 	cmd.Flags().IntVar(&keep, "keep", 0, "keep the last `N` versions from now on (default: as before, or 7)")
-	return with(cmd, t.checkpointFlag, t.jsonFlag)
+	return with(cmd, t.checkpointFlag, t.atFlag, t.jsonFlag)
 }

@@ -60,6 +60,11 @@ func overview(info *db.Info) (s table) {
 		s.add("Space overhead", overheadLine(info))
 		s.add("Compaction debt", fmt.Sprintf("%s, with %s begun", size(info.Debt), count(info.Merges, "merge")))
 	}
+	if info.HistorySince.IsZero() {
+		s.add("History", "none")
+	} else {
+		s.add("History", "since "+instant(info.HistorySince))
+	}
 	s.add("Garbage", size(info.GarbageBytes))
 	s.addList("Old bytes held", holdLines(info))
 	for _, a := range info.Ancestors {
@@ -133,6 +138,9 @@ func keyLines(info *db.Info) (lines []string) {
 		}
 		if key.RetainedWAL {
 			line += ", retained WAL"
+		}
+		if key.History {
+			line += ", history"
 		}
 		for _, name := range key.Checkpoints {
 			line += ", checkpoint " + printable(name)

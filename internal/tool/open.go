@@ -85,10 +85,20 @@ func (t *tool) runInBulk(body task) func(*cobra.Command, []string) error {
 	})
 }
 
-// read calls use with a reader, of the checkpoint if one was named.
-func (t *tool) read(ctx context.Context, url string, o *db.Options, use func(*db.Reader) error) (err error) {
+// read calls use with a reader, of the checkpoint or the moment if one was named.
+func (t *tool) read(ctx context.Context, url string, o *db.Options, use func(*db.Reader) error) error {
+	return t.readAt(ctx, url, t.at, o, use)
+}
+
+func (t *tool) readAt(ctx context.Context, url, text string, o *db.Options, use func(*db.Reader) error) error {
+	at, err := moment(ctx, text, url, o)
+	if err != nil {
+		return err
+	}
 	var r *db.Reader
-	if t.checkpoint != "" {
+	if text != "" {
+		r, err = db.OpenAt(ctx, url, at, o)
+	} else if t.checkpoint != "" {
 		r, err = db.OpenCheckpoint(ctx, url, t.checkpoint, o)
 	} else {
 		r, err = db.OpenReader(ctx, url, o)

@@ -44,7 +44,7 @@ func (t *tool) get() *cobra.Command {
 				return err
 			})
 		}),
-	}, t.hexFlag, t.checkpointFlag, t.noPinFlag)
+	}, t.hexFlag, t.checkpointFlag, t.atFlag, t.noPinFlag)
 }
 
 // A listing is a choice of rows, and how to print them.
@@ -80,7 +80,7 @@ Control characters, backslashes and bytes that are not UTF-8 are shown as \t, \n
 	cmd.Flags().BoolVar(&l.keysOnly, "keys-only", false, "list the keys alone, without fetching large values")
 	cmd.Flags().StringVar(&l.after, "after", "", "go on after this `KEY`, the last of the page before")
 	cmd.Flags().Uint64Var(&l.limit, "limit", 0, "stop after `N` rows")
-	return with(cmd, t.hexFlag, t.jsonFlag, t.checkpointFlag, t.noPinFlag)
+	return with(cmd, t.hexFlag, t.jsonFlag, t.checkpointFlag, t.atFlag, t.noPinFlag)
 }
 
 func (t *tool) export() *cobra.Command {
@@ -97,7 +97,7 @@ are not UTF-8, and "expires" if the row does.`,
 		RunE: t.run(func(ctx context.Context, args []string, o *db.Options) error {
 			return t.list(ctx, args[0], o, l)
 		}),
-	}, l.flags, t.hexFlag, t.checkpointFlag, t.noPinFlag)
+	}, l.flags, t.hexFlag, t.checkpointFlag, t.atFlag, t.noPinFlag)
 }
 
 // list prints rows. After a failure the output still ends with a whole line.

@@ -24,7 +24,7 @@ func (t *tool) tail() *cobra.Command {
 
 Each line has the write's number, the operation (put, delete, merge or delete-range)
 and its arguments, escaped as scan does. The changes of one batch share a number.
-To resume later with --after, the writer must set a retention.`,
+--after reaches as far back as the retention.`,
 		Example: "  slatekv tail ./data\n  slatekv tail ./data --prefix orders/ --after 1041 --json",
 		Args:    arguments(cobra.ExactArgs(1)),
 	}

@@ -33,7 +33,7 @@ type tool struct {
 
 	config, keyFile      string
 	hex, json            bool
-	checkpoint           string
+	checkpoint, at       string
 	takeover, yes, noPin bool
 	encrypt              bool
 	generation           uint64
@@ -77,7 +77,7 @@ The exit code is 0 when done, 1 when get finds no such key, and otherwise 2.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			return refuseEmpty(cmd, "checkpoint", "config", "key-file", "listen", "value-file")
+			return refuseEmpty(cmd, "at", "since", "checkpoint", "config", "key-file", "listen", "value-file")
 		},
 	}
 	root.SetOut(t.stdout)
@@ -102,6 +102,7 @@ The exit code is 0 when done, 1 when get finds no such key, and otherwise 2.`,
 	}
 	group("Reading", t.get(), t.scan(), t.export(), t.tail())
 	group("Writing", t.put(), t.delete(), t.deleteRange(), t.importRows())
+	group("History", t.history(), t.diff(), t.restore())
 	group("Inspecting", t.info(), t.verify(), t.inspect())
 	group("Upkeep", t.compact(), t.gc(), t.repair(), t.upgrade(), t.compactor())
 	group("Whole databases", t.checkpoints(), t.clone(), t.union(), t.detach(), t.releaseClone(), t.backup(), t.destroy())

@@ -44,7 +44,12 @@ each row whose operands cannot be merged. The exit code is 2 if there is any.`,
 				BadRows []badRow `json:"unmergeable,omitzero"`
 			}
 			admin := t.withProgress("verifying", o)
-			if t.checkpoint != "" {
+			at, err := moment(ctx, t.at, args[0], o)
+			if err != nil {
+				return err
+			} else if t.at != "" {
+				result.VerifyReport, err = db.VerifyAt(ctx, args[0], at, admin)
+			} else if t.checkpoint != "" {
 				result.VerifyReport, err = db.VerifyCheckpoint(ctx, args[0], t.checkpoint, admin)
 			} else {
 				result.VerifyReport, err = db.Verify(ctx, args[0], admin)
@@ -68,7 +73,7 @@ each row whose operands cannot be merged. The exit code is 2 if there is any.`,
 			return cmp.Or(err, t.report(result, "%sread %s in %s (%s, %s): %s\n", text, size(result.Bytes),
 				count(result.Objects, "object"), count(result.Tables, "table"), count(result.Slots, "WAL slot"), verdict))
 		}),
-	}, t.checkpointFlag, t.noPinFlag, t.hexFlag, t.jsonFlag)
+	}, t.checkpointFlag, t.atFlag, t.noPinFlag, t.hexFlag, t.jsonFlag)
 }
 
 func (t *tool) inspect() *cobra.Command {

@@ -183,3 +183,33 @@ func (c *check) pins(ctx context.Context, database layout.ID) error {
 	}
 	return group.Wait()
 }
+
+// history checks the chapters and the bases, but not the tables that only they use.
+func (c *check) history(ctx context.Context, state *manifest.State) error {
+	for n := state.History.First; ; n++ {
+		needed := func(fresh *manifest.State) bool { return fresh.History.First <= n }
+		chapter, err := c.conn.Manifest.ReadChapter(ctx, state, n)
+		if n < state.History.End {
+			c.count(nil)
+		}
+		if err != nil {
+			if err := c.note(err, needed); err != nil {
+				return err
+			}
+			continue
+		} else if chapter == nil {
+			return nil
+		}
+		group, ctx := errgroup.WithContext(ctx)
+		for i := range chapter.Bases {
+			group.Go(func() error {
+				c.count(nil)
+				_, err := c.conn.Manifest.ReadBases(ctx, state.ID, chapter.Bases[i:i+1])
+				return c.note(err, needed)
+			})
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+	}
+}

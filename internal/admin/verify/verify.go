@@ -252,6 +252,7 @@ func (c *check) database(ctx context.Context, state *manifest.State) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.pins(ctx, state.ID) })
+	group.Go(func() error { return c.history(ctx, state) })
 	group.Go(func() error { return c.views(ctx, state, append(views, view{State: state})) })
 	return group.Wait()
 }

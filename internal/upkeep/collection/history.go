@@ -76,22 +76,22 @@ func (l limits) due(s *manifest.State) bool {
 	return l.oldestEnded(s) || l.crowded(s) || s.ChapterIsDue(l.now, l.excess > 0)
 }
 
-// trim does the next thing that history is due. It returns the state that is then stored,
+// trim does what history is due. It returns the state that is then stored, also after an error,
 // and names the objects that only described the chapters which have ended.
-func (c *Collector) trim(ctx context.Context, s *manifest.State) (*manifest.State, []string, error) {
+func (c *Collector) trim(ctx context.Context, s *manifest.State) (_ *manifest.State, names []string, err error) {
 	l, shortages := c.limits(s), c.conn.Monitor.Shortages()
-	switch {
-	case l.oldestEnded(s):
+	if l.oldestEnded(s) {
 		c.shortages.Store(shortages)
-		return c.forget(ctx, s, l)
-	case s.ChapterIsDue(l.now, l.excess > 0):
-		next, err := c.edit(ctx, s, func(s *manifest.State) { s.BeginChapter(l.now) })
-		return next, nil, err
-	case l.crowded(s):
-		next, err := c.archive(ctx, s)
-		return next, nil, err
+		s, names, err = c.forget(ctx, s, l)
+		l = c.limits(s)
 	}
-	return s, nil, nil
+	if err == nil && s.ChapterIsDue(l.now, l.excess > 0) {
+		s, err = c.edit(ctx, s, func(s *manifest.State) { s.BeginChapter(l.now) })
+	}
+	if err == nil && l.crowded(s) {
+		s, err = c.archive(ctx, s)
+	}
+	return s, names, err
 }
 
 // edit commits a change that was planned from s, unless the chapters, or the claim of a restore
