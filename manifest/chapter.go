@@ -142,6 +142,8 @@ func (s *State) Forget(chapters []*Chapter, next *Chapter) {
 	h.Oldest, h.OldestEnds = Base{}, 0
 	if h.First < h.End {
 		h.setOldest(next)
+	} else {
+		h.Archived = 0 // a chapter that was damaged has not been counted off
 	}
 }
 

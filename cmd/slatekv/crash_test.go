@@ -22,8 +22,9 @@ func TestManyShortLivedWritersLeaveNoPile(t *testing.T) {
 	if testing.Short() {
 		puts = 40
 	}
+	config := configFile(t, noHistory)
 	for i := range puts {
-		p := start(t, "put", dir, strconv.Itoa(i), "v")
+		p := start(t, "put", dir, strconv.Itoa(i), "v", config)
 		p.finish()
 		if p.stderr.String() != "" {
 			t.Fatalf("put %d complains: %s", i, &p.stderr)
@@ -58,7 +59,7 @@ func diskUsage(t *testing.T, dir string) (bytes int64) {
 func TestLeftoversOfKilledCompactionsAreCollected(t *testing.T) {
 	t.Parallel()
 	const total = 50_000
-	dir, twin, config := t.TempDir(), t.TempDir(), configFile(t, smallTables)
+	dir, twin, config := t.TempDir(), t.TempDir(), configFile(t, noHistory+smallTables)
 	for i := range 3 {
 		load(t, dir, numberedRows(i, total, 3), config)
 	}

@@ -38,6 +38,7 @@ func stored(dir, kind string) (names []string) {
 // Settings for configFile.
 const (
 	quickPolls = `poll_interval = "50ms"`
+	noHistory  = `retention = "-1s"`
 	retention  = `retention = "1h"`
 	// smallTables makes a few thousand rows enough for many flushes and jobs.
 	smallTables = `

@@ -25,6 +25,7 @@ type database struct {
 	root, url string
 	shape     dataset.Shape
 	ram       int64
+	retention time.Duration
 }
 
 var steps = []struct {
@@ -60,7 +61,7 @@ func BenchmarkLife(b *testing.B) {
 	root, err := objstore.Join(*storeURL, "timings-"+rand.Text())
 	check(b, err)
 	defer func() { check(b, suite.Erase(ctx, root)) }()
-	l := &database{root: root, shape: dataset.Shape{Records: *records, KeySize: 20, ValueSize: 400}, ram: *ram}
+	l := &database{root: root, shape: dataset.Shape{Records: *records, KeySize: 20, ValueSize: 400}, ram: *ram, retention: -1}
 	l.url = l.below("db")
 	sampler := machine.NewSampler(ctx)
 	check(b, l.load(ctx))
@@ -76,7 +77,7 @@ func (l *database) below(name string) string {
 	return url
 }
 
-func (l *database) options() *db.Options { return &db.Options{CacheRAM: l.ram} }
+func (l *database) options() *db.Options { return &db.Options{CacheRAM: l.ram, Retention: l.retention} }
 
 // write opens the database, calls f, and closes it.
 func (l *database) write(ctx context.Context, f func(*db.DB) error) error {

@@ -346,6 +346,25 @@ func TestErasureFollowsTheEndOfHistory(t *testing.T) {
 	})
 }
 
+func TestHistoryEndsPastADamagedChapter(t *testing.T) {
+	Story(t, func(w *World) {
+		UsePages(w, w.URL, 64)
+		d := w.Open(db.Options{Retention: time.Hour, PollInterval: time.Minute})
+		for i := range 4 {
+			d.MustLoad(Rows{"k": fmt.Sprint(i)})
+			Pass(10 * time.Minute)
+		}
+		chapter := w.Objects(".chapter")[1]
+		w.Damage(chapter)
+		w.Fails(Failure(d.TryVerify()), db.ErrCorrupt, chapter)
+		Pass(3 * time.Hour)
+		w.Collect()
+		w.Verify()
+		w.Holds(d, Rows{"k": "3"})
+		w.Expect(len(w.Objects(Tables)) == 2, "besides one table and one base, these are left: %v", w.Objects(Tables))
+	})
+}
+
 // A disk is a store with the size and the free space of a folder.
 type disk struct {
 	*storetest.Capped

@@ -116,10 +116,16 @@ func (c *Collector) edit(ctx context.Context, s *manifest.State, change func(*ma
 func (c *Collector) forget(ctx context.Context, s *manifest.State, l limits) (_ *manifest.State, names []string, err error) {
 	var ended []*manifest.Chapter
 	var next *manifest.Chapter
+	damaged := false
 	for n := s.History.First; ; n++ {
-		if next, err = c.conn.Manifest.ReadChapter(ctx, s, n); err != nil {
+		next, err = c.conn.Manifest.ReadChapter(ctx, s, n)
+		if errors.Is(err, kv.ErrCorrupt) && len(s.Checkpoints) == 0 && s.Writer.Restoring == 0 {
+			// It ends unread, and a listing finds its tables. That would take a checkpoint's too.
+			ended, damaged = append(ended, &manifest.Chapter{Database: s.ID, Number: n}), true
+			continue
+		} else if err != nil {
 			return s, nil, c.unlessOvertaken(ctx, s, err)
-		} else if next == nil || len(ended) == chaptersPerPass || !l.ended(s, &next.Bases[0], next.Next.Time) {
+		} else if next == nil || len(ended) >= chaptersPerPass || !l.ended(s, &next.Bases[0], next.Next.Time) {
 			break
 		}
 		if n >= s.History.End {
@@ -127,8 +133,12 @@ func (c *Collector) forget(ctx context.Context, s *manifest.State, l limits) (_ 
 		}
 		ended, l.excess = append(ended, next), l.excess-next.Bytes()-(next.Next.Logged-next.Bases[0].Logged)
 	}
-	after, err := c.edit(ctx, s, func(s *manifest.State) { s.Forget(ended, next) })
-	if errors.Is(err, objstore.ErrFull) {
+	after, err := c.edit(ctx, s, func(s *manifest.State) {
+		if !damaged || len(s.Checkpoints) == 0 {
+			s.Forget(ended, next)
+		}
+	})
+	if errors.Is(err, objstore.ErrFull) && !damaged {
 		return s, nil, errors.Join(err, c.dropWAL(ctx, s, append(ended, next), l))
 	}
 	for _, each := range ended {
