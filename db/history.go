@@ -139,6 +139,9 @@ func (d *DB) Restore(ctx context.Context, at Moment, keys Range) (Seq, error) {
 	} else if bounds.Empty() || max(len(bounds.Start), len(bounds.End)) > kv.MaxKey+1 {
 		return 0, fmt.Errorf("%w: a range to restore must start before it ends, with bounds no longer than a key", ErrInvalid)
 	}
+	if d.node != nil {
+		return 0, fmt.Errorf("%w: a node cannot restore; stop the nodes, and open the database as its only writer", ErrInvalid)
+	}
 	return d.writer.Restore(ctx, at.at, bounds)
 }
 

@@ -15,7 +15,7 @@ import (
 // that moment again, and writes only the rows that were then in the WAL. Other writes go on
 // meanwhile, and wait only for the publishing.
 func (w *Writer) Restore(ctx context.Context, at replica.Moment, keys kv.Range) (seq kv.Seq, err error) {
-	building, cancel := w.Tree.Bind(ctx)
+	building, cancel := w.Bind(ctx)
 	defer cancel()
 	if w.restoring.Acquire(building, 1) != nil {
 		return 0, context.Cause(building)
@@ -29,7 +29,7 @@ func (w *Writer) Restore(ctx context.Context, at replica.Moment, keys kv.Range) 
 		f.builder.Release()
 		w.restoring.Release(1)
 		w.abandoned.Store(true)
-		return 0, cmp.Or(w.Tree.Err(), err)
+		return 0, cmp.Or(w.Err(), err)
 	}
 	w.progress.Notify()
 	return seq, w.AwaitOutcome(ctx, seq)
