@@ -19,7 +19,7 @@ builds:
 
 archives:
   - formats: [tar.gz]
-    files: [LICENSE, README.md, CHANGELOG.md, docs/*.md, docs/*.png]
+    files: [LICENSE, README.md, CHANGELOG.md, docs/*.md, docs/*.png, proto/slatekv/v1/kv.proto]
 
 checksum:
   name_template: checksums.txt

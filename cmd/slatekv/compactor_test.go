@@ -3,7 +3,6 @@
 package main
 
 import (
-	"io"
 	"math/rand/v2"
 	"net/http"
 	"regexp"
@@ -19,21 +18,11 @@ import (
 // fetch asks a compactor that was started with --listen for a page.
 func (p *process) fetch(path string) (status int, body string) {
 	p.t.Helper()
-	p.awaitLog("serving")
-	address := regexp.MustCompile(`address\W+(127\.0\.0\.1:\d+)`).FindStringSubmatch(p.stderr.String())
-	if address == nil {
-		p.t.Fatalf("it is not on loopback:\n%s", &p.stderr)
-	}
-	reply, err := http.Get("http://" + address[1] + path)
+	status, body, err := send(http.DefaultClient, "GET", "http://"+p.address()+path, "")
 	if err != nil {
 		p.t.Fatalf("%v\n%s", err, &p.stderr)
 	}
-	defer reply.Body.Close()
-	text, err := io.ReadAll(reply.Body)
-	if err != nil {
-		p.t.Fatal(err)
-	}
-	return reply.StatusCode, string(text)
+	return status, body
 }
 
 func TestOneCompactorServesManyDatabasesAndStopsCleanly(t *testing.T) {

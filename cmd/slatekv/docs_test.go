@@ -63,39 +63,46 @@ func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 	check()
 }
 
-func TestTheKubernetesManifestFitsTheCommand(t *testing.T) {
-	type probe struct {
-		HTTPGet struct{ Path string } `yaml:"httpGet"`
-	}
+type probe struct {
+	HTTPGet struct{ Path string } `yaml:"httpGet"`
+}
+
+type container struct {
+	Args      []string
+	Env       []struct{ Name, Value string }
+	Readiness probe `yaml:"readinessProbe"`
+	Liveness  probe `yaml:"livenessProbe"`
+}
+
+// containerOf reads the Deployment in a manifest, with old strings replaced by new ones in
+// turn, and sets its environment.
+func containerOf(t *testing.T, file string, oldNew ...string) container {
 	var deployment struct {
 		Spec struct {
 			Template struct {
-				Spec struct {
-					Containers [1]struct {
-						Args      []string
-						Env       []struct{ Name, Value string }
-						Readiness probe `yaml:"readinessProbe"`
-						Liveness  probe `yaml:"livenessProbe"`
-					}
-				}
+				Spec struct{ Containers [1]container }
 			}
 		}
 	}
-	_, text, _ := strings.Cut(readFile(t, "../../deploy/compactor.yaml"), "\n---\n")
-	dir := t.TempDir()
-	text = strings.NewReplacer("0.0.0.0:9090", "127.0.0.1:0", "s3://bucket/app", dir).Replace(text)
-	if err := yaml.Unmarshal([]byte(text), &deployment); err != nil {
+	_, text, _ := strings.Cut(readFile(t, "../../deploy/"+file), "\n---\n")
+	if err := yaml.Unmarshal([]byte(strings.NewReplacer(oldNew...).Replace(text)), &deployment); err != nil {
 		t.Fatal(err)
 	}
 	container := deployment.Spec.Template.Spec.Containers[0]
 	for _, arg := range container.Args {
-		if strings.Contains(arg, "://") || strings.Contains(arg, "0.0.0.0") {
+		if strings.Contains(arg, "://") || strings.Contains(arg, "0.0.0.0") || strings.Contains(arg, "$(") {
 			t.Fatalf("%s would leave this machine", arg)
 		}
 	}
 	for _, variable := range container.Env {
 		t.Setenv(variable.Name, variable.Value)
 	}
+	return container
+}
+
+func TestTheKubernetesManifestFitsTheCommand(t *testing.T) {
+	dir := t.TempDir()
+	container := containerOf(t, "compactor.yaml", "0.0.0.0:9090", "127.0.0.1:0", "s3://bucket/app", dir)
 	run(t, "put", dir, "k", "v")
 	p := start(t, container.Args...)
 	p.awaitLog(`"msg":"compacting"`)

@@ -20,5 +20,6 @@
 // # Sub-packages
 //
 // rowio reads and writes rows as text, and settings reads options from a file and the
-// environment. command has the signal handling that slatebench shares.
+// environment. serve is the network service, and command has the signal handling that
+// slatebench shares.
 package tool

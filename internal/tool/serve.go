@@ -6,88 +6,104 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
+	"os"
 	"strings"
-	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/spf13/cobra"
 
-	"github.com/slatekv/slatekv/compactor"
-	"github.com/slatekv/slatekv/metrics"
+	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/internal/tool/serve"
+	"github.com/slatekv/slatekv/internal/tool/settings"
 )
 
-// maxOverdue is how far a poll of the store may be overdue in a healthy compactor.
-const maxOverdue = 30 * time.Second
-
-// listenAddress puts an address that names no host on loopback.
-func listenAddress(address string) string {
-	if port := strings.TrimPrefix(address, ":"); !strings.Contains(port, ":") {
-		return net.JoinHostPort("127.0.0.1", port)
-	}
-	return address
+// serveFlags are those of the serve command.
+type serveFlags struct {
+	listen, peerListen, tokenFile string
+	credentials                   serve.Credentials
+	server                        serve.Options
 }
 
-// listen binds address, and returns the function that serves it until ctx ends.
-func (f *fleet) listen(ctx context.Context, address string) (serve func() error, err error) {
-	registry := prometheus.NewRegistry()
-	all := []prometheus.Collector{collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})}
-	for _, m := range f.members {
-		all = append(all, metrics.ForCompactor(m.name, func() compactor.Stats {
-			stats, _ := m.state()
-			return stats
-		}))
-	}
-	for _, c := range all {
-		if err := registry.Register(c); err != nil {
-			return nil, err
-		}
-	}
-	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	routes.HandleFunc("GET /healthz", f.health)
+func (t *tool) serve() *cobra.Command {
+	f := serveFlags{server: serve.Options{MaxRequest: serve.DefaultMaxRequest}}
+	cmd := &cobra.Command{
+		Use:   "serve URL",
+		Short: "Answer gRPC, JSON and plain HTTP until stopped",
+		Long: `Serve a database as gRPC, as JSON, and at /kv/KEY, until SIGTERM or Ctrl-C.
 
-	listener, err := net.Listen("tcp", listenAddress(address))
+Run it several times with one URL for failover: every node takes reads and writes.
+On loopback it needs no token. On any other address it needs TLS, and a token or
+client certificates.`,
+		Example: "  slatekv serve ./data\n" +
+			"  slatekv serve s3://bucket/app --listen 0.0.0.0:7480 --token-file token --tls-cert cert.pem --tls-key key.pem",
+		Args: arguments(cobra.ExactArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := refuseEmpty(cmd, "token-file", "tls-cert", "tls-key", "client-ca", "peer-listen", "advertise"); err != nil {
+				return err
+			}
+			return t.runServer(cmd.Context(), args[0], f)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.listen, "listen", "127.0.0.1:7480", "serve clients at this `ADDRESS`; a bare port means loopback")
+	flags.Var((*settings.Path)(&f.tokenFile), "token-file", "require one of the tokens in this `FILE` (default $SLATEKV_TOKEN)")
+	flags.Var((*settings.Path)(&f.credentials.CertFile), "tls-cert", "serve TLS with the certificate in this `FILE`")
+	flags.Var((*settings.Path)(&f.credentials.KeyFile), "tls-key", "read that certificate's private key from this `FILE`")
+	flags.Var((*settings.Path)(&f.credentials.ClientCAFile), "client-ca", "require client certificates signed by an authority in this `FILE`")
+	flags.StringVar(&f.peerListen, "peer-listen", "", "serve other nodes at this `ADDRESS` (default a free port on the host of --listen)")
+	flags.Var((*settings.Size)(&f.server.MaxRequest), "max-request", "refuse a request above this `SIZE`; all together may hold 8 times that")
+	flags.DurationVar(&f.server.DrainDelay, "drain-delay", 0, "after SIGTERM, go on serving for this `DURATION` while /readyz fails")
+	return with(cmd, t.rowWriterFlags)
+}
+
+func (t *tool) runServer(ctx context.Context, url string, f serveFlags) (err error) {
+	if f.server.MaxRequest < 64<<10 || f.server.MaxRequest > db.MaxBatchSize {
+		return errors.New("--max-request must be between 64KiB and 256MiB")
+	}
+	if f.credentials.Tokens, err = readTokens(f.tokenFile); err != nil {
+		return err
+	}
+	if f.server.Access, err = serve.NewAccess(listenAddress(f.listen), f.credentials); err != nil {
+		return err
+	}
+	// Listening comes first, so that a port in use disturbs no database.
+	listener, err := f.server.Access.Listen()
 	if err != nil {
-		return nil, fmt.Errorf("--listen: %w", err)
+		return fmt.Errorf("--listen: %w", err)
 	}
-	f.options.Logger.Info("serving /metrics and /healthz", "address", listener.Addr().String())
-	server := &http.Server{Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
-	return func() error {
-		defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			return fmt.Errorf("--listen: %w", err)
-		}
-		return nil
-	}, nil
+	defer listener.Close()
+	host, _, _ := net.SplitHostPort(listenAddress(f.listen)) // NewAccess has parsed it
+	f.peerListen = listenAddress(cmp.Or(f.peerListen, net.JoinHostPort(host, "0")))
+
+	s, err := t.settings()
+	if err != nil {
+		return err
+	}
+	o, err := s.DB()
+	if err != nil {
+		return err
+	}
+	d, err := db.Open(ctx, url, o)
+	if err != nil {
+		return err
+	}
+	f.server.Name, f.server.Logger = withoutSecrets(url), o.Logger
+	o.Logger.Info("serving", "address", listener.Addr().String())
+	return closeAfter(ctx, serve.New(d, f.server).Serve(ctx, listener), d.Close)
 }
 
-// health answers 200 if every database is in touch with its store, and otherwise 503.
-func (f *fleet) health(reply http.ResponseWriter, _ *http.Request) {
-	status := http.StatusOK
-	var text strings.Builder
-	for _, m := range f.members {
-		problem := m.problem(maxOverdue + f.options.PollInterval)
-		if problem != "" {
-			status = http.StatusServiceUnavailable
+// readTokens takes them from a file or the environment, since arguments show in the process list.
+func readTokens(file string) (string, error) {
+	tokens, required := os.LookupEnv("SLATEKV_TOKEN")
+	if file != "" {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			// The path is left out, since it may be a token that was given by mistake.
+			return "", fmt.Errorf("cannot read the file that --token-file names: %w", errors.Unwrap(err))
 		}
-		fmt.Fprintf(&text, "%s: %s\n", m.name, cmp.Or(problem, "ok"))
+		tokens, required = string(text), true
 	}
-	reply.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	reply.WriteHeader(status)
-	fmt.Fprint(reply, text.String())
-}
-
-// problem says what is wrong with m, if anything is.
-func (m *member) problem(patience time.Duration) string {
-	switch stats, failure := m.state(); {
-	case failure != nil:
-		return "failed: " + failure.Error()
-	case stats.LastContact.IsZero():
-		return "starting"
-	case time.Since(stats.LastContact) > patience:
-		return "no contact with the store since " + timestamp(stats.LastContact)
+	if required && strings.TrimSpace(tokens) == "" {
+		return "", errors.New("the token, from --token-file or SLATEKV_TOKEN, is empty")
 	}
-	return ""
+	return tokens, nil
 }

@@ -103,6 +103,7 @@ The exit code is 0 when done, 1 when get finds no such key, and otherwise 2.`,
 	group("Reading", t.get(), t.scan(), t.export(), t.tail())
 	group("Writing", t.put(), t.delete(), t.deleteRange(), t.importRows())
 	group("History", t.history(), t.diff(), t.restore())
+	group("Serving", t.serve())
 	group("Inspecting", t.info(), t.verify(), t.inspect())
 	group("Upkeep", t.compact(), t.gc(), t.repair(), t.upgrade(), t.compactor())
 	group("Whole databases", t.checkpoints(), t.clone(), t.union(), t.detach(), t.releaseClone(), t.backup(), t.destroy())

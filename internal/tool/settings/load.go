@@ -24,9 +24,9 @@ const (
 	maxFileSize = 64 << 10
 )
 
-// notSettings matches the variables that share the prefix: the file's path, those
+// notSettings matches the variables that share the prefix: the file's path, the token, those
 // of the tests, and those that Kubernetes sets for a Service named slatekv or slatekv-*.
-var notSettings = regexp.MustCompile(`^SLATEKV_(CONFIG|REQUIRE_SERVERS|TEST_.*|` +
+var notSettings = regexp.MustCompile(`^SLATEKV_(CONFIG|TOKEN|REQUIRE_SERVERS|TEST_.*|` +
 	`(.*_)?(SERVICE_HOST|SERVICE_PORT(_.*)?|PORT(_\d+_(TCP|UDP|SCTP)(_.*)?)?))$`)
 
 // Load reads the file at path, or else at $SLATEKV_CONFIG if that is set, and then

@@ -1,0 +1,134 @@
+package serve
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/slatekv/slatekv/db"
+	api "github.com/slatekv/slatekv/proto/slatekv/v1"
+)
+
+// parallelGets is how many rows one GetMany fetches at once.
+const parallelGets = 64
+
+// A service is the calls of kv.proto.
+type service struct {
+	db       *db.DB
+	maxReply int64           // of GetMany
+	stopping context.Context // ends when feeds should
+}
+
+func (s *service) Get(ctx context.Context, r *api.GetRequest) (*api.GetResponse, error) {
+	return get(ctx, s.db, r.Key, callOf(ctx).hold)
+}
+
+// get asks room for leave to hold the value before it fetches a large one.
+func get(ctx context.Context, source db.Readable, key []byte, room func(size int) error) (*api.GetResponse, error) {
+	if err := checkKey(key); err != nil {
+		return nil, err
+	}
+	value, err := source.OpenValue(ctx, key, nil)
+	if errors.Is(err, db.ErrNotFound) {
+		return &api.GetResponse{}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer value.Close()
+	if err := room(int(value.Size())); err != nil {
+		return nil, err
+	}
+	reply := &api.GetResponse{Found: true, Value: make([]byte, value.Size())}
+	_, err = io.ReadFull(value, reply.Value)
+	return reply, err
+}
+
+func (s *service) GetMany(ctx context.Context, r *api.GetManyRequest) (*api.GetManyResponse, error) {
+	if len(r.Keys) > maxItems {
+		return nil, invalid("it may have %d keys", maxItems)
+	}
+	snapshot, err := s.db.Snapshot(nil)
+	if err != nil {
+		return nil, err
+	}
+	defer snapshot.Close()
+
+	var size, next atomic.Int64
+	room := func(n int) error {
+		if size.Add(int64(n)) > s.maxReply {
+			return tooLarge("reply", s.maxReply)
+		}
+		return callOf(ctx).hold(n)
+	}
+	results := make([]*api.GetResponse, len(r.Keys))
+	group, groupCtx := errgroup.WithContext(ctx)
+	for range min(len(r.Keys), parallelGets) {
+		group.Go(func() (err error) {
+			for i := int(next.Add(1)) - 1; i < len(results) && err == nil; i = int(next.Add(1)) - 1 {
+				results[i], err = get(groupCtx, snapshot, r.Keys[i], room)
+			}
+			return err
+		})
+	}
+	return &api.GetManyResponse{Results: results}, group.Wait()
+}
+
+func (s *service) Scan(ctx context.Context, r *api.ScanRequest) (*api.ScanResponse, error) {
+	snapshot, err := s.db.Snapshot(nil) // the rows on both sides of the receipts are of one moment
+	if err != nil {
+		return nil, err
+	}
+	defer snapshot.Close()
+	return scan(ctx, snapshot, r)
+}
+
+func scan(ctx context.Context, source db.Readable, r *api.ScanRequest) (*api.ScanResponse, error) {
+	keys, err := rangeOf(r.Range)
+	if err != nil {
+		return nil, err
+	}
+	if len(r.After) > 0 && r.Reverse {
+		keys = below(keys, r.After)
+	} else if len(r.After) > 0 {
+		keys = from(keys, append(slices.Clip(r.After), 0))
+	}
+	parts := unreserved(keys)
+	if r.Reverse {
+		slices.Reverse(parts)
+	}
+	page, size, limit := new(api.ScanResponse), 0, int(min(cmp.Or(r.Limit, defaultPage), maxItems))
+	call := callOf(ctx)
+	for _, part := range parts {
+		for row, err := range source.Scan(ctx, part, &db.ScanOptions{Reverse: r.Reverse, KeysOnly: r.KeysOnly, Borrow: true}) {
+			if err == nil {
+				err = call.hold(len(row.Key) + len(row.Value) + itemBytes)
+			}
+			if err != nil {
+				return nil, err
+			}
+			key := bytes.Clone(row.Key)
+			page.Rows = append(page.Rows, &api.Row{Key: key, Value: bytes.Clone(row.Value), Expires: timestamp(row.Expires)})
+			size += len(row.Key) + len(row.Value)
+			if len(page.Rows) == limit || size >= pageBytes {
+				page.Next = key
+				return page, nil
+			}
+		}
+	}
+	return page, nil
+}
+
+func timestamp(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}
