@@ -8,8 +8,8 @@
 //
 //   - Nothing outlives the request that made it. A scan is a page, and a transaction or a
 //     feed is one stream, so any node can answer any request, and none can be left behind.
-//   - The bytes of a request are counted as they arrive, and those of a reply before they are
-//     copied. A request that does not fit is refused, never queued.
+//   - The bytes of a request are counted before they are kept, and those of a reply before they
+//     are copied. A request that does not fit is refused, never queued.
 //   - A write's receipt is in the same commit as the write. No client can see or change one.
 //   - No error or log line holds a token, a key or a value.
 package serve

@@ -60,9 +60,9 @@ func (q *quota) release(n int64) { q.used.Add(-n) }
 // it counts as that is read.
 type call struct {
 	io.ReadCloser
-	reply          http.ResponseWriter
-	memory         *quota
-	received, most int64
+	reply                    http.ResponseWriter
+	memory                   *quota
+	received, expected, most int64 // bytes of the body
 
 	mu   sync.Mutex
 	held int64
@@ -75,13 +75,25 @@ func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 func (c *call) Read(p []byte) (int, error) {
 	n, err := c.ReadCloser.Read(p)
 	c.received += int64(n)
-	if c.received > c.most {
-		return 0, coded(tooLarge("request", c.most))
-	}
-	if err := c.hold(n); err != nil {
+	if err := c.expect(c.received); err != nil {
 		return 0, coded(err)
 	}
 	return n, err
+}
+
+// expect makes room for a body of at least size bytes.
+func (c *call) expect(size int64) error {
+	switch {
+	case size <= c.expected:
+		return nil
+	case size > c.most:
+		return tooLarge("request", c.most)
+	}
+	if err := c.hold(int(size - c.expected)); err != nil {
+		return err
+	}
+	c.expected = size
+	return nil
 }
 
 func tooLarge(what string, most int64) error {

@@ -51,7 +51,7 @@ func (s *service) plain(w http.ResponseWriter, r *http.Request, key []byte) erro
 }
 
 func readBody(r *http.Request) ([]byte, error) {
-	var body bytes.Buffer
+	body := bytes.NewBuffer(make([]byte, 0, max(r.ContentLength, 0)+bytes.MinRead))
 	_, err := body.ReadFrom(r.Body)
 	if refusal, ok := errors.AsType[*connect.Error](err); ok {
 		return nil, refusal.Unwrap()

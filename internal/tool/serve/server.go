@@ -131,9 +131,6 @@ func isRPC(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, "/"+api.
 
 // call runs a request within the limits.
 func (s *Server) call(w http.ResponseWriter, r *http.Request) error {
-	if r.ContentLength > s.options.MaxRequest {
-		return tooLarge("request", s.options.MaxRequest)
-	}
 	if !s.calls.take(1, 0) {
 		return fmt.Errorf("%w: it is running %d calls", errBusy, maxCalls)
 	}
@@ -147,6 +144,9 @@ func (s *Server) call(w http.ResponseWriter, r *http.Request) error {
 
 	c := &call{ReadCloser: r.Body, reply: w, memory: &s.memory, most: s.options.MaxRequest}
 	defer c.keep(0)
+	if err := c.expect(r.ContentLength); err != nil {
+		return err
+	}
 	ctx := context.WithValue(r.Context(), callKey{}, c)
 	if r.URL.Path != api.KVFeedProcedure {
 		var cancel context.CancelFunc

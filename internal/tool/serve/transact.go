@@ -45,7 +45,7 @@ func (s *service) Transact(ctx context.Context, stream *connect.BidiStream[api.T
 		if err := stream.Send(reply); err != nil || reply.GetCommitted() != nil {
 			return err
 		}
-		call.keep(call.received) // the transaction still has the keys and changes that were sent
+		call.keep(call.expected) // the transaction still has the keys and changes that were sent
 	}
 }
 
