@@ -18,6 +18,7 @@ var (
 	errForbidden       = errors.New("forbidden")
 	errNoRoute         = errors.New("no such path")
 	errMethod          = errors.New("use GET, HEAD, PUT or DELETE")
+	errCompressed      = errors.New("send requests without compression")
 	errTooLarge        = errors.New("too large")
 	errBusy            = errors.New("the node is busy; try again")
 	errDraining        = errors.New("the node is stopping; go on with another")
@@ -39,6 +40,7 @@ var outcomes = []outcome{
 	{errForbidden, connect.CodePermissionDenied, http.StatusForbidden},
 	{errNoRoute, connect.CodeUnimplemented, http.StatusNotFound},
 	{errMethod, connect.CodeUnimplemented, http.StatusMethodNotAllowed},
+	{errCompressed, connect.CodeUnimplemented, http.StatusUnsupportedMediaType},
 	{errTooLarge, connect.CodeResourceExhausted, http.StatusRequestEntityTooLarge},
 	{errBusy, connect.CodeUnavailable, http.StatusServiceUnavailable},
 	{errDraining, connect.CodeUnavailable, http.StatusServiceUnavailable},

@@ -54,6 +54,7 @@ func TestAMalformedRequestSaysWhatIsWrongAndChangesNothing(t *testing.T) {
 			{400, "POST", write, strings.Repeat("\x0a\x00", maxFields+1), "too many", binary},
 			{400, "POST", write, "\x0a\x02\x48\x01", "Change has no field 9", binary},
 			{400, "POST", write, "\x10\x01", "no field 2", binary},
+			{501, "POST", write, "", "without compression", append([]string{"Grpc-Encoding", "gzip"}, json...)},
 			{501, "POST", write, "", "gzip", append([]string{"Content-Encoding", "gzip"}, json...)},
 		} {
 			text, _ := n.answers(c.status, c.method, c.path, c.body, c.headers...)

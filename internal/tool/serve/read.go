@@ -61,7 +61,7 @@ func (s *service) GetMany(ctx context.Context, r *api.GetManyRequest) (*api.GetM
 	}
 	defer snapshot.Close()
 
-	var size, next atomic.Int64
+	var size atomic.Int64
 	room := func(n int) error {
 		if size.Add(int64(n)) > s.maxReply {
 			return tooLarge("reply", s.maxReply)
@@ -70,9 +70,11 @@ func (s *service) GetMany(ctx context.Context, r *api.GetManyRequest) (*api.GetM
 	}
 	results := make([]*api.GetResponse, len(r.Keys))
 	group, groupCtx := errgroup.WithContext(ctx)
-	for range min(len(r.Keys), parallelGets) {
+	// Each goroutine takes a stretch, because with keys in turn all would wait for the same block.
+	stretch := (len(r.Keys) + parallelGets - 1) / parallelGets
+	for first := 0; first < len(r.Keys); first += stretch {
 		group.Go(func() (err error) {
-			for i := int(next.Add(1)) - 1; i < len(results) && err == nil; i = int(next.Add(1)) - 1 {
+			for i := first; i < min(first+stretch, len(r.Keys)) && err == nil; i++ {
 				results[i], err = get(groupCtx, snapshot, r.Keys[i], room)
 			}
 			return err

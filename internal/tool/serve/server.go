@@ -162,6 +162,8 @@ func (s *Server) call(w http.ResponseWriter, r *http.Request) error {
 		return fmt.Errorf("%w; there are /kv/KEY, /%s/METHOD, /metrics, /healthz and /readyz", errNoRoute, api.KVName)
 	} else if !s.rpcErrors.IsSupported(r) || r.Header.Get("Content-Type") == "application/x-www-form-urlencoded" {
 		return invalid("send a POST with gRPC, or with the header \"Content-Type: application/json\"")
+	} else if cmp.Or(r.Header.Get("Grpc-Encoding"), "identity") != "identity" {
+		return errCompressed // Connect's own refusal has a header that gRPC for C cannot parse
 	}
 	s.rpc.ServeHTTP(w, r)
 	return nil

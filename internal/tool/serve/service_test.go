@@ -35,6 +35,30 @@ func TestRowsComeBackInEveryProtocol(t *testing.T) {
 	})
 }
 
+func TestGetManyFetchesNeighboursInParallel(t *testing.T) {
+	Story(t, func(w *World) {
+		w.Base.BlockSize, w.Base.MemtableSize = 16<<10, 0
+		rows, loader := Numbered(4096, "v", 200), w.OpenDB("app")
+		w.OK(Failure(loader.Ingest(w.Ctx, rows.Sorted())))
+		w.OK(loader.Close(w.Ctx))
+		o, link := w.Faulty(1)
+		o.CacheRAM = 0
+		n := start(w, w.OpenDBWith("app", o), Options{})
+		peak := link.Peak(Gets("tables"))
+		link.At(Gets("tables"), func() { time.Sleep(RoundTrip) })
+		r := new(api.GetManyRequest)
+		for _, key := range rows.Keys() {
+			r.Keys = append(r.Keys, []byte(key))
+		}
+		reply, err := n.grpc.GetMany(n.Ctx, r)
+		n.OK(err)
+		for i, row := range reply.Results {
+			n.Expect(string(row.Value) == rows[Key(i)], "row %d is wrong", i)
+		}
+		n.Expect(peak() >= parallelGets/2, "%d blocks were fetched at once", peak())
+	})
+}
+
 func TestPagesCoverARangeOnceInEitherDirection(t *testing.T) {
 	story(t, Options{}, func(n *node) {
 		var all []string
