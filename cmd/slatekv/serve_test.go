@@ -11,7 +11,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -112,7 +115,7 @@ func TestTheManifestOfThreeNodesFitsTheCommand(t *testing.T) {
 		}
 	}
 
-	nodes := []*process{start(t, container.Args...)}
+	nodes := []*process{start(t, container.Args...), start(t, container.Args...), start(t, container.Args...)}
 	expect(nodes[0], http.StatusNoContent, "PUT", "/kv/k", "Authorization", "Bearer "+token)
 	for _, p := range nodes {
 		expect(p, http.StatusOK, "GET", "/kv/k", "Authorization", "Bearer "+token)
@@ -126,4 +129,65 @@ func TestTheManifestOfThreeNodesFitsTheCommand(t *testing.T) {
 			t.Error("the log holds the token")
 		}
 	}
+}
+
+// Each write is retried with its id on the next node until one answers, as a client would.
+func TestNodesThatAreStoppedAndKilledApplyEachWriteOnce(t *testing.T) {
+	t.Parallel()
+	dir, config := t.TempDir(), configFile(t, `merge_operator = "append"`)
+	var nodes [3]*process
+	var addresses [len(nodes)]atomic.Value
+	launch := func(i int) {
+		nodes[i] = start(t, "serve", dir, "--listen", "0", config)
+		addresses[i].Store("http://" + nodes[i].address())
+	}
+	for i := range nodes {
+		launch(i)
+	}
+	var writes atomic.Int64
+	var stop atomic.Bool
+	var clients sync.WaitGroup
+	for node := range nodes {
+		clients.Go(func() {
+			for !stop.Load() {
+				write := `{"requestId": "` + strconv.FormatInt(writes.Add(1), 10) + `", "changes": [{"merge": {"key": "aw==", "value": "eA=="}}]}`
+				for status := 0; status != http.StatusOK && t.Context().Err() == nil; node++ {
+					url := addresses[node%len(nodes)].Load().(string) + "/slatekv.v1.KV/Write"
+					status, _, _ = send(http.DefaultClient, "POST", url, write, "Content-Type", "application/json")
+				}
+			}
+		})
+	}
+	t.Cleanup(func() { stop.Store(true) })
+	progress := func() {
+		goal := writes.Load() + 20
+		eventually(t, "writes go on", func() bool { return writes.Load() >= goal })
+	}
+	for round := range 2 * len(nodes) {
+		progress()
+		i := round % len(nodes)
+		addresses[i].Store(addresses[(i+1)%len(nodes)].Load()) // its port may soon be somebody else's
+		if round < len(nodes) {
+			nodes[i].signal(syscall.SIGTERM).expect(0)
+		} else {
+			nodes[i].kill()
+		}
+		launch(i)
+	}
+	progress()
+	stop.Store(true)
+	clients.Wait()
+	for _, p := range nodes {
+		if _, value := p.fetch("/kv/k"); int64(len(value)) != writes.Load() {
+			t.Errorf("%d writes were applied %d times", writes.Load(), len(value))
+		}
+	}
+}
+
+func TestServeReplacesALiveWriterOnlyWhenTold(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	importing(t, dir, configFile(t, quickPolls))
+	start(t, "serve", dir, "--listen", "0").expect(2, "--takeover")
+	start(t, "serve", dir, "--listen", "0", "--takeover").awaitLog("role=writer")
 }

@@ -8,7 +8,8 @@
 //
 //   - A command reaches a database only through the library's public packages.
 //   - It becomes the writer only in openWriter, which refuses to replace a live writer
-//     unless told to, and leaves the database's stored settings as they are.
+//     unless told to, and leaves the database's stored settings as they are. Only serve,
+//     which is the database's own program, opens it with the settings as they stand.
 //   - Results go to standard output; progress, questions and errors to standard error.
 //   - The exit code is 1 only for a key that is absent, and 2 for any failure.
 //

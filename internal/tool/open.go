@@ -61,14 +61,18 @@ func (t *tool) run(body task) func(*cobra.Command, []string) error {
 		if err != nil {
 			return err
 		}
-		err = body(cmd.Context(), args, o)
-		if _, live := errors.AsType[*db.LiveWriterError](err); live && cmd.Flag("takeover") != nil {
-			return fmt.Errorf("%w; stop that writer, or pass --takeover to replace it", err)
-		} else if _, old := errors.AsType[*db.GenerationError](err); old && cmd.Flag("generation") != nil {
-			return fmt.Errorf("%w; pass that number as --generation", err)
-		}
-		return err
+		return withAdvice(cmd, body(cmd.Context(), args, o))
 	}
+}
+
+// withAdvice adds to an error the flag of cmd that would get past it.
+func withAdvice(cmd *cobra.Command, err error) error {
+	if _, live := errors.AsType[*db.LiveWriterError](err); live && cmd.Flag("takeover") != nil {
+		return fmt.Errorf("%w; stop that writer, or pass --takeover to replace it", err)
+	} else if _, old := errors.AsType[*db.GenerationError](err); old && cmd.Flag("generation") != nil {
+		return fmt.Errorf("%w; pass that number as --generation", err)
+	}
+	return err
 }
 
 // runInBulk is like run for a task that writes or checks a whole database, and so fills all the
@@ -129,12 +133,14 @@ func (t *tool) write(ctx context.Context, url string, o *db.Options, use func(*d
 	return closeAfter(ctx, use(d), d.Close)
 }
 
-// openWriter is the only way in which a command becomes the writer. A database takes
+var errEncryptWithoutKey = errors.New("--encrypt needs a key; pass --key-file")
+
+// openWriter is how every command but serve becomes the writer. A database takes
 // lasting choices from its writer's options, and a command is only a temporary writer, so it first
 // brings its options into line with what the database's own program chose.
 func (t *tool) openWriter(ctx context.Context, url string, o *db.Options) (*db.DB, error) {
 	if t.encrypt && o.Keyring == nil {
-		return nil, errors.New("--encrypt needs a key; pass --key-file")
+		return nil, errEncryptWithoutKey
 	}
 	info, err := db.Describe(ctx, url, o)
 	if errors.Is(err, db.ErrNoDatabase) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/slatekv/slatekv/cluster"
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/internal/tool/serve"
 	"github.com/slatekv/slatekv/internal/tool/settings"
@@ -21,6 +22,7 @@ type serveFlags struct {
 	listen, peerListen, tokenFile string
 	credentials                   serve.Credentials
 	server                        serve.Options
+	node                          cluster.Options
 }
 
 func (t *tool) serve() *cobra.Command {
@@ -40,7 +42,7 @@ client certificates.`,
 			if err := refuseEmpty(cmd, "token-file", "tls-cert", "tls-key", "client-ca", "peer-listen", "advertise"); err != nil {
 				return err
 			}
-			return t.runServer(cmd.Context(), args[0], f)
+			return withAdvice(cmd, t.runServer(cmd.Context(), args[0], f))
 		},
 	}
 	flags := cmd.Flags()
@@ -50,6 +52,8 @@ client certificates.`,
 	flags.Var((*settings.Path)(&f.credentials.KeyFile), "tls-key", "read that certificate's private key from this `FILE`")
 	flags.Var((*settings.Path)(&f.credentials.ClientCAFile), "client-ca", "require client certificates signed by an authority in this `FILE`")
 	flags.StringVar(&f.peerListen, "peer-listen", "", "serve other nodes at this `ADDRESS` (default a free port on the host of --listen)")
+	flags.StringVar(&f.node.Advertise, "advertise", "", "tell other nodes to reach this one at this `HOST`, or HOST:PORT")
+	flags.DurationVar(&f.node.LocalReads, "local-reads", 0, "answer reads without asking the writer, at most this `DURATION` stale")
 	flags.Var((*settings.Size)(&f.server.MaxRequest), "max-request", "refuse a request above this `SIZE`; all together may hold 8 times that")
 	flags.DurationVar(&f.server.DrainDelay, "drain-delay", 0, "after SIGTERM, go on serving for this `DURATION` while /readyz fails")
 	return with(cmd, t.rowWriterFlags)
@@ -74,21 +78,42 @@ func (t *tool) runServer(ctx context.Context, url string, f serveFlags) (err err
 	host, _, _ := net.SplitHostPort(listenAddress(f.listen)) // NewAccess has parsed it
 	f.peerListen = listenAddress(cmp.Or(f.peerListen, net.JoinHostPort(host, "0")))
 
-	s, err := t.settings()
+	if f.node.Options, err = t.nodeOptions(ctx, url); err != nil {
+		return err
+	}
+	d, err := cluster.Open(ctx, url, f.peerListen, &f.node)
 	if err != nil {
 		return err
+	}
+	f.server.Name, f.server.Logger, f.server.LocalReads = withoutSecrets(url), f.node.Logger, f.node.LocalReads
+	f.node.Logger.Info("serving", "address", listener.Addr().String(), "role", d.Stats().Role)
+	return closeAfter(ctx, serve.New(d, f.server).Serve(ctx, listener), d.Close)
+}
+
+// nodeOptions are the settings as they stand, since a server is the database's own program.
+// But like any command it replaces no live writer, and changes no key, unless it is told to.
+func (t *tool) nodeOptions(ctx context.Context, url string) (db.Options, error) {
+	s, err := t.settings()
+	if err != nil {
+		return db.Options{}, err
 	}
 	o, err := s.DB()
 	if err != nil {
-		return err
+		return db.Options{}, err
 	}
-	d, err := db.Open(ctx, url, o)
-	if err != nil {
-		return err
+	o.RefuseLiveWriter, o.Generation = !t.takeover, cmp.Or(t.generation, o.Generation)
+	if o.Keyring == nil && t.encrypt {
+		return *o, errEncryptWithoutKey
+	} else if o.Keyring == nil {
+		return *o, nil
 	}
-	f.server.Name, f.server.Logger = withoutSecrets(url), o.Logger
-	o.Logger.Info("serving", "address", listener.Addr().String())
-	return closeAfter(ctx, serve.New(d, f.server).Serve(ctx, listener), d.Close)
+	info, err := db.Describe(ctx, url, o)
+	if errors.Is(err, db.ErrNoDatabase) {
+		return *o, nil
+	} else if err == nil {
+		o.Keyring, err = t.keepKey(o.Keyring, info.Settings.KeyID)
+	}
+	return *o, err
 }
 
 // readTokens takes them from a file or the environment, since arguments show in the process list.

@@ -10,8 +10,8 @@ import (
 	api "github.com/slatekv/slatekv/proto/slatekv/v1"
 )
 
-// positionInterval is how often a feed whose range is quiet says how far it has come, so that
-// its client does not resume from a position that has expired.
+// positionInterval is how often a feed that finds only receipts says how far it has come. Were
+// it to say so each time, a client that saves its position here would feed itself for ever.
 const positionInterval = 5 * time.Second
 
 func (s *service) Feed(ctx context.Context, r *api.FeedRequest, stream *connect.ServerStream[api.FeedResponse]) error {
@@ -40,12 +40,13 @@ func (s *service) feed(ctx context.Context, r *api.FeedRequest, stream *connect.
 		return err
 	}
 	defer feed.Close()
+	feed.Only(keys)
 
 	call := callOf(ctx)
 	var sent time.Time
 	for commit := (db.Commit{Seq: after}); err == nil; commit, err = feed.Next(ctx) {
-		reply, size := feedResponse(commit, keys)
-		if len(reply.Changes) == 0 && time.Since(sent) < positionInterval {
+		reply, size := feedResponse(commit)
+		if len(reply.Changes) == 0 && len(commit.Changes) > 0 && time.Since(sent) < positionInterval {
 			continue
 		}
 		if err := call.hold(size); err != nil {
@@ -63,21 +64,13 @@ func (s *service) feed(ctx context.Context, r *api.FeedRequest, stream *connect.
 }
 
 // feedResponse returns what a client sees of a commit, and about how many bytes that holds.
-func feedResponse(commit db.Commit, keys db.Range) (reply *api.FeedResponse, size int) {
+func feedResponse(commit db.Commit) (reply *api.FeedResponse, size int) {
 	reply = &api.FeedResponse{Seq: uint64(commit.Seq), Time: timestamp(commit.Time)}
 	for _, c := range commit.Changes {
-		if c.Op == db.OpDeleteRange {
-			if c.Range = from(c.Range, keys.Start); len(keys.End) > 0 {
-				c.Range = below(c.Range, keys.End)
-			}
-			if c.Range.Empty() {
-				continue
-			}
-		} else if !keys.Contains(c.Key) || reserved.Contains(c.Key) {
-			continue
+		if !reserved.Contains(c.Key) {
+			reply.Changes = append(reply.Changes, changeOf(c))
+			size += len(c.Key) + len(c.Value) + itemBytes
 		}
-		reply.Changes = append(reply.Changes, changeOf(c))
-		size += len(c.Key) + len(c.Value) + itemBytes
 	}
 	return reply, size
 }

@@ -24,6 +24,8 @@ type pipes struct {
 	once     sync.Once
 }
 
+func newPipes() *pipes { return &pipes{accepted: make(chan net.Conn), closed: make(chan struct{})} }
+
 func (p *pipes) Accept() (net.Conn, error) {
 	select {
 	case c := <-p.accepted:
@@ -70,7 +72,7 @@ func start(w *World, d *db.DB, o Options) *node {
 		o.Access = new(Access)
 	}
 	o.Logger = Quiet
-	n := &node{World: w, Server: New(d, o), db: d, pipes: &pipes{accepted: make(chan net.Conn), closed: make(chan struct{})}}
+	n := &node{World: w, Server: New(d, o), db: d, pipes: newPipes()}
 	h1, h2 := &http.Transport{DialContext: n.pipes.dial}, &http.Transport{DialContext: n.pipes.dial, Protocols: new(http.Protocols)}
 	h2.Protocols.SetUnencryptedHTTP2(true)
 	n.web = &http.Client{Transport: h1, CheckRedirect: func(*http.Request, []*http.Request) error { return errors.New("redirected") }}

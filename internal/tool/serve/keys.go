@@ -2,6 +2,7 @@ package serve
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/slatekv/slatekv/db"
 	api "github.com/slatekv/slatekv/proto/slatekv/v1"
@@ -30,25 +31,13 @@ func rangeOf(r *api.Range) (db.Range, error) {
 }
 
 // unreserved returns the parts of keys that lie below and above the receipts, in order.
-func unreserved(keys db.Range) (parts []db.Range) {
-	for _, part := range []db.Range{below(keys, reserved.Start), from(keys, reserved.End)} {
-		if !part.Empty() {
-			parts = append(parts, part)
-		}
+func unreserved(keys db.Range) []db.Range {
+	below, above := keys, keys
+	if len(keys.End) == 0 || bytes.Compare(reserved.Start, keys.End) < 0 {
+		below.End = reserved.Start
 	}
-	return parts
-}
-
-func below(keys db.Range, end []byte) db.Range {
-	if len(keys.End) == 0 || bytes.Compare(end, keys.End) < 0 {
-		keys.End = end
+	if bytes.Compare(reserved.End, keys.Start) > 0 {
+		above.Start = reserved.End
 	}
-	return keys
-}
-
-func from(keys db.Range, start []byte) db.Range {
-	if bytes.Compare(start, keys.Start) > 0 {
-		keys.Start = start
-	}
-	return keys
+	return slices.DeleteFunc([]db.Range{below, above}, db.Range.Empty)
 }

@@ -203,7 +203,7 @@ func FuzzHandlers(f *testing.F) {
 	s := New(d, Options{Access: new(Access), Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	w.Put(d, reservedPrefix+"kept=receipt")
 	f.Fuzz(func(t *testing.T, path, kind uint8, body []byte) {
-		r := httptest.NewRequest("POST", base+paths[int(path)%len(paths)], bytes.NewReader(body))
+		r := httptest.NewRequest(http.MethodPost, base+paths[int(path)%len(paths)], bytes.NewReader(body))
 		if !isRPC(r) {
 			r.Method = "PUT"
 		}

@@ -97,11 +97,6 @@ func scan(ctx context.Context, source db.Readable, r *api.ScanRequest) (*api.Sca
 	if err != nil {
 		return nil, err
 	}
-	if len(r.After) > 0 && r.Reverse {
-		keys = below(keys, r.After)
-	} else if len(r.After) > 0 {
-		keys = from(keys, append(slices.Clip(r.After), 0))
-	}
 	parts := unreserved(keys)
 	if r.Reverse {
 		slices.Reverse(parts)
@@ -109,7 +104,8 @@ func scan(ctx context.Context, source db.Readable, r *api.ScanRequest) (*api.Sca
 	page, size, limit := new(api.ScanResponse), 0, int(min(cmp.Or(r.Limit, defaultPage), maxItems))
 	call := callOf(ctx)
 	for _, part := range parts {
-		for row, err := range source.Scan(ctx, part, &db.ScanOptions{Reverse: r.Reverse, KeysOnly: r.KeysOnly, Borrow: true}) {
+		o := &db.ScanOptions{Reverse: r.Reverse, KeysOnly: r.KeysOnly, After: string(r.After), Limit: limit - len(page.Rows), Borrow: true}
+		for row, err := range source.Scan(ctx, part, o) {
 			if err == nil {
 				err = call.hold(len(row.Key) + len(row.Value) + itemBytes)
 			}

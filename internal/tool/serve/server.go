@@ -31,6 +31,8 @@ type Options struct {
 	MaxRequest int64
 	// DrainDelay is how long the server goes on, unready, after it is told to stop.
 	DrainDelay time.Duration
+	// LocalReads is the node's. For that long it is ready without a writer.
+	LocalReads time.Duration
 }
 
 // A Server answers for one database.
@@ -116,7 +118,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	err := s.options.Access.admit(r)
 	switch {
 	case err != nil:
-		w.Header().Set("Connection", "close") // a stranger keeps none of the connections
+		w.Header().Set("Connection", "close") // or a client that is refused would keep its connection
 	case r.URL.Path == "/metrics":
 		s.metrics.ServeHTTP(w, r)
 	default:

@@ -44,8 +44,8 @@ func TestGetManyFetchesNeighboursInParallel(t *testing.T) {
 		o, link := w.Faulty(1)
 		o.CacheRAM = 0
 		n := start(w, w.OpenDBWith("app", o), Options{})
-		peak := link.Peak(Gets("tables"))
-		link.At(Gets("tables"), func() { time.Sleep(RoundTrip) })
+		peak := link.Peak(Gets(Tables))
+		link.At(Gets(Tables), func() { time.Sleep(RoundTrip) })
 		r := new(api.GetManyRequest)
 		for _, key := range rows.Keys() {
 			r.Keys = append(r.Keys, []byte(key))
@@ -133,7 +133,7 @@ func TestAWriteWhoseOutcomeIsUnknownCanBeRetried(t *testing.T) {
 		o, link := w.Faulty(1)
 		o.MergeOperator = db.Append()
 		n := start(w, w.OpenDBWith("app", o), Options{})
-		hold := link.Hold(Puts("wal"))
+		hold := link.Hold(Puts(Slots))
 		r := &api.WriteRequest{RequestId: "one", Changes: []*api.Change{merge("k", "x")}}
 		n.refused(Failure(n.grpc.Write(n.Ctx, r)), connect.CodeUnknown)
 		err := Failure(n.grpc.Write(n.Ctx, r))
@@ -256,12 +256,23 @@ func TestAFeedFollowsItsRangeForAsLongAsItLikes(t *testing.T) {
 			want := &api.FeedResponse{Seq: seq, Time: feed.Msg().Time, Changes: []*api.Change{remove("b/1"), removeRange(&api.Range{Start: []byte("b/"), End: []byte("b/5")})}}
 			n.Expect(proto.Equal(feed.Msg(), want), "got %v", feed.Msg())
 
-			Pass(10 * callTime)
-			seq = n.write("", put("a", "elsewhere")).Seq
-			n.Expect(feed.Receive() && feed.Msg().Seq == seq && len(feed.Msg().Changes) == 0, "got %v, %v for a position", feed.Msg(), feed.Err())
 			_ = feed.Close()
 		}
 		n.holdsNothing()
+	})
+}
+
+func TestAFeedSaysHowFarItHasComeWhileItsRangeIsQuiet(t *testing.T) {
+	Story(t, func(w *World) {
+		w.Base.Retention = time.Hour
+		n := start(w, w.OpenDB("app"), Options{})
+		for _, keys := range []*api.Range{{Prefix: []byte("b")}, {Start: []byte("b")}} { // the second holds the receipts
+			feed := n.follow(n.grpc, &api.FeedRequest{Range: keys})
+			n.write(keys.String()+"1", put("a", "1"))
+			Pass(positionInterval)
+			seq := n.write(keys.String()+"2", put("a", "2")).Seq
+			n.Expect(feed.Receive() && feed.Msg().Seq == seq && len(feed.Msg().Changes) == 0, "got %v, %v", feed.Msg(), feed.Err())
+		}
 	})
 }
 
