@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/slatekv/slatekv/internal/bench/failover"
 	"github.com/slatekv/slatekv/internal/bench/report"
 	"github.com/slatekv/slatekv/internal/bench/suite"
 	"github.com/slatekv/slatekv/internal/tool/command"
@@ -37,7 +38,7 @@ func execute() (status int) {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(), listCommand(), reportCommand(), compareCommand())
+	root.AddCommand(runCommand(), listCommand(), reportCommand(), compareCommand(), nodeCommand())
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
@@ -47,6 +48,16 @@ func execute() (status int) {
 		return exitInterrupted
 	}
 	return exitFailed
+}
+
+// nodeCommand is what the failover workload starts.
+func nodeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "node URL NAME", Hidden: true, Args: cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return failover.Node(cmd.Context(), args[0], args[1], cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	}
 }
 
 func listCommand() *cobra.Command {

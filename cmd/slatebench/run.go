@@ -42,6 +42,11 @@ new, random prefix of the store, which is erased afterwards, also after Ctrl-C.`
 		} else if err := checkOutputs(flags.out, config.CPUProfile); err != nil {
 			return err
 		}
+		self, err := os.Executable()
+		if err != nil {
+			return err
+		}
+		config.NodeCommand = []string{self, "node"}
 		return run(cmd.Context(), config, workloads, flags, cmd.OutOrStdout(), cmd.ErrOrStderr())
 	}
 	return cmd

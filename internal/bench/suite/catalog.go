@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/internal/bench/failover"
 	"github.com/slatekv/slatekv/internal/bench/harness"
 	"github.com/slatekv/slatekv/internal/bench/pattern"
 	"github.com/slatekv/slatekv/internal/bench/result"
@@ -22,6 +23,7 @@ type Workload struct {
 
 	loaded   bool     // it runs on a clone of the data set, not on an empty database
 	ingests  bool     // it runs with the WAL off
+	apart    bool     // it starts processes, so it runs only when it is named
 	headline []string // the calls that make up its rate
 	written  string   // the call whose bytes are what it wrote
 	operator func(context.Context) (db.MergeOperator, error)
@@ -85,11 +87,19 @@ func Catalog() []Workload {
 		Name: "attachments", Summary: "Upload, list and read documents of 100 KB to 5 MB beside small durable puts",
 		headline: []string{service.OpUpload}, written: service.OpUpload,
 		start: func(_ context.Context, s *subject, _ *Config) (job, error) { return service.NewAttachments(s), nil },
+	}, Workload{
+		Name: "failover", Summary: "Write durably through three processes, and kill, freeze and restart the writer",
+		apart: true, headline: []string{failover.OpPut}, written: failover.OpPut,
+		start: func(ctx context.Context, s *subject, c *Config) (job, error) {
+			f, err := failover.Start(ctx, s, failover.Config{Command: c.NodeCommand, URL: s.url, Clients: c.Clients, Duration: c.Duration})
+			s.stats, s.stop = f.Stats, f.Stop
+			return f, err
+		},
 	})
 }
 
 // Select returns the workloads of these names, each once. The name "all" stands for
-// every one, and withWasm turns ledger-deposit, where it is named, into its WebAssembly twin.
+// every one that starts no process, and withWasm turns ledger-deposit, where it is named, into its WebAssembly twin.
 func Select(names []string, withWasm bool) ([]Workload, error) {
 	if withWasm && !slices.Contains(names, "ledger-deposit") && !slices.Contains(names, "all") {
 		return nil, errors.New("--wasm applies only to ledger-deposit")
@@ -99,7 +109,7 @@ func Select(names []string, withWasm bool) ([]Workload, error) {
 		if withWasm && name == "ledger-deposit" {
 			name += "-wasm"
 		}
-		matches := slices.DeleteFunc(Catalog(), func(w Workload) bool { return name != "all" && name != w.Name })
+		matches := slices.DeleteFunc(Catalog(), func(w Workload) bool { return (name != "all" || w.apart) && name != w.Name })
 		if len(matches) == 0 {
 			return nil, fmt.Errorf("there is no workload %q; `slatebench list` names them", name)
 		}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/slatekv/slatekv/db"
@@ -40,6 +42,8 @@ type Config struct {
 	Preload bool // fill the disk tier before the warm-up
 	WAL     bool // keep the WAL on for an ingest
 
+	NodeCommand []string // starts a node of the failover workload
+
 	CPUProfile string           // the file for a profile of the measured phase
 	Settings   []result.Setting // to record with each result
 }
@@ -47,6 +51,7 @@ type Config struct {
 // Check refuses a configuration that cannot run these workloads.
 func (c *Config) Check(workloads []Workload) error {
 	s := c.Shape
+	shareable := !strings.HasPrefix(c.Store, "mem:") && c.Options.Keyring == nil && c.Options.WALStore == ""
 	for _, rule := range []struct {
 		holds bool
 		text  string
@@ -68,6 +73,7 @@ func (c *Config) Check(workloads []Workload) error {
 		{c.Options.CacheRAM > 0, "--ram must be more than 0"},
 		{c.Options.CacheDir == "" || c.Options.CacheDisk > 0, "--cache-dir needs a disk tier, but --disk is 0"},
 		{!c.Keep || c.Store != "", "--keep needs --store, because a temporary folder is always removed"},
+		{shareable || !slices.ContainsFunc(workloads, func(w Workload) bool { return w.apart }), "failover runs other processes, so it takes no mem:// store, keys or separate WAL store"},
 		{c.CPUProfile == "" || len(workloads) == 1, "--cpuprofile takes one workload at a time"},
 	} {
 		if !rule.holds {

@@ -22,7 +22,7 @@ const month = 30 * 24 * time.Hour
 // An observer watches the database and the machine through a workload's phases.
 type observer struct {
 	workload Workload
-	db       *db.DB
+	stats    func() db.Stats
 	machine  *machine.Sampler
 	progress *progress
 }
@@ -40,7 +40,7 @@ type sample struct {
 }
 
 func (o *observer) sample(ctx context.Context) sample {
-	return sample{o.db.Stats(), o.machine.Sample(context.WithoutCancel(ctx))}
+	return sample{o.stats(), o.machine.Sample(context.WithoutCancel(ctx))}
 }
 
 // observe runs a phase, and returns what it saw even if that failed.

@@ -16,6 +16,10 @@ type subject struct {
 	db       *db.DB
 	progress *progress
 	name     string // of the workload
+
+	// These are set by a workload that runs the database in other processes.
+	stats func() db.Stats
+	stop  func()
 }
 
 func (s *subject) DB() *db.DB { return s.db }
@@ -45,6 +49,9 @@ func (s *subject) Say(text string) { s.progress.say("%s: %s", s.name, text) }
 // release lets go of a database whose contents no longer matter. It gives uploads a
 // moment to finish, so that none lands after the area is erased.
 func (s *subject) release(ctx context.Context) {
+	if s.stop != nil {
+		s.stop()
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	_ = s.db.Release(ctx)

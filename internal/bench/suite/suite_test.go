@@ -105,7 +105,7 @@ func TestEveryWorkloadPassesAndLeavesNothing(t *testing.T) {
 			defer leavesNoLitter(t, c.Store)()
 			s, err := Open(t.Context(), c, io.Discard)
 			must(t, err)
-			for _, w := range Catalog() {
+			for _, w := range slices.DeleteFunc(Catalog(), func(w Workload) bool { return w.apart }) {
 				s.config.Rate = 0
 				if w.Name == "transfers" || w.Name == "order-pipeline" {
 					s.config.Rate = 5000 // their own loads take most of a minute

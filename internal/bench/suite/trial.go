@@ -117,7 +117,10 @@ func (t *trial) run(ctx context.Context, run *result.Run) error {
 		return err
 	}
 	defer job.Report(run)
-	watcher := &observer{t.workload, t.subject.DB(), sampler, t.progress}
+	watcher := &observer{t.workload, t.subject.DB().Stats, sampler, t.progress}
+	if t.subject.stats != nil {
+		watcher.stats = t.subject.stats
+	}
 	if err = t.warm(ctx, job, watcher, run); err == nil {
 		err = t.measure(ctx, job, watcher, run)
 	}

@@ -40,6 +40,8 @@ func TestMain(m *testing.M) {
 	seed, err := strconv.ParseUint(os.Args[3], 10, 64)
 	if err == nil && role == writerRole {
 		err = writeForEver(context.Background(), url, name, newDice(seed))
+	} else if err == nil && role == nodeRole {
+		err = serveForEver(context.Background(), url, name, newDice(seed))
 	} else if err == nil {
 		err = compactForEver(context.Background(), url)
 	}

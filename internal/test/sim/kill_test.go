@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -43,6 +44,8 @@ type arena struct {
 	url            string
 	started        int
 	kills, freezes int
+	// hear takes a line that a child has printed, and reports whether it shows a write.
+	hear func(line []byte) (wrote bool)
 
 	mu           sync.Mutex
 	acknowledged map[string]int // for each stream, its last write that was reported durable
@@ -54,6 +57,7 @@ func massacre(t *testing.T, root string, kills int) {
 		url, err := objstore.Join(root, fmt.Sprint("db", n))
 		must(t, err)
 		a := &arena{T: t, dice: newDice(*first + n), url: url, acknowledged: map[string]int{}}
+		a.hear = a.acknowledge
 		audited += a.fight(min(kills-killed, killsPerDatabase))
 		killed, frozen = killed+a.kills, frozen+a.freezes
 	}
@@ -122,6 +126,18 @@ func (a *arena) fight(kills int) (audited int) {
 	return audited
 }
 
+func (a *arena) acknowledge(line []byte) bool {
+	var stream string
+	var n int
+	if _, err := fmt.Sscan(string(line), &stream, &n); err != nil {
+		a.Errorf("a child said %q", line)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.acknowledged[stream] = n
+	return true
+}
+
 func (a *arena) promised() map[string]int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -169,8 +185,36 @@ func (a *arena) audit(r db.Readable, acknowledged map[string]int) (audited int) 
 type child struct {
 	*arena
 	cmd           *exec.Cmd
-	log           bytes.Buffer
+	log           childLog
 	wrote, exited chan struct{}
+}
+
+// A childLog can be read while the child writes it.
+type childLog struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *childLog) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *childLog) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+// lastWith returns the last line that has these words. Lines begin with the time.
+func (l *childLog) lastWith(words string) (last string) {
+	for line := range strings.Lines(l.String()) {
+		if strings.Contains(line, words) {
+			last = line
+		}
+	}
+	return last
 }
 
 func (a *arena) start(role string) *child {
@@ -189,18 +233,13 @@ func (a *arena) start(role string) *child {
 	go func() {
 		defer close(c.exited)
 		wrote := sync.OnceFunc(func() { close(c.wrote) })
-		for lines := bufio.NewScanner(out); lines.Scan(); wrote() {
-			var stream string
-			var n int
-			if _, err := fmt.Sscan(lines.Text(), &stream, &n); err != nil {
-				a.Errorf("a %s said %q", role, lines.Text())
+		for lines := bufio.NewScanner(out); lines.Scan(); {
+			if a.hear(lines.Bytes()) {
+				wrote()
 			}
-			a.mu.Lock()
-			a.acknowledged[stream] = n
-			a.mu.Unlock()
 		}
 		_ = c.cmd.Wait() // the state says more
-		if c.cmd.ProcessState.ExitCode() > 0 || bytes.Contains(c.log.Bytes(), []byte("corrupt")) || bytes.Contains(c.log.Bytes(), []byte("DATA RACE")) {
+		if c.cmd.ProcessState.ExitCode() > 0 || c.log.lastWith("corrupt") != "" || c.log.lastWith("DATA RACE") != "" {
 			a.Errorf("a %s failed:\n%s", role, &c.log)
 		}
 	}()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/internal/test/harness"
@@ -16,6 +17,9 @@ var errWrong = errors.New("a wrong result")
 // A ledger is what the users of a group of nodes were told.
 type ledger struct {
 	ticks, values atomic.Int64
+	// A real process has a name, tells the time by the machine's clock, and reports each call.
+	process string
+	tell    func(remark)
 
 	mu       sync.Mutex
 	accesses []access
@@ -24,20 +28,39 @@ type ledger struct {
 	numbers  map[string]db.Seq
 }
 
-func (l *ledger) tick() tick     { return tick(l.ticks.Add(1)) }
-func (l *ledger) unique() string { return fmt.Sprint("v", l.values.Add(1)) }
+func (l *ledger) tick() tick {
+	if l.process != "" {
+		return tick(time.Now().UnixNano())
+	}
+	return tick(l.ticks.Add(1))
+}
+
+func (l *ledger) unique() string { return fmt.Sprint("v", l.process, l.values.Add(1)) }
+
+// A remark is what a real process says of a user: before a call, with the value that it may
+// write, or after one, with the outcome.
+type remark struct {
+	User             string
+	Ended, Happened  bool
+	Called, Returned tick
+	Key, Old, Value  string
+	Blind, Other     bool
+	Wrote, Unknown   bool
+	Safe             int64
+}
 
 // file keeps a call on a register, unless it is known to have had no effect.
-func (l *ledger) file(a access, err error) {
+func (l *ledger) file(a access, err error) (access, bool) {
 	a.returned = l.tick()
 	if unknown, ok := errors.AsType[*db.OutcomeUnknownError](err); ok {
 		a.unknown = unknown.Seq
 	} else if err != nil {
-		return
+		return a, false
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.accesses = append(l.accesses, a)
+	return a, true
 }
 
 func (l *ledger) fed(c db.Commit) error {
@@ -78,14 +101,20 @@ func (u *user) act(ctx context.Context) (what string, err error) {
 		return "check the stream", u.check(ctx)
 	}
 	a := access{key: pick(u.dice, registers...), called: u.tick()}
-	what, err = u.access(ctx, &a)
-	u.file(a, err)
+	value := u.unique()
+	if u.tell != nil {
+		u.tell(remark{User: u.name, Called: a.called, Key: a.key, Value: value, Safe: u.safe})
+	}
+	what, err = u.access(ctx, &a, value)
+	if filed, happened := u.file(a, err); u.tell != nil {
+		u.tell(remark{u.name, true, happened, a.called, filed.returned, a.key, a.old, a.value, a.blind, a.other, a.wrote, filed.unknown != 0, u.safe})
+	}
 	u.seen[a.key] = a.value
 	return fmt.Sprintf("%s %s, from %q to %q", what, a.key, a.old, a.value), err
 }
 
-func (u *user) access(ctx context.Context, a *access) (string, error) {
-	key, value := []byte(a.key), u.unique()
+func (u *user) access(ctx context.Context, a *access, value string) (string, error) {
+	key := []byte(a.key)
 	read := func(r db.Readable) error {
 		found, err := r.Get(ctx, key)
 		if a.old, a.value = string(found), string(found); errors.Is(err, db.ErrNotFound) {
