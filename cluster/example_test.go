@@ -9,6 +9,32 @@ import (
 	"github.com/slatekv/slatekv/cluster"
 )
 
+func ExampleConnect() {
+	ctx := context.Background()
+	url, err := os.MkdirTemp("", "example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(url)
+	fmt.Println(runJobBesideANode(ctx, url, "127.0.0.1:0"))
+	// Output: <nil>
+}
+
+func runJobBesideANode(ctx context.Context, url, listen string) error {
+	d, err := cluster.Open(ctx, url, listen, nil) // listen is an address such as ":7070"
+	if err != nil {
+		return err
+	}
+	defer d.Close(ctx)
+
+	job, err := cluster.Connect(ctx, url, nil) // usually in another process
+	if err != nil {
+		return err
+	}
+	defer job.Close(ctx)
+	return job.Put(ctx, []byte("report"), []byte("done"))
+}
+
 // Each replica of a program makes the same call. Here two of them share a process and a folder.
 func ExampleOpen() {
 	ctx := context.Background()

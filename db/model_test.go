@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/slatekv/slatekv/cluster"
 	"github.com/slatekv/slatekv/compactor"
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/gc"
@@ -78,6 +79,7 @@ type history struct {
 	keys      int
 	db        *db.DB
 	noWAL     bool
+	leader    *db.DB // if db is a node that follows
 	reader    *db.Reader
 	model     model
 	snapshots []frozen
@@ -140,6 +142,7 @@ func (h *history) check(err error) {
 }
 
 func (h *history) open() {
+	h.closeNodes()
 	o := h.options
 	o.MemtableSize, o.BlockSize = 1<<(10+h.IntN(7)), 1<<(5+h.IntN(8))
 	o.NoWAL, o.NoCompression, o.NoUpkeep = h.IntN(6) == 0, h.IntN(2) == 0, h.IntN(3) == 0
@@ -147,9 +150,37 @@ func (h *history) open() {
 	var err error
 	h.db, err = db.Open(h.Context(), h.url, &o)
 	h.check(err)
+	if !o.NoWAL && h.IntN(5) == 0 {
+		h.check(h.db.Release(h.Context()))
+		h.join(o)
+	}
+}
+
+// join opens a node, and mostly a second one to work through it. The model knows the time of
+// a call only if that takes none, so nothing is delayed.
+func (h *history) join(o db.Options) {
+	network := harness.NewNetwork()
+	o.MaxPutsPerSecond = 1e12
+	for _, host := range []string{"a", "b"}[:min(1+h.IntN(3), 2)] {
+		network.Set(host, "", harness.Way{Delay: -harness.NetworkDelay})
+		d, err := cluster.Open(h.Context(), h.url, "", &cluster.Options{Options: o, Listener: network.Listen(host), Dial: network.Dialer(host)})
+		h.check(err)
+		if h.db = d; host == "a" {
+			h.leader = d
+		}
+	}
+}
+
+// closeNodes closes any, so that none takes the database back from the next writer.
+func (h *history) closeNodes() {
+	if h.leader != nil {
+		h.check(errors.Join(h.db.Close(h.Context()), h.leader.Close(h.Context())))
+		h.leader = nil
+	}
 }
 
 func (h *history) close() {
+	h.closeNodes()
 	if err := errors.Join(h.db.Close(h.Context()), h.reader.Close(h.Context())); err != nil {
 		h.Error(err)
 	}
