@@ -119,6 +119,7 @@ func TestTransactionsConflictAcrossNodes(t *testing.T) {
 				}
 				w.OK(errors.Join(phantom.Put([]byte("x"), nil), apart.Put([]byte("y"), nil), Failure(apart.Commit(w.Ctx))))
 				w.Fails(Failure(phantom.Commit(w.Ctx)), db.ErrConflict)
+				w.Expect(n.Stats().Conflicts == 1, "%d conflicts were counted", n.Stats().Conflicts)
 				w.Holds(other, Rows{"seat/7": "taken", "y": ""})
 			})
 		})

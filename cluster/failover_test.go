@@ -137,13 +137,18 @@ func TestUnansweredWriteIsFoundAfterFlushAndGC(t *testing.T) {
 	})
 }
 
-func TestUnansweredIngestIsAppliedOnce(t *testing.T) {
-	Story(t, func(w *World) {
-		a, b, c := w.Three(counting)
+func TestUnansweredIngestOrRestoreIsAppliedOnce(t *testing.T) {
+	Variants(t, map[string]func(*World, *Node) (db.Seq, error){
+		"ingest":  func(w *World, n *Node) (db.Seq, error) { return n.Ingest(w.Ctx, Rows{"k": "first"}.Sorted()) },
+		"restore": func(w *World, n *Node) (db.Seq, error) { return n.Restore(w.Ctx, db.AtSeq(1), db.Everything()) },
+	}, func(w *World, bypass func(*World, *Node) (db.Seq, error)) {
+		a, b, c := w.Three(db.Options{Retention: time.Hour})
+		a.MustPut("k", "first")
+		a.MustPut("k", "second")
 		a.Link.Once(Puts(Manifest), func() { a.Network.Set("a", "b", Way{Dropped: true}) })
-		done := Start(func() error { return Failure(b.Ingest(w.Ctx, Rows{"k": "ingested"}.Sorted())) })
-		Pass(10 * RoundTrip)
-		w.Holds(c, Rows{"k": "ingested"})
+		done := Start(func() error { return Failure(bypass(w, b)) })
+		Pass(30 * RoundTrip)
+		w.Holds(c, Rows{"k": "first"})
 		c.MustPut("k", "later")
 		a.Kill()
 		w.OK(done())

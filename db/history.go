@@ -9,6 +9,8 @@ import (
 	"github.com/slatekv/slatekv/internal/admin/checkpoint"
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/engine"
+	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/node"
 	"github.com/slatekv/slatekv/internal/replica"
 	"github.com/slatekv/slatekv/internal/store"
 	"github.com/slatekv/slatekv/internal/store/pin"
@@ -140,9 +142,9 @@ func (d *DB) Restore(ctx context.Context, at Moment, keys Range) (Seq, error) {
 		return 0, fmt.Errorf("%w: a range to restore must start before it ends, with bounds no longer than a key", ErrInvalid)
 	}
 	if d.node != nil {
-		return 0, fmt.Errorf("%w: a node cannot restore; stop the nodes, and open the database as its only writer", ErrInvalid)
+		return d.node.Restore(ctx, node.Restoration{At: at.at, Keys: bounds})
 	}
-	return d.writer.Restore(ctx, at.at, bounds)
+	return d.writer.Restore(ctx, batch.Origin{}, at.at, bounds)
 }
 
 // CreateCheckpointAt is like [CreateCheckpoint] for a moment of the past, which then outlasts

@@ -45,6 +45,8 @@ func (d *desk) call(ctx context.Context, r *Request) (reply Reply, err error) {
 		err = d.rows(ctx, r)
 	case Publish:
 		reply.Seq, err = d.publish(ctx, r)
+	case Restore:
+		reply.Seq, err = numbered(t.Writer.Restore(ctx, d.origin(r.Job), r.Restoration.At, r.Restoration.Keys))
 	case Flush:
 		err = t.Writer.Flush(ctx)
 	case Compact:
@@ -56,6 +58,15 @@ func (d *desk) call(ctx context.Context, r *Request) (reply Reply, err error) {
 		return Reply{}, errNotServed
 	}
 	return reply, err
+}
+
+// numbered takes the outcome of an ingest or a restore. Once that has a number, it is for its
+// sender to find out whether it becomes durable.
+func numbered(seq kv.Seq, err error) (kv.Seq, error) {
+	if seq != 0 {
+		return seq, nil
+	}
+	return 0, err
 }
 
 func (d *desk) origin(job Job) batch.Origin {

@@ -1,8 +1,8 @@
 package node
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
@@ -131,12 +131,7 @@ func (in *ingest) publish(ctx context.Context) (kv.Seq, error) {
 	close(in.chunks)
 	defer context.AfterFunc(ctx, in.cancel)()
 	<-in.done
-	if errors.Is(in.err, kv.ErrOutcomeUnknown) {
-		return in.seq, nil
-	} else if in.err != nil && ctx.Err() != nil {
-		return 0, ctx.Err()
-	}
-	return in.seq, in.err
+	return numbered(in.seq, cmp.Or(ctx.Err(), in.err))
 }
 
 // Leave gives the ingest up, unless it has a number.

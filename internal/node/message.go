@@ -8,6 +8,7 @@ import (
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/format/layout"
+	"github.com/slatekv/slatekv/internal/replica"
 	"github.com/slatekv/slatekv/internal/write"
 	"github.com/slatekv/slatekv/manifest"
 )
@@ -113,6 +114,7 @@ const (
 	Publish                 // that ingest
 	Flush
 	Compact
+	Restore
 )
 
 // A Request is a call for the writer to carry out.
@@ -129,13 +131,20 @@ type Request struct {
 	Proposal     *write.Proposal
 	Again        bool // a conflict will be followed by another try; or, of Rows, these are not the first
 
-	Compaction *Compaction
+	Compaction  *Compaction
+	Restoration *Restoration
 }
 
 // A Compaction says what to compact, as db.CompactOptions do.
 type Compaction struct {
 	Full bool
 	Keys *kv.Range
+}
+
+// A Restoration says which keys to take back to which moment.
+type Restoration struct {
+	At   replica.Moment
+	Keys kv.Range
 }
 
 // A Reply is the outcome of a request.

@@ -207,7 +207,8 @@ func (s *session) start(ctx context.Context, r *Request) {
 
 // vet keeps a faulty node from putting into the WAL what nobody could read back.
 func vet(r *Request) error {
-	if separated, err := r.ops.Verify(); separated || err != nil || r.Kind == Compact && r.Compaction == nil {
+	incomplete := r.Kind == Compact && r.Compaction == nil || r.Kind == Restore && r.Restoration == nil
+	if separated, err := r.ops.Verify(); separated || err != nil || incomplete {
 		return fmt.Errorf("%w: the request is malformed", kv.ErrInvalid)
 	}
 	return nil

@@ -78,7 +78,12 @@ func (t *Txn) Rollback(ctx context.Context) error {
 	return err
 }
 
-func (t *Txn) propose(ctx context.Context) (kv.Seq, error) {
+func (t *Txn) propose(ctx context.Context) (_ kv.Seq, err error) {
+	defer func() {
+		if errors.Is(err, kv.ErrConflict) {
+			t.node.Conn.Monitor.Conflicts.Add(1)
+		}
+	}()
 	s, p, err := t.Propose()
 	if err != nil || len(s.Ops) == 0 {
 		return 0, err

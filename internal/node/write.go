@@ -105,6 +105,11 @@ func (n *Node) conclude(ctx context.Context, read kv.Seq, outcome error) error {
 	return outcome
 }
 
+// Restore has the writer restore a range of keys.
+func (n *Node) Restore(ctx context.Context, r Restoration) (kv.Seq, error) {
+	return n.commit(ctx, &Request{Kind: Restore, Job: n.newJob(), Restoration: &r}, nil)
+}
+
 // Flush has the writer move every earlier write into tables.
 func (n *Node) Flush(ctx context.Context) error { return n.order(ctx, &Request{Kind: Flush}) }
 

@@ -26,8 +26,8 @@ var errLongCheck = errors.New("the conflict check is too long for the commit loc
 func (t *Txn) commit(ctx context.Context, r Request) (_ kv.Seq, err error) {
 	w := t.writer
 	defer func() {
-		if errors.Is(err, errConflict) {
-			w.Conn.Monitor.Conflicts.Add(1)
+		if errors.Is(err, errConflict) && t.origin.tooOld == nil {
+			w.Conn.Monitor.Conflicts.Add(1) // those of proposals are counted where they ran
 		}
 	}()
 	if len(t.depends.ranges) == 0 && len(t.depends.keys) <= quickKeys {

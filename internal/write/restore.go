@@ -7,6 +7,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/base/crypt"
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/replica"
 	"github.com/slatekv/slatekv/manifest"
 )
@@ -14,7 +15,7 @@ import (
 // Restore gives keys the rows that they had at a moment, as one batch. It lists the tables of
 // that moment again, and writes only the rows that were then in the WAL. Other writes go on
 // meanwhile, and wait only for the publishing.
-func (w *Writer) Restore(ctx context.Context, at replica.Moment, keys kv.Range) (seq kv.Seq, err error) {
+func (w *Writer) Restore(ctx context.Context, origin batch.Origin, at replica.Moment, keys kv.Range) (seq kv.Seq, err error) {
 	building, cancel := w.Bind(ctx)
 	defer cancel()
 	if w.restoring.Acquire(building, 1) != nil {
@@ -22,6 +23,7 @@ func (w *Writer) Restore(ctx context.Context, at replica.Moment, keys kv.Range) 
 	}
 	// The builder makes no table. It keeps the mark below those of the image until they are published.
 	f := &flush{builder: w.newBuilder(building, w.Hooks.Current().Set), built: true}
+	f.Origin = origin
 	if f.Restore, err = w.prepareRestore(building, at, keys); err == nil {
 		seq, err = w.submit(ctx, f, keys)
 	}
