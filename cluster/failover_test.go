@@ -358,3 +358,16 @@ func TestRollingRestartFailsNoCall(t *testing.T) {
 		w.Expect(describe(w).Takeovers == 0, "%d handovers were not clean", describe(w).Takeovers)
 	})
 }
+
+func TestNodeThatClosesWhileItTakesOverIsReplaced(t *testing.T) {
+	Story(t, func(w *World) {
+		a, b, c := w.Three(db.Options{})
+		slow := c.Link.Hold(Puts(Manifest))
+		a.Kill()
+		Pass(600 * time.Millisecond)
+		w.Expect(describe(w).Takeovers == 1 && b.Stats().Role == db.RoleSeeking, "b is not waiting out the lease")
+		b.MustClose()
+		slow.Release()
+		w.OK(c.Put(w.Within(10*time.Second), []byte("k"), nil))
+	})
+}

@@ -233,6 +233,9 @@ func (n *Node) Close(ctx context.Context, flush bool) error {
 		brief, cancel := context.WithTimeout(ctx, 2*Silence)
 		defer cancel()
 		_, _ = n.edit(brief, func(state *manifest.State) error { // if this fails, the writer removes it
+			if state.Writer.Node == n.self.ID {
+				return manifest.ErrUnchanged // its takeover was cut short, and the others must find it gone
+			}
 			state.Group.Remove(n.self.ID)
 			return nil
 		})
