@@ -69,15 +69,29 @@ type TableID struct {
 
 // Name returns the table's name in its owner's store.
 func (t TableID) Name() string {
-	extension := "sst"
+	extension := ".sst"
 	if t.Values {
-		extension = "val"
+		extension = ".val"
 	}
-	return fmt.Sprintf("%s%010d-%06d.%s", t.Owner.Tables(), t.Epoch, t.Number, extension)
+	// Opening a database names every table, and fmt would be much of that work.
+	name := append(hex.AppendEncode(make([]byte, 0, 96), t.Owner[:]), tablesFolder...)
+	name = append(appendPadded(name, uint64(t.Epoch), 10), '-')
+	return string(append(appendPadded(name, uint64(t.Number), 6), extension...))
 }
 
+// appendPadded appends n in decimal, with zeros before it to make up width.
+func appendPadded(b []byte, n uint64, width int) []byte {
+	digits := strconv.AppendUint(make([]byte, 0, 20), n, 10)
+	for range width - len(digits) {
+		b = append(b, '0')
+	}
+	return append(b, digits...)
+}
+
+const tablesFolder = "/tables/"
+
 // Tables returns the prefix of the tables of database id.
-func (id ID) Tables() string { return id.String() + "/tables/" }
+func (id ID) Tables() string { return id.String() + tablesFolder }
 
 // A PageID names a page of the manifest.
 type PageID struct {

@@ -58,6 +58,7 @@ type Run struct {
 // Open opens sorted tables that do not overlap. The caller closes the run.
 func Open(cache *table.Cache, tables []manifest.TableMeta) *Run {
 	r := &Run{members: make([]member, len(tables)), ends: make([]uint64, len(tables)), limits: cache.Limits()}
+	cache.Expect(len(tables))
 	for i := range tables {
 		t := &tables[i]
 		r.members[i] = member{cache.Open(t), t.Range(), t.Size, t.Rows, t.Seq, t.Written, t.RangeDeletes > 0}

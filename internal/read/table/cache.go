@@ -1,6 +1,7 @@
 package table
 
 import (
+	"maps"
 	"sync"
 
 	"github.com/slatekv/slatekv/internal/format/layout"
@@ -42,6 +43,17 @@ func (c *Cache) Open(t *manifest.TableMeta) *Handle {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.acquire(t)
+}
+
+// Expect says that n tables are about to be opened.
+func (c *Cache) Expect(n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n > 2*len(c.open) { // growing the map step by step would take longer
+		larger := make(map[layout.TableID]*Handle, len(c.open)+n)
+		maps.Copy(larger, c.open)
+		c.open = larger
+	}
 }
 
 func (c *Cache) acquire(t *manifest.TableMeta) *Handle {

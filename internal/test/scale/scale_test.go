@@ -56,6 +56,7 @@ func madeUp(s *manifest.State, bytes int64) []manifest.TableMeta {
 				Rows: 160_000, MaxSeq: s.Flushed, Bounds: manifest.Range{Start: key(i), End: append(key(i), 0xff)},
 			},
 		}
+		tables[i].Date(s.Time) // as a flush does; a table of no known age is overdue for erasure
 	}
 	return tables
 }
