@@ -19,6 +19,9 @@ import (
 // fullSlot is the size at which a slot goes out without waiting for its interval.
 const fullSlot = 4 << 20
 
+// burst is how many PUTs may run ahead of the cap before a slot waits for them.
+const burst = 3
+
 // Config is what a [Log] needs.
 type Config struct {
 	Folder
@@ -59,6 +62,7 @@ type Log struct {
 	boundary bool      // the next slot starts a memtable
 	wanted   kv.Seq    // somebody is waiting for this batch
 	nextPut  time.Time // no PUT may start before this
+	paid     time.Time // when the cap will have allowed the PUTs so far, those of values too
 	lastSize int
 	stopped  bool
 }
@@ -162,7 +166,7 @@ func (l *Log) take() (Upload, time.Duration) {
 		return nil, time.Hour
 	}
 	p, now := l.slots[l.sent], time.Now()
-	wait := l.nextPut.Sub(now)
+	wait := max(l.nextPut.Sub(now), l.paid.Sub(now.Add(burst*l.Gap)))
 	if p == l.open && l.wanted < p.First && p.cost < fullSlot {
 		wait = max(wait, l.Interval-now.Sub(p.opened))
 	}
@@ -175,15 +179,27 @@ func (l *Log) take() (Upload, time.Duration) {
 	p.Durable = l.slots[0].Slot
 	l.sent++
 	l.nextPut = now.Add(l.Gap)
+	l.charge(now)
 	return func(ctx context.Context) error { return l.upload(ctx, p) }, 0
 }
 
-// Charge counts a PUT that is not a slot's first against the cap on PUTs.
-func (l *Log) Charge() {
+// hedge charges a second request for one slot against the cap on PUTs.
+func (l *Log) hedge() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.nextPut = l.nextPut.Add(l.Gap)
+	return true
 }
+
+// Charge counts a PUT of values against the cap. That delays a slot only once PUTs are a
+// few ahead of the cap, so an upload costs small writes nothing while the cap has room.
+func (l *Log) Charge() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.charge(time.Now())
+}
+
+func (l *Log) charge(now time.Time) { l.paid = now.Add(max(l.paid.Sub(now), 0) + l.Gap) }
 
 func (l *Log) upload(ctx context.Context, p *pending) error {
 	data, err := finish(p.data, &p.Header, l.Keyring, l.KeyID)
@@ -212,13 +228,8 @@ func (l *Log) upload(ctx context.Context, p *pending) error {
 }
 
 func (l *Log) put(ctx context.Context, p *pending) error {
-	hedge := func() bool {
-		if len(p.data) >= fullSlot {
-			return false // bandwidth is what is short, and a second copy takes more
-		}
-		l.Charge()
-		return true
-	}
+	// Full slots mean that bandwidth is what is short, and a second copy takes more.
+	hedge := func() bool { return len(p.data) < fullSlot && l.hedge() }
 	_, err := l.Store.PutHedged(ctx, l.Database.Slot(p.Position()), p.data, objstore.Condition{Absent: true}, hedge)
 	if !errors.Is(err, objstore.ErrCondition) {
 		return err
