@@ -134,7 +134,7 @@ func TestLongHistoryCostsWhatAShortOneDoes(t *testing.T) {
 		return c
 	}
 	short, long := measure(time.Hour), measure(35*24*time.Hour)
-	if long.open > short.open || long.upkeep > short.upkeep*11/10 || long.root > short.root+4<<10 {
+	if long.open > short.open || long.upkeep > short.upkeep*11/10 || long.root > 12<<10 { // the root fills and empties as chapters are archived
 		t.Errorf("35 days cost %+v, and an hour %+v", long, short)
 	}
 }
