@@ -130,7 +130,7 @@ func TestSlowUpdateCommitsWithinAFewTries(t *testing.T) {
 	onEachRole(t, db.Options{}, func(w *World, n, other *Node) {
 		rivals, stop := context.WithCancel(w.Ctx)
 		stopped := Start(func() error {
-			for other.Put(rivals, []byte("hot"), nil) == nil {
+			for other.Put(rivals, []byte("hot"), nil) == nil && other.Flush(rivals) == nil {
 			}
 			return nil
 		})
@@ -206,6 +206,7 @@ func TestNodesYieldToOpenUntilThatWriterEnds(t *testing.T) {
 		plain := w.Open(db.Options{})
 		written := Start(func() error { return b.TryPut("k", "node") })
 		Pass(3 * time.Minute)
+		w.Expect(b.Stats().Role == db.RoleSeeking && b.Stats().Failures > 0, "a node that cannot write looks healthy")
 		plain.MustPut("k", "plain")
 		w.Holds(a, Rows{"k": "plain"})
 		end(plain)

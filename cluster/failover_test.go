@@ -1,7 +1,6 @@
 package cluster_test
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"github.com/slatekv/slatekv/cluster"
 	"github.com/slatekv/slatekv/db"
 	. "github.com/slatekv/slatekv/internal/test/harness"
+	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
@@ -177,28 +177,72 @@ func TestIngestRidesThroughAFailoverUnlessItIsHuge(t *testing.T) {
 	})
 }
 
-func TestWritesThatWereNotWaitedForSurviveTheWriter(t *testing.T) {
-	Variants(t, map[string]bool{"from a follower": false, "from a writer that is replaced": true}, func(w *World, own bool) {
-		a, b, c := w.Three(db.Options{MergeOperator: db.Append()})
-		sender := b
-		if own {
-			sender = a
-		}
+func TestNodeIsToldOfWritesThatItDidNotWaitForAndLost(t *testing.T) {
+	Variants(t, map[string]func(*World, *Node) error{
+		"a write": func(_ *World, n *Node) error { return n.TryPut("later", "") },
+		"Sync":    func(w *World, n *Node) error { return n.Sync(w.Ctx) },
+		"Close":   func(w *World, n *Node) error { return n.Close(w.Ctx) },
+	}, func(w *World, call func(*World, *Node) error) {
+		a, b, c := w.Three(db.Options{})
 		a.Link.Hold(Puts(Slots).FirstObject())
-		var first db.Seq
-		for _, letter := range "cba" {
-			seq, err := sender.MergeWith(w.Ctx, []byte("log"), []byte{byte(letter)}, noWait)
+		for _, n := range []*Node{a, b} {
+			seq, err := n.PutWith(w.Ctx, []byte("k"), []byte("lost"), noWait)
 			w.OK(err)
-			first = cmp.Or(first, seq)
+			defer func() { w.Fails(c.WaitDurable(w.Ctx, seq), db.ErrLost) }()
 		}
+		thaw := a.Freeze()
+		waiting := Start(func() error { return call(w, b) })
+		c.MustPut("k", "kept")
+		w.Fails(waiting(), db.ErrLost, "NoWait")
+		thaw()
+		Pass(10 * time.Second)
+		w.Fails(call(w, a), db.ErrLost, "NoWait")
+		w.Holds(c, Rows{"k": "kept"})
+		w.OK(call(w, a))
+	})
+}
+
+func TestEveryCallThatWaitedIsToldOfALoss(t *testing.T) {
+	Story(t, func(w *World) {
+		a, b, _ := w.Three(db.Options{})
+		w.OK(Failure(b.PutWith(w.Ctx, []byte("k"), nil, noWait)))
+		a.Kill()
+		w.OK(Together(10, func(int) error {
+			if err := b.Sync(w.Ctx); !errors.Is(err, db.ErrLost) {
+				return fmt.Errorf("got %w", err)
+			}
+			return nil
+		}))
+	})
+}
+
+func TestReplacedWriterJudgesNoCondition(t *testing.T) {
+	Story(t, func(w *World) {
+		a, b, _ := w.Three(db.Options{})
+		a.MustPut("k", "old")
+		a.Link.Hold(Gets(Manifest))
+		a.Network.Isolate("a", Way{Dropped: true})
+		b.MustPut("k", "new")
+		for _, value := range []string{"old", "new"} {
+			var check db.Batch
+			check.IfEqual([]byte("k"), []byte(value))
+			w.Fails(Failure(a.Write(w.Within(time.Second), &check, nil)), context.DeadlineExceeded)
+		}
+	})
+}
+
+func TestTransactionThatReadALostWriteConflicts(t *testing.T) {
+	Story(t, func(w *World) {
+		a, b, c := w.Three(db.Options{})
+		a.Link.Hold(Puts(Slots).FirstObject())
+		w.Fails(a.Put(w.Within(RoundTrip), []byte("x"), []byte("ghost")), db.ErrOutcomeUnknown)
+		tx := a.MustBegin(&db.TxnOptions{SnapshotIsolation: true})
+		w.OK(tx.Put([]byte("y"), []byte(w.Get(tx, "x"))))
 		thaw := a.Freeze()
 		w.Leader(b, c)
 		thaw()
-		sender.MustMerge("log", "!")
-		w.OK(sender.WaitDurable(w.Ctx, first))
-		for _, n := range []*Node{a, b, c} {
-			w.Holds(n, Rows{"log": "cba!"})
-		}
+		w.Fails(Failure(tx.Commit(w.Ctx)), db.ErrConflict, "failover")
+		w.Holds(b, Rows{})
 	})
 }
 
@@ -286,13 +330,30 @@ func TestCutOffNodeStartsNoDuel(t *testing.T) {
 }
 
 func TestWriterThatLosesTheStoreIsReplaced(t *testing.T) {
-	Story(t, func(w *World) {
+	Variants(t, map[string]Request{"wholly": Asks(Anything, storetest.Get, storetest.Put), "for its WAL": Puts(Slots)}, func(w *World, r Request) {
 		a, b, _ := w.Three(db.Options{})
-		a.Link.SetFaults(storetest.Faults{Outage: true})
-		w.TakesAtMost(20*time.Second, func() { b.MustPut("k", "v") })
-		a.Slowed(RoundTrip)
-		Pass(15 * time.Second)
-		w.Holds(a, Rows{"k": "v"})
+		a.MustPut("k", "old")
+		a.Link.Refuse(r, objstore.ErrDenied)
+		w.TakesAtMost(40*time.Second, func() { b.MustPut("k", "v") })
+	})
+}
+
+func TestOutageOfTheStoreChangesNoWriter(t *testing.T) {
+	Variants(t, map[string]storetest.Faults{"down": {Outage: true}, "full": {Full: true}}, func(w *World, trouble storetest.Faults) {
+		a, b, c := w.Three(db.Options{})
+		for _, n := range []*Node{a, b, c} {
+			n.Link.SetFaults(trouble)
+		}
+		w.OK(Failure(b.PutWith(w.Ctx, []byte("k"), []byte("v"), noWait)))
+		w.Fails(Failure(a.Snapshot(nil)), db.ErrUnavailable)
+		Pass(2 * time.Minute)
+		for _, n := range []*Node{a, b, c} {
+			n.Slowed(RoundTrip)
+		}
+		w.OK(b.Sync(w.Ctx))
+		Pass(time.Minute)
+		w.Holds(c, Rows{"k": "v"})
+		w.Expect(w.Leader(a, b, c) == a, "the writer changed")
 	})
 }
 

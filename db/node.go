@@ -19,7 +19,7 @@ const (
 	RoleWriter   Role = "writer"
 	RoleReader   Role = "reader"
 	RoleFollower Role = "follower" // a node that works through the writer
-	RoleSeeking  Role = "seeking"  // a node that has lost the writer, so its calls wait
+	RoleSeeking  Role = "seeking"  // a node that has no way to the writer, so its calls wait
 )
 
 // join opens a node for package cluster.

@@ -90,6 +90,11 @@ func (d *desk) commit(ctx context.Context, r *Request) (reply Reply, err error) 
 	if !r.Show {
 		w.Hurry(max(reply.Seq, reply.Read))
 	}
+	if reply.Seq == 0 && len(r.Conditions) > 0 { // this was a read, which the WAL does not fence
+		if _, err := d.tenure.answer(ctx); err != nil {
+			return Reply{}, err
+		}
+	}
 	return reply, err
 }
 
@@ -99,7 +104,7 @@ func (d *desk) decide(ctx context.Context, s *write.Submission, r *Request) (kv.
 		u = d.tenure.Writer.NewUpdate()
 	}
 	seq, err := u.Decide(ctx, s, r.Proposal, r.Again)
-	if r.Again && errors.Is(err, kv.ErrConflict) {
+	if r.Again && (errors.Is(err, kv.ErrConflict) || errors.Is(err, write.ErrTooOld)) {
 		d.keep(ctx, r.Job, u)
 	} else {
 		u.Leave()

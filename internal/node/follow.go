@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -15,6 +16,7 @@ import (
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/replica"
 	"github.com/slatekv/slatekv/internal/store/wal"
+	"github.com/slatekv/slatekv/manifest"
 )
 
 // followerPoll is how often a follower reads the manifest unasked, which sets its clock.
@@ -31,6 +33,7 @@ type client struct {
 	beats    chan *Message
 	outdated chan struct{} // the manifest should be read
 	urgent   chan struct{} // the pulse has news
+	stuck    atomic.Bool   // as the last beat said
 
 	mu      sync.Mutex
 	calls   Call
@@ -45,7 +48,8 @@ func poke(c chan<- struct{}) {
 	}
 }
 
-// follow serves until the link breaks or the writer is replaced, which are no failures.
+// follow serves until the link breaks or the writer is replaced, which are no failures. It
+// returns errDead if this node should take over.
 func (c *client) follow(ctx context.Context) error {
 	n := c.node
 	group, life := errgroup.WithContext(ctx)
@@ -56,6 +60,7 @@ func (c *client) follow(ctx context.Context) error {
 	group.Go(c.apply)
 	group.Go(c.watch)
 	group.Go(c.report)
+	group.Go(c.relieve)
 	group.Go(func() error { return n.open(life, &route{path: c}, c.last) })
 	<-life.Done()
 	n.hearing.Store(0)
@@ -83,6 +88,7 @@ func (c *client) receive() error {
 			}
 		case m.Beat != nil:
 			c.node.hear(c.epoch)
+			c.stuck.Store(m.Beat.Stuck)
 			if m.Beat.Version > c.node.Conn.Manifest.Latest().Version {
 				poke(c.outdated)
 			}
@@ -117,7 +123,7 @@ func (c *client) apply() error {
 		if m != nil && have >= vouched {
 			n.current.Store(int64(n.age()))
 		}
-		n.unsettled() // which frees the writes that have become durable
+		n.confirm()
 	}
 }
 
@@ -157,6 +163,29 @@ func (c *client) watch() error {
 		select {
 		case <-c.outdated: // if there is yet a later one, the next beat says so again
 		default:
+		}
+	}
+	return nil
+}
+
+// relieve seals the WAL of a writer that stays stuck although this node can write to the store.
+// Until that has worked the link stays up, so trouble that all nodes share changes nothing.
+func (c *client) relieve() error {
+	n := c.node
+	for kv.Sleep(c.life, Silence, nil) == nil {
+		if !c.stuck.Load() || !n.mayLead(n.Conn.Manifest.Latest()) {
+			continue
+		}
+		_, err := n.edit(c.life, func(*manifest.State) error { return nil })
+		if err != nil || kv.Sleep(c.life, patience, nil) != nil || !c.stuck.Load() {
+			continue
+		}
+		state := n.Conn.Manifest.Latest()
+		if state.Writer.Epoch != c.epoch {
+			return errReplaced
+		}
+		if _, err := n.Conn.WAL().Seal(c.life, state.StreamStart(c.epoch)); err == nil {
+			return errDead
 		}
 	}
 	return nil

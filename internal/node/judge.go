@@ -57,7 +57,7 @@ func (n *Node) judge(ctx context.Context, writer manifest.Role) error {
 }
 
 func (n *Node) suspects(state *manifest.State) bool {
-	return state.Writer.Node == manifest.NodeID{} || n.missing.Load() == uint64(state.Writer.Epoch)
+	return state.Group.Node(state.Writer.Node) == nil || n.missing.Load() == uint64(state.Writer.Epoch)
 }
 
 // vote says whether this node hears from the writer of an epoch.

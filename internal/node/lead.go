@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,6 +31,7 @@ type tenure struct {
 	node    *Node
 	desk    *desk // for the node's own calls
 	leaving atomic.Bool
+	stuck   atomic.Bool // it cannot use the store, so another node may do better
 	workers sync.WaitGroup
 
 	proved  atomic.Int64 // the node's age when the last request that proved the role began
@@ -54,6 +56,7 @@ func (n *Node) lead(ctx context.Context, replaces layout.Epoch) error {
 	t.workers.Go(t.agree)
 	t.workers.Go(t.renewAhead)
 	t.workers.Go(t.supervise)
+	t.workers.Go(t.diagnose)
 	if err = n.open(ctx, &route{path: t.desk, tenure: t}, w.Last()); err == nil {
 		err = n.wait(ctx, w.Life.Done())
 	}
@@ -102,18 +105,13 @@ func (n *Node) resign(ctx context.Context, t *tenure, flush bool) error {
 
 func (t *tenure) serving() bool { return !t.leaving.Load() && t.Writer.Err() == nil }
 
-// cutOff reports whether the writer has lost touch with the store, so that another node may do better.
-func (t *tenure) cutOff() bool {
-	return t.node.Tree.Freshness.Age() > t.Writer.PollInterval+patience
-}
-
 // agree keeps the node's mark up with the writer's.
 func (t *tenure) agree() {
 	for n := t.node; ; {
 		raised := n.Tree.Durable.Next()
 		n.agreed.Raise(n.Tree.Durable.Load())
 		n.agreed.Notify()
-		n.unsettled() // which frees the writes that have become durable
+		n.confirm()
 		select {
 		case <-raised:
 		case <-t.Writer.Life.Done():
@@ -167,7 +165,7 @@ func (t *tenure) renewAhead() {
 func (t *tenure) snapshot(ctx context.Context, want need) (snap read.Snapshot, err error) {
 	err = t.hold(ctx)
 	if err == nil && want.level == shown && !want.latest {
-		err = t.Writer.AwaitDurable(ctx, t.hurry(t.node.Tree.Shown(), want.key))
+		err = t.awaitDurable(ctx, t.hurry(t.node.Tree.Shown(), want.key))
 	}
 	if err == nil && want.latest {
 		snap, err = t.Writer.Snapshot(ctx)
@@ -180,6 +178,20 @@ func (t *tenure) snapshot(ctx context.Context, want need) (snap read.Snapshot, e
 		snap.Release()
 	}
 	return read.Snapshot{}, errNotServed
+}
+
+// awaitDurable waits for as long as a read may.
+func (t *tenure) awaitDurable(ctx context.Context, seq kv.Seq) error {
+	if seq <= t.node.Tree.Durable.Load() {
+		return nil
+	}
+	brief, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	err := t.Writer.AwaitDurable(brief, seq)
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%w: a NoWait write that the read must show has not become durable in %v", kv.ErrUnavailable, patience)
+	}
+	return err
 }
 
 // hurry returns the batch that must be durable for a read of key, or of any keys if that is nil,

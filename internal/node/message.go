@@ -80,6 +80,7 @@ type Beat struct {
 	Version layout.Version // of the manifest
 	Slot    string         // the name of the next slot, if that comes along
 	Skipped bool           // some slots are only in the store by now
+	Stuck   bool           // the writer cannot use the store
 }
 
 // A Pulse is a follower's news, and shows that it is alive.

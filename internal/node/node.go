@@ -127,7 +127,7 @@ func Start(ctx context.Context, c Config) (*Node, error) {
 		Config: c, self: c.Network.Self(), joined: make(chan struct{}),
 		turn: semaphore.NewWeighted(1), window: semaphore.NewWeighted(windowBytes),
 	}
-	n.started, n.outbox.doubts = time.Now(), map[Job]*sent{}
+	n.started, n.outbox.doubts = time.Now(), map[Job]*doubt{}
 	n.Hub.Count(1)
 	n.Tree.Freshness.CheckBy(n.refresh)
 	running, stop := context.WithCancel(n.Tree.Life)
@@ -261,7 +261,7 @@ func (n *Node) Stats() Stats {
 	if r != nil && r.tenure != nil {
 		return Stats{Writer: r.tenure.Writer, Routed: true}
 	}
-	return Stats{Routed: r != nil, Lag: n.lag()}
+	return Stats{Routed: n.hearing.Load() != 0 && r != nil, Lag: n.lag()}
 }
 
 func (n *Node) lag() time.Duration {

@@ -7,52 +7,49 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/replica"
 )
 
-// maxResent is how many numbers of writes that were sent again are remembered.
-const maxResent = 1 << 20
+var errForgone = fmt.Errorf("this call did nothing, because earlier NoWait writes of this node were %w with the writer", kv.ErrLost)
 
-// A sent is a write on its way.
-type sent struct {
-	request *Request
-	seq     kv.Seq // its number, once that is known
-	told    kv.Seq // the number that its caller was given, if that did not wait
+// A doubt is a write whose link broke before the reply came. It carried its origin into the
+// WAL, so the log says whether it landed.
+type doubt struct {
+	job   Job
+	after kv.Seq // if it landed, then after this batch
+	unpin func() // lets GC have the WAL that would show it
 
-	// These are for a write whose reply never came.
-	after   kv.Seq // if it landed, then after this batch
-	unpin   func() // lets GC have the WAL that would show it
-	err     error  // why that could not be found out
-	decided chan struct{}
+	decided chan struct{} // closed once the next two are set
+	seq     kv.Seq        // zero if it did not land
+	err     error         // why that could not be found out
 }
 
-// An outbox holds the writes for which a failover leaves something to do.
+// An outbox holds what a failover leaves to find out about the node's writes.
 //
-// A write whose link broke is a doubt. It carried its origin into the WAL, so the log says
-// whether it landed. A write whose caller did not wait is kept until it is durable. If it is
-// lost it is sent again, in order and before any later one.
+// A write whose caller did not wait is never sent again, since it could then overwrite a later
+// one. If it is lost, the calls that might build on it fail.
 type outbox struct {
-	lastShown kv.Watermark
+	unconfirmed atomic.Uint64 // the last write that nobody waited for, until it is known to be durable
+	losses      atomic.Uint64 // how often such writes have been lost
+	untold      atomic.Bool   // no call has reported the latest loss
 
 	mu      sync.Mutex
 	calls   int // that may write
 	sending int // those of them that are using a route
-	doubts  map[Job]*sent
-	shown   []*sent // oldest first
-	resent  []kv.Seq
-	horizon kv.Seq // the highest number that resent has forgotten
-	failure error  // of a write that could not be sent again
+	doubts  map[Job]*doubt
 }
 
-func (o *outbox) count(counter *int, delta int, changed *kv.Signal) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	*counter += delta
-	if *counter == 0 {
-		changed.Notify()
+// count notes that a call that may write begins or ends.
+func (n *Node) count(calls int) {
+	n.outbox.mu.Lock()
+	defer n.outbox.mu.Unlock()
+	n.outbox.calls += calls
+	if n.closing.Load() {
+		n.changed.Notify()
 	}
 }
 
@@ -62,151 +59,117 @@ func (o *outbox) idle(counter *int) bool {
 	return *counter == 0
 }
 
-func (o *outbox) takeFailure() (err error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	err, o.failure = o.failure, nil
-	return err
+// forgone fails every call that was under way when a loss came to light, or else the next one.
+// The caller passes the number of losses at which it began.
+func (o *outbox) forgone(losses uint64) error {
+	if untold := o.untold.Load() && o.untold.Swap(false); untold || o.losses.Load() != losses {
+		return errForgone
+	}
+	return nil
 }
 
-// resends reports whether a lost write was this node's to send again, if it knows.
-func (o *outbox) resends(seq kv.Seq) (resent, known bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	resent = slices.Contains(o.resent, seq) || slices.ContainsFunc(o.shown, func(s *sent) bool { return s.told == seq })
-	return resent, seq > o.horizon
-}
-
-// send makes a write's request, if r is still open, and files whatever is left to do.
-func (n *Node) send(ctx context.Context, r *route, s *sent) (Reply, error) {
+// send makes a write's request, if r is still open. With errBroken it returns a doubt.
+func (n *Node) send(ctx context.Context, r *route, request *Request) (Reply, *doubt, error) {
 	o := &n.outbox
 	o.mu.Lock()
 	if n.route.Load() != r {
 		o.mu.Unlock()
-		return Reply{}, errNotServed
+		return Reply{}, nil, errNotServed
 	}
 	o.sending++
 	o.mu.Unlock()
 
-	reply, err := n.call(ctx, r, s)
+	after, unpin := n.Tree.Durable.Load(), func() {}
+	if r.tenure == nil {
+		unpin = n.Pins.HoldWAL(after)
+	}
+	reply, err := r.call(ctx, request)
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if reply.Seq != 0 && s.request.Show {
-		s.told = reply.Seq
-		o.shown = append(o.shown, s)
-		n.trim()
-	}
 	o.sending--
 	if n.route.Load() != r {
 		n.changed.Notify()
 	}
-	return reply, err
+	if errors.Is(err, errBroken) {
+		o.doubts[request.Job] = &doubt{job: request.Job, after: after, unpin: unpin, decided: make(chan struct{})}
+		return reply, o.doubts[request.Job], err
+	}
+	unpin()
+	if request.Show {
+		o.unconfirmed.Store(max(o.unconfirmed.Load(), uint64(reply.Seq)))
+	}
+	return reply, nil, err
 }
 
-// call makes a write's request. After errBroken the write is a doubt.
-func (n *Node) call(ctx context.Context, r *route, s *sent) (Reply, error) {
-	s.unpin = func() {}
-	if r.tenure == nil {
-		s.after = n.Tree.Durable.Load()
-		s.unpin = n.Pins.HoldWAL(s.after)
-	}
-	reply, err := r.call(ctx, s.request)
-	s.seq = reply.Seq
-	if s.request.Show {
-		n.outbox.lastShown.Raise(s.seq)
-	}
-	if !errors.Is(err, errBroken) {
-		s.unpin()
-		return reply, err
-	}
-	n.outbox.mu.Lock()
-	defer n.outbox.mu.Unlock()
-	s.decided = make(chan struct{})
-	n.outbox.doubts[s.request.Job] = s
-	return reply, err
-}
-
-// trim forgets the writes that are durable. Without a route, some that seem so may be lost.
-// The caller holds the outbox's lock.
-func (n *Node) trim() {
-	o, agreed := &n.outbox, n.agreed.Load()
-	for n.route.Load() != nil && len(o.shown) > 0 && o.shown[0].seq <= agreed {
-		o.shown[0], o.shown = nil, o.shown[1:]
-	}
-}
-
-// unsettled reports whether a write that nobody waited for may not be durable.
-func (n *Node) unsettled() bool {
-	n.outbox.mu.Lock()
-	defer n.outbox.mu.Unlock()
-	n.trim()
-	return len(n.outbox.shown) > 0
-}
-
-// verdict waits to learn whether a doubt is durable. If it is not, the error is errNotServed.
-func (n *Node) verdict(ctx context.Context, s *sent) (kv.Seq, error) {
-	err := n.wait(ctx, s.decided)
-	if !n.dismiss(s, 0, err) {
-		err = s.err
-	}
-	if err != nil {
-		return 0, fmt.Errorf("%w: %w", errAbandoned, err)
-	} else if s.seq == 0 {
-		return 0, errNotServed
-	}
-	return s.seq, nil
-}
-
-// dismiss ends a doubt, and reports whether it still was one.
-func (n *Node) dismiss(s *sent, seq kv.Seq, err error) bool {
+// confirm reports whether every write that nobody waited for is known to be durable. Without
+// a route, one that seems so may be lost.
+func (n *Node) confirm() bool {
 	o := &n.outbox
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.doubts[s.request.Job] != s {
-		return false
+	if n.route.Load() != nil && kv.Seq(o.unconfirmed.Load()) <= n.agreed.Load() {
+		o.unconfirmed.Store(0)
 	}
-	delete(o.doubts, s.request.Job)
-	s.seq, s.err = seq, err
-	s.unpin()
-	close(s.decided)
-	return true
+	return o.unconfirmed.Load() == 0
 }
 
-// settle ends every doubt, and sends the lost writes again over r, which is not open yet.
-func (n *Node) settle(ctx context.Context, r *route, last kv.Seq) error {
+// verdict waits to learn whether a doubt is durable. If it is not, the error is errNotServed.
+func (n *Node) verdict(ctx context.Context, d *doubt) (kv.Seq, error) {
+	n.dismiss(d, 0, n.wait(ctx, d.decided))
+	if d.err != nil {
+		return 0, fmt.Errorf("%w: %w", errAbandoned, d.err)
+	} else if d.seq == 0 {
+		return 0, errNotServed
+	}
+	return d.seq, nil
+}
+
+// dismiss ends a doubt, unless it has ended.
+func (n *Node) dismiss(d *doubt, seq kv.Seq, err error) {
+	o := &n.outbox
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.doubts[d.job] == d {
+		delete(o.doubts, d.job)
+		d.seq, d.err = seq, err
+		d.unpin()
+		close(d.decided)
+	}
+}
+
+// settle finds out what became of the writes that took earlier routes. None can land after last.
+func (n *Node) settle(ctx context.Context, last kv.Seq) error {
 	o := &n.outbox
 	if err := n.until(ctx, func() bool { return o.idle(&o.sending) }); err != nil {
 		return err
 	}
 	o.mu.Lock()
-	doubts, shown := slices.Collect(maps.Values(o.doubts)), slices.Clone(o.shown)
+	doubts, unconfirmed := slices.Collect(maps.Values(o.doubts)), kv.Seq(o.unconfirmed.Load())
 	o.mu.Unlock()
-	if len(doubts)+len(shown) == 0 {
+	if len(doubts) == 0 && unconfirmed == 0 {
 		return nil
 	}
 	if err := n.await(ctx, last); err != nil {
 		return err
 	}
-	if err := n.decide(ctx, doubts, last); err != nil {
-		return err
+	if err := n.Tree.State().Fate(unconfirmed); err != nil {
+		o.losses.Add(1)
+		o.untold.Store(true)
+		n.Conn.Monitor.Report("keep the writes that were not waited for", err)
 	}
-	for _, s := range shown {
-		if err := n.resend(ctx, r, s); err != nil {
-			return err
-		}
-	}
-	return nil
+	o.unconfirmed.Store(0)
+	return n.decide(ctx, doubts, last)
 }
 
-func (n *Node) decide(ctx context.Context, doubts []*sent, last kv.Seq) error {
-	after, wanted := last, map[batch.Origin]*sent{}
-	for _, s := range doubts {
-		after, wanted[originOf(n.self.ID, s.request.Job)] = min(after, s.after), s
+func (n *Node) decide(ctx context.Context, doubts []*doubt, last kv.Seq) error {
+	after, wanted := last, map[batch.Origin]*doubt{}
+	for _, d := range doubts {
+		after, wanted[originOf(n.self.ID, d.job)] = min(after, d.after), d
 	}
 	found := func(origin batch.Origin, seq kv.Seq) {
-		if s := wanted[origin]; s != nil {
-			n.dismiss(s, seq, nil)
+		if d := wanted[origin]; d != nil {
+			n.dismiss(d, seq, nil)
 		}
 	}
 	var err error
@@ -216,8 +179,8 @@ func (n *Node) decide(ctx context.Context, doubts []*sent, last kv.Seq) error {
 	if err != nil && !errors.Is(err, kv.ErrExpired) {
 		return err
 	}
-	for _, s := range doubts {
-		n.dismiss(s, 0, err)
+	for _, d := range doubts {
+		n.dismiss(d, 0, err)
 	}
 	return nil
 }
@@ -245,44 +208,4 @@ func (n *Node) search(ctx context.Context, after, last kv.Seq, found func(batch.
 		after = b.Seq
 	}
 	return after, nil
-}
-
-// resend sends a write that nobody waited for again, if it did not land.
-func (n *Node) resend(ctx context.Context, r *route, s *sent) error {
-	err := s.err
-	if err == nil && s.seq != 0 {
-		err = n.Tree.State().Fate(s.seq)
-	}
-	if errors.Is(err, kv.ErrLost) || err == nil && s.seq == 0 {
-		n.outbox.noteResent(s)
-		_, err = n.call(ctx, r, s)
-		if rerouted(err) || err != nil && ctx.Err() != nil {
-			return err
-		}
-	}
-	if err != nil {
-		err = fmt.Errorf("write %d may be %w, since it could not be sent to the new writer: %w", s.told, kv.ErrLost, err)
-		n.outbox.giveUp(s, err)
-		n.Conn.Monitor.Report("keep a write that was not waited for", err)
-	}
-	return nil
-}
-
-func (o *outbox) noteResent(s *sent) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if s.seq == s.told {
-		o.resent = append(o.resent, s.told)
-	}
-	if len(o.resent) > maxResent {
-		o.horizon, o.resent = max(o.horizon, o.resent[0]), o.resent[1:]
-	}
-}
-
-func (o *outbox) giveUp(s *sent, err error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.failure = err
-	o.shown = slices.DeleteFunc(o.shown, func(each *sent) bool { return each == s })
-	o.resent = slices.DeleteFunc(o.resent, func(seq kv.Seq) bool { return seq == s.told })
 }

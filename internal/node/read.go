@@ -39,7 +39,7 @@ func (n *Node) Snapshot(ctx context.Context, key []byte, durableOnly bool) (read
 		return read.Snapshot{}, err
 	}
 	// A follower's own writes are not in its tree until they are durable.
-	if n.LocalReads > 0 && (durableOnly || n.outbox.lastShown.Load() <= n.Tree.Shown()) {
+	if n.LocalReads > 0 && (durableOnly || kv.Seq(n.outbox.unconfirmed.Load()) <= n.Tree.Shown()) {
 		return n.Tree.Snapshot(durableOnly)
 	}
 	if durableOnly {
@@ -140,10 +140,13 @@ func (n *Node) Refresh(ctx context.Context) error {
 func (n *Node) Sync(ctx context.Context) error { return n.syncAll(ctx, false) }
 
 func (n *Node) syncAll(ctx context.Context, closer bool) error {
-	if err := n.repeat(ctx, closer, func(r *route) error { return n.catchUp(ctx, r, need{level: applied}) }); err != nil {
-		return err
-	}
-	return n.outbox.takeFailure()
+	losses := n.outbox.losses.Load()
+	return n.repeat(ctx, closer, func(r *route) error {
+		if err := n.outbox.forgone(losses); err != nil {
+			return err
+		}
+		return n.catchUp(ctx, r, need{level: applied})
+	})
 }
 
 // Last returns the writer's last batch.
@@ -158,8 +161,7 @@ func (n *Node) Last(ctx context.Context) (last kv.Seq, err error) {
 	return last, err
 }
 
-// WaitDurable returns nil once the write numbered seq is durable and shown here. If this node
-// had to send it again, that is so under a later number.
+// WaitDurable returns nil once the write numbered seq is durable and shown here.
 func (n *Node) WaitDurable(ctx context.Context, seq kv.Seq) error {
 	if seq > n.agreed.Load() && seq != kv.Unnumbered {
 		err := n.repeat(ctx, false, func(r *route) error {
@@ -175,13 +177,5 @@ func (n *Node) WaitDurable(ctx context.Context, seq kv.Seq) error {
 			return err
 		}
 	}
-	err := n.Tree.State().Fate(seq)
-	if errors.Is(err, kv.ErrLost) {
-		if resent, known := n.outbox.resends(seq); resent {
-			return n.Sync(ctx)
-		} else if !known {
-			return fmt.Errorf("%w: write %d is too old for its fate to be known", kv.ErrExpired, seq)
-		}
-	}
-	return err
+	return n.Tree.State().Fate(seq)
 }

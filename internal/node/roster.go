@@ -2,12 +2,14 @@ package node
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore"
 )
 
 // lagging is how far behind a follower must be for the manifest to say so.
@@ -33,6 +35,23 @@ func (r *roster) with(id manifest.NodeID, f func(*member)) {
 		r.members[id] = &member{heard: time.Now()}
 	}
 	f(r.members[id])
+}
+
+// diagnose notices when the writer cannot read the manifest, or cannot store its WAL. A store
+// that is only slow or full would be so for any node.
+func (t *tenure) diagnose() {
+	w := t.Writer
+	var failures int64
+	var failed time.Time
+	for kv.Sleep(w.Life, Silence, nil) == nil {
+		count := w.Conn.Monitor.Failures.Load()
+		if _, err := w.Conn.Monitor.Failure(); count > failures && errors.Is(err, kv.ErrUnavailable) && !errors.Is(err, objstore.ErrFull) {
+			failed = time.Now()
+		}
+		failures = count
+		deaf := w.Tree.Freshness.Age() > w.PollInterval+patience
+		t.stuck.Store(deaf || w.Stats().Lag > patience && time.Since(failed) < 2*patience)
+	}
 }
 
 // supervise keeps the list of nodes true. While one is out of touch it also polls the

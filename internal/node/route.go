@@ -38,7 +38,7 @@ type answer struct {
 
 // open settles the earlier writes, none of which can land after last, and then opens r.
 func (n *Node) open(ctx context.Context, r *route, last kv.Seq) error {
-	if err := n.settle(ctx, r, last); errors.Is(err, kv.ErrLost) {
+	if err := n.settle(ctx, last); errors.Is(err, kv.ErrLost) {
 		return errNotServed // that writer has been replaced already
 	} else if err != nil {
 		return err
@@ -83,7 +83,7 @@ func (n *Node) repeat(ctx context.Context, closer bool, try func(*route) error) 
 			return err
 		}
 		// A batch that was lost went with its writer, and so has this route.
-		if err := try(r); !rerouted(err) && !errors.Is(err, kv.ErrLost) {
+		if err := try(r); !rerouted(err) && !errors.Is(err, kv.ErrLost) || errors.Is(err, errForgone) {
 			return err
 		}
 	}

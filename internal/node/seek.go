@@ -73,17 +73,18 @@ func (n *Node) step(ctx context.Context) error {
 		return n.lead(ctx, writer.Epoch)
 	}
 	c, err := n.seek(ctx, state)
+	if err == nil {
+		n.deposed = 0
+		err = c.follow(ctx)
+		n.unlinked = time.Now()
+	}
 	switch {
 	case errors.Is(err, errDead):
 		return n.lead(ctx, writer.Epoch)
 	case errors.Is(err, errReplaced):
 		return nil
-	case err != nil:
-		return err
 	}
-	n.deposed = 0
-	defer func() { n.unlinked = time.Now() }()
-	return c.follow(ctx)
+	return err
 }
 
 func (n *Node) mayLead(state *manifest.State) bool { return !n.guest() && n.Vet(state) == nil }
@@ -179,6 +180,9 @@ func (n *Node) readFromStore(ctx context.Context, state *manifest.State) {
 	for pause := lease + lease/10; kv.Sleep(ctx, pause, nil) == nil; pause = Silence {
 		a, err := r.call(ctx, &Request{Kind: Ask})
 		if err == nil && n.open(ctx, r, a.Last) == nil {
+			if kv.Sleep(ctx, patience, nil) == nil {
+				n.Conn.Monitor.Report("write", errors.New("no node is the writer: another process has opened the database, or one of a higher generation has"))
+			}
 			<-ctx.Done()
 		}
 	}

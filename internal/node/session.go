@@ -52,7 +52,7 @@ func (n *Node) accept(ctx context.Context, link Link, from manifest.NodeID) {
 			_, _ = link.Receive() // which ends when the other has the vote, and hangs up
 		}
 	case first.Hello != nil:
-		if t := n.awaitTenure(ctx, link); t != nil && t.Writer.Epoch() == first.Hello.Epoch && !t.cutOff() {
+		if t := n.awaitTenure(ctx, link); t != nil && t.Writer.Epoch() == first.Hello.Epoch {
 			s := &session{tenure: t, link: link, from: from, calls: map[Call]context.CancelFunc{}, done: make(chan struct{})}
 			s.run(ctx, first.Hello.From)
 		}
@@ -126,7 +126,7 @@ func (s *session) stream(ctx context.Context, at layout.Position) {
 	defer timer.Stop()
 	for {
 		raised, edited := n.Tree.Durable.Next(), n.Conn.Manifest.Changed()
-		m := &Message{Beat: &Beat{Durable: n.Tree.Durable.Load(), Version: n.Conn.Manifest.Latest().Version}}
+		m := &Message{Beat: &Beat{Durable: n.Tree.Durable.Load(), Version: n.Conn.Manifest.Latest().Version, Stuck: t.stuck.Load()}}
 		slot, end := n.Hub.Find(at)
 		if slot != nil && slot.Last() <= m.Beat.Durable {
 			m.Beat.Slot, m.Data = slot.Stored()
@@ -134,7 +134,7 @@ func (s *session) stream(ctx context.Context, at layout.Position) {
 		} else if slot == nil && at.Before(end) {
 			m.Beat.Skipped, at = true, end
 		}
-		if t.Writer.Err() != nil || t.cutOff() || s.link.Send(ctx, m) != nil {
+		if t.Writer.Err() != nil || s.link.Send(ctx, m) != nil {
 			return
 		}
 		if m.Data != nil && at.Before(end) {

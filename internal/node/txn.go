@@ -17,7 +17,7 @@ const maxCompares = 3
 var errUndone = fmt.Errorf("%w: a failover undid a write that the transaction had read", kv.ErrConflict)
 
 // A Txn runs on this node, and is checked by whichever writer there is when it commits.
-// Its commit always waits, since it could not be sent again once it had been reported.
+// Its commit always waits, since the node may outlive what it read.
 type Txn struct {
 	*write.Txn
 	node  *Node
@@ -96,7 +96,13 @@ func (t *Txn) propose(ctx context.Context) (_ kv.Seq, err error) {
 		if !errors.Is(err, write.ErrTooOld) {
 			return seq, err
 		}
-		if p.Since, err = t.compare(ctx); err != nil {
+		since, err := t.compare(ctx)
+		switch {
+		case err == nil:
+			p.Since = since
+		case t.again && !p.Final && errors.Is(err, kv.ErrConflict) && !errors.Is(err, errUndone):
+			compared = maxCompares // the writer must count the loss, or it would never make a claim
+		default:
 			return 0, err
 		}
 	}
@@ -109,6 +115,9 @@ func (t *Txn) compare(ctx context.Context) (kv.Seq, error) {
 		return 0, err
 	}
 	defer now.Release()
+	if errors.Is(t.node.Tree.State().Fate(t.read), kv.ErrLost) {
+		return 0, errUndone
+	}
 	return now.Seq, t.Compare(ctx, now)
 }
 
@@ -116,8 +125,9 @@ func (t *Txn) compare(ctx context.Context) (kv.Seq, error) {
 // writer makes the claims that [write.Writer.Update] would.
 func (n *Node) Update(ctx context.Context, o write.TxnOptions, f func(*Txn) error) (kv.Seq, error) {
 	job, l := n.newJob(), shown
+	var seq kv.Seq
 	defer func() {
-		if r := n.route.Load(); r != nil && l == applied {
+		if r := n.route.Load(); r != nil && seq == 0 {
 			r.end(job)
 		}
 	}()
@@ -126,7 +136,8 @@ func (n *Node) Update(ctx context.Context, o write.TxnOptions, f func(*Txn) erro
 		if err != nil {
 			return 0, err
 		}
-		if seq, lost, err := t.try(ctx, f); !lost {
+		var lost bool
+		if seq, lost, err = t.try(ctx, f); !lost {
 			return seq, err
 		}
 	}

@@ -17,7 +17,7 @@ const windowBytes = 32 << 20
 func (n *Node) newJob() Job { return Job(n.jobs.Add(1)) }
 
 // Write commits a batch as [write.Writer.Write] does. One with conditions is always waited for,
-// since it could not be sent again once its caller had been told that they held.
+// since the node may outlive what they read.
 func (n *Node) Write(ctx context.Context, s *write.Submission) (kv.Seq, error) {
 	return n.submit(ctx, len(s.Ops)+len(s.Conditions), func() *Request {
 		return &Request{ops: bytes.Clone(s.Ops), Conditions: bytes.Clone(s.Conditions), Merges: s.Merges, Show: s.Show && len(s.Conditions) == 0}
@@ -47,9 +47,13 @@ func (n *Node) submit(ctx context.Context, size int, build func() *Request) (kv.
 // commit sends a request that may write, and again after each failover that it did not
 // survive. If prepare is not nil, it is called first on each route.
 func (n *Node) commit(ctx context.Context, request *Request, prepare func(*route) error) (seq kv.Seq, err error) {
-	n.outbox.count(&n.outbox.calls, 1, &n.changed)
-	defer n.outbox.count(&n.outbox.calls, -1, &n.changed)
+	n.count(1)
+	defer n.count(-1)
+	losses := n.outbox.losses.Load()
 	err = n.repeat(ctx, false, func(r *route) (err error) {
+		if err := n.outbox.forgone(losses); err != nil {
+			return err
+		}
 		if prepare != nil {
 			if err := prepare(r); err != nil {
 				return err
@@ -63,10 +67,9 @@ func (n *Node) commit(ctx context.Context, request *Request, prepare func(*route
 
 // attempt sends a request once. After errNotServed or kv.ErrLost it has had no effect.
 func (n *Node) attempt(ctx context.Context, r *route, request *Request) (kv.Seq, error) {
-	s := &sent{request: request}
-	reply, err := n.send(ctx, r, s)
-	if errors.Is(err, errBroken) {
-		if reply.Seq, err = n.verdict(ctx, s); reply.Seq != 0 {
+	reply, doubt, err := n.send(ctx, r, request)
+	if doubt != nil {
+		if reply.Seq, err = n.verdict(ctx, doubt); reply.Seq != 0 {
 			return reply.Seq, nil
 		}
 	}
@@ -130,13 +133,16 @@ func (n *Node) order(ctx context.Context, request *Request) error {
 func (n *Node) drain(ctx context.Context) error {
 	o := &n.outbox
 	err := n.until(ctx, func() bool { return o.idle(&o.calls) })
-	if err == nil && n.unsettled() {
+	switch settled := n.confirm(); {
+	case err == nil && !settled:
 		err = n.syncAll(ctx, true)
-	} else if err == nil {
-		err = o.takeFailure()
+	case settled && o.untold.Load():
+		err = errForgone
+	case settled && n.Tree.Err() != nil:
+		err = nil // each call that was under way has said what became of it
 	}
-	if err != nil && n.Tree.Err() != nil && !n.unsettled() {
-		return nil
+	if errors.Is(err, errForgone) {
+		return fmt.Errorf("some NoWait writes were %w with the writer", kv.ErrLost)
 	} else if err != nil {
 		return fmt.Errorf("%w for the latest writes: %w", kv.ErrOutcomeUnknown, err)
 	}

@@ -192,7 +192,7 @@ func (g *group) live(d dice, n *harness.Node) (last bool) {
 	var killed atomic.Bool
 	var clients sync.WaitGroup
 	for i := range 3 {
-		u := &user{ledger: &g.ledger, db: n.DB, dice: d.fork(), name: fmt.Sprint(n.Host, "/", g.unique(), "/", i), seen: map[string]string{}}
+		u := g.newUser(n.DB, d.fork(), fmt.Sprint(n.Host, "/", g.unique(), "/", i))
 		clients.Go(func() { g.use(working, u, &killed) })
 	}
 	clients.Go(func() { g.watch(working, n) })
@@ -235,6 +235,7 @@ func (g *group) trouble(d dice, n *harness.Node) {
 
 func (g *group) mustWork(n *harness.Node) {
 	ctx := g.Within(time.Minute)
+	_ = n.Sync(ctx) // it may have a loss to report
 	if err := errors.Join(n.Put(ctx, []byte("calm"), nil), harness.Failure(n.Get(ctx, []byte("calm")))); err != nil {
 		g.Errorf("%s does not work after the faults have stopped: %v", n.Host, err)
 	}
@@ -251,7 +252,7 @@ func (g *group) use(ctx context.Context, u *user, killed *atomic.Bool) {
 		cancel()
 		g.notef("%s: %s: %v", u.name, what, err)
 		explained := err == nil || killed.Load() || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, db.ErrUnavailable) ||
-			errors.Is(err, db.ErrExpired) || errors.Is(err, db.ErrClosed) && ctx.Err() != nil
+			errors.Is(err, db.ErrExpired) || errors.Is(err, db.ErrLost) && strings.Contains(err.Error(), "NoWait") || errors.Is(err, db.ErrClosed) && ctx.Err() != nil
 		if !explained || errors.Is(err, errWrong) {
 			g.Errorf("%s: %s: %v", u.name, what, err)
 		}

@@ -38,11 +38,11 @@ func serveForEver(ctx context.Context, url, name string, dice dice) error {
 	}}
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range 3 {
-		u := &user{ledger: l, db: d, dice: dice.fork(), name: fmt.Sprint(name, "/", i), seen: map[string]string{}}
+		u := l.newUser(d, dice.fork(), fmt.Sprint(name, "/", i))
 		group.Go(func() error {
 			for sleep(ctx, u.dice.upTo(40*time.Millisecond)) {
-				// A read gives up after a while without a writer. Nothing else may fail.
-				if what, err := u.act(ctx); err != nil && !errors.Is(err, db.ErrUnavailable) {
+				// A read gives up after a while without a writer, and a lost NoWait write is reported.
+				if what, err := u.act(ctx); err != nil && !errors.Is(err, db.ErrUnavailable) && !errors.Is(err, db.ErrLost) {
 					return fmt.Errorf("%s: %w", what, err)
 				}
 			}
@@ -142,7 +142,7 @@ func (r *ring) judge() {
 		r.accesses = append(r.accesses, access{called: e.Called, key: e.Key, value: e.Value, blind: true, wrote: true, unknown: 1})
 	}
 	for name, safe := range r.safe {
-		r.users = append(r.users, &user{name: name, safe: safe, sent: 1 << 40})
+		r.users = append(r.users, &user{name: name, safe: safe, doubtful: 1 << 40})
 	}
 	d, err := db.Open(r.Context(), r.url, nil)
 	must(r.T, err)

@@ -63,6 +63,14 @@ func (l *ledger) file(a access, err error) (access, bool) {
 	return a, true
 }
 
+func (l *ledger) newUser(d *db.DB, dice dice, name string) *user {
+	u := &user{ledger: l, db: d, dice: dice, name: name, seen: map[string]string{}}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.users = append(l.users, u)
+	return u
+}
+
 func (l *ledger) fed(c db.Commit) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -81,7 +89,7 @@ func (l *ledger) fed(c db.Commit) error {
 }
 
 // A user makes one call after another on one node. Beside the registers, which all share,
-// it has a stream of its own: each of its batches adds one to a count, and stores its place.
+// it has a stream of its own: each of its batches adds one to a count.
 type user struct {
 	*ledger
 	db   *db.DB
@@ -89,14 +97,14 @@ type user struct {
 	name string
 	seen map[string]string
 
-	sent, safe int64 // of the stream
-	doubtful   bool  // a batch of it may or may not have landed, so no more are sent
+	safe, doubtful int64 // the batches that are durable, and those whose fate it cannot learn
+	unwaited       []db.Seq
 }
 
 func (u *user) act(ctx context.Context) (what string, err error) {
 	switch n := u.dice.IntN(10); {
-	case n < 3 && !u.doubtful:
-		return fmt.Sprint("stream ", u.sent+1), u.extend(ctx)
+	case n < 3:
+		return "extend the stream", u.extend(ctx)
 	case n == 3:
 		return "check the stream", u.check(ctx)
 	}
@@ -159,51 +167,47 @@ func (u *user) access(ctx context.Context, a *access, value string) (string, err
 }
 
 func (u *user) extend(ctx context.Context) error {
-	if u.sent == 0 {
-		u.mu.Lock()
-		u.users = append(u.users, u)
-		u.mu.Unlock()
-	}
 	var b db.Batch
 	b.Merge([]byte("count/"+u.name), db.EncodeInt64(1))
-	b.Put([]byte("place/"+u.name), db.EncodeInt64(u.sent+1))
+	b.Put([]byte("last/"+u.name), []byte(u.unique()))
 	noWait := !u.dice.oneIn(3)
-	_, err := u.db.Write(ctx, &b, &db.WriteOptions{NoWait: noWait})
-	if u.doubtful = errors.Is(err, db.ErrOutcomeUnknown); err == nil {
-		u.sent++
-	}
-	if err == nil && !noWait {
-		u.safe = u.sent
+	seq, err := u.db.Write(ctx, &b, &db.WriteOptions{NoWait: noWait})
+	unknown, inDoubt := errors.AsType[*db.OutcomeUnknownError](err)
+	switch {
+	case inDoubt:
+		u.unwaited = append(u.unwaited, unknown.Seq)
+	case err == nil && noWait:
+		u.unwaited = append(u.unwaited, seq)
+	case err == nil:
+		u.safe++
 	}
 	return err
 }
 
-// check demands that the node shows the user's own writes, and may then make them safe.
+// check learns the fate of each batch, and then demands the count that follows from that.
 func (u *user) check(ctx context.Context) error {
-	if err := u.audit(ctx, u.db, u.sent); err != nil || u.dice.oneIn(2) {
-		return err
+	for ; len(u.unwaited) > 0; u.unwaited = u.unwaited[1:] {
+		switch err := u.db.WaitDurable(ctx, u.unwaited[0]); {
+		case err == nil:
+			u.safe++
+		case errors.Is(err, db.ErrExpired):
+			u.doubtful++
+		case !errors.Is(err, db.ErrLost):
+			return err
+		}
 	}
-	err := u.db.Sync(ctx)
-	if err == nil {
-		u.safe = u.sent
-	}
-	return err
+	return u.audit(ctx, u.db)
 }
 
-// audit demands that the stream has no gap and no repeat, and at least so many batches.
-func (u *user) audit(ctx context.Context, r db.Readable, least int64) error {
-	values, err := r.GetMany(ctx, [][]byte{[]byte("count/" + u.name), []byte("place/" + u.name)}, nil)
-	if err != nil {
+// audit demands that no durable batch of the stream is missing, and that none has counted twice.
+func (u *user) audit(ctx context.Context, r db.Readable) error {
+	value, err := r.Get(ctx, []byte("count/"+u.name))
+	if err != nil && !errors.Is(err, db.ErrNotFound) {
 		return err
 	}
-	count, _ := db.DecodeInt64(values[0]) // an absent row counts as zero
-	place, _ := db.DecodeInt64(values[1])
-	most := u.sent
-	if u.doubtful {
-		most++
-	}
-	if count != place || count < least || count > most {
-		return fmt.Errorf("%w: %s has counted %d batches, the last in place %d; want from %d to %d", errWrong, u.name, count, place, least, most)
+	count, _ := db.DecodeInt64(value) // an absent row counts as zero
+	if most := u.safe + u.doubtful + int64(len(u.unwaited)); count < u.safe || count > most {
+		return fmt.Errorf("%w: %s has counted %d batches; want from %d to %d", errWrong, u.name, count, u.safe, most)
 	}
 	return nil
 }
@@ -220,7 +224,7 @@ func (l *ledger) conclude(w *harness.World, d *db.DB) {
 		l.file(a, nil)
 	}
 	for _, u := range l.users {
-		w.OK(u.audit(w.Ctx, d, u.safe))
+		w.OK(u.audit(w.Ctx, d))
 	}
 	w.OK(d.Close(w.Ctx))
 }
