@@ -13,15 +13,25 @@ import (
 type Poller struct {
 	follower *Follower
 	interval time.Duration
-	requests chan chan<- error
+	requests chan request
 	stop     context.CancelFunc
 	stopped  chan struct{}
+}
+
+// shareFailure is how long a call must have waited for a failing round to take its error. One
+// that came later gets a round of its own, since the store may have just come back.
+const shareFailure = 5 * time.Second
+
+// A request is one call of Sync.
+type request struct {
+	reply   chan<- error
+	arrived time.Time
 }
 
 // Poll has f catch up at every interval until Stop. A failure that waiting will
 // not mend ends the tree's life.
 func Poll(f *Follower, interval time.Duration) *Poller {
-	p := &Poller{follower: f, interval: interval, requests: make(chan chan<- error), stopped: make(chan struct{})}
+	p := &Poller{follower: f, interval: interval, requests: make(chan request), stopped: make(chan struct{})}
 	ctx, stop := context.WithCancel(f.tree.Life)
 	p.stop = stop
 	go p.run(ctx)
@@ -33,38 +43,43 @@ func (p *Poller) run(ctx context.Context) {
 	tree := p.follower.tree
 	ticker := time.NewTicker(p.interval)
 	defer ticker.Stop()
-	for {
-		var waiting []chan<- error
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		case reply := <-p.requests:
-			waiting = append(waiting, reply)
+	for waiting := []request(nil); ; {
+		if len(waiting) == 0 {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+			case r := <-p.requests:
+				waiting = append(waiting, r)
+			}
 		}
-		waiting = p.gather(waiting)
+		served := p.gather(waiting)
 		err := p.follower.Sync(ctx)
 		if ctx.Err() != nil {
 			return
 		}
+		waiting = nil
 		if err != nil {
 			p.follower.conn.Monitor.Report("follow the writer", err)
 			if !errors.Is(err, kv.ErrUnavailable) {
 				tree.Fail(err)
 			}
-			waiting = p.gather(waiting) // those who came meanwhile need not fail all over again
+			waiting = p.gather(nil)
 		}
-		for _, reply := range waiting {
-			reply <- err
+		for len(waiting) > 0 && time.Since(waiting[0].arrived) >= shareFailure {
+			served, waiting = append(served, waiting[0]), waiting[1:]
+		}
+		for _, r := range served {
+			r.reply <- err
 		}
 	}
 }
 
-func (p *Poller) gather(waiting []chan<- error) []chan<- error {
+func (p *Poller) gather(waiting []request) []request {
 	for {
 		select {
-		case reply := <-p.requests:
-			waiting = append(waiting, reply)
+		case r := <-p.requests:
+			waiting = append(waiting, r)
 		default:
 			return waiting
 		}
@@ -76,7 +91,7 @@ func (p *Poller) Sync(ctx context.Context) error {
 	reply := make(chan error, 1)
 	for requests := p.requests; ; {
 		select {
-		case requests <- reply:
+		case requests <- request{reply, time.Now()}:
 			requests = nil
 		case err := <-reply:
 			return err
