@@ -36,6 +36,7 @@ type Lookup struct {
 	NoFill bool   // add no data to any cache tier; Reset leaves it alone
 
 	hashed  bool
+	offer   bool // the block was costly to open, and the cache has declined it
 	probe   sst.Probe
 	decoder *decoder   // may be nil
 	fetched []byte     // from offheap; may be nil
@@ -103,6 +104,7 @@ func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
 	if !ok {
 		return nil, nil
 	}
+	l.offer = false
 	warm, err := r.openWarm(ctx, m, l, span)
 	if !warm {
 		err = r.openCold(ctx, m, l, span)
@@ -111,6 +113,9 @@ func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
 		return nil, err
 	}
 	e, err := l.block().Get(l.Key)
+	if l.offer && e != nil && e.Kind == kv.Chain {
+		r.keep(l.block(), span.Offset) // the row cache cannot hold a row that changes with time
+	}
 	// The row cache does not take the largest values, so each get of one needs its block again.
 	if e != nil && e.Separated && !l.NoFill && costly(l.block(), false) && r.object.HasRoom(0) {
 		r.keep(l.block(), span.Offset)
@@ -176,8 +181,10 @@ func (r *Reader) openCold(ctx context.Context, m *meta, l *Lookup, span sst.Span
 func (r *Reader) openFor(ctx context.Context, m *meta, l *Lookup, frame []byte, off int64, remote bool) error {
 	block := l.block()
 	err := r.openBlock(ctx, m, block, frame, off)
-	if err == nil && !l.NoFill && costly(block, remote) && r.object.WantsBlock(off) {
+	l.offer = err == nil && !l.NoFill && costly(block, remote)
+	if l.offer && r.object.WantsBlock(off) {
 		r.keep(block, off)
+		l.offer = false
 	}
 	return err
 }
