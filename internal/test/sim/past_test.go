@@ -52,7 +52,7 @@ func (w *world) remember(d dice) (m memory, ok bool) {
 
 // excusePast forgives the refusal of a moment that history need not have.
 func (w *world) excusePast(m memory, err error) error {
-	old := time.Since(m.began) > w.retention-clockLag || w.smallDisk
+	old := time.Since(m.began) > w.retention-clockLag || w.mayBeFull() // a store that is full says so as a disk does
 	switch {
 	case errors.Is(err, db.ErrExpired) && old, errors.Is(err, db.ErrInvalid) && m.by.unlogged:
 		return errExcused
@@ -79,7 +79,7 @@ func (p *process) recall() {
 		}
 		// A write from before the window is shown as of the window's start.
 		latest := time.Now()
-		if !p.smallDisk {
+		if !p.mayBeFull() {
 			latest = latest.Add(-p.retention)
 		}
 		if m.ended.After(latest) {
