@@ -130,7 +130,8 @@ func TestSlowUpdateCommitsWithinAFewTries(t *testing.T) {
 	onEachRole(t, db.Options{}, func(w *World, n, other *Node) {
 		rivals, stop := context.WithCancel(w.Ctx)
 		stopped := Start(func() error {
-			for other.Put(rivals, []byte("hot"), nil) == nil && other.Flush(rivals) == nil {
+			for rivals.Err() == nil {
+				_ = errors.Join(other.Put(rivals, []byte("hot"), nil), other.Flush(rivals)) // the last is cancelled
 			}
 			return nil
 		})

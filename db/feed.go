@@ -23,7 +23,11 @@ type Feed struct {
 	feed   *replica.Feed
 	listed *openItem
 	handle *handle
+	*narrowing
+}
 
+// A narrowing is the state of a feed for one range of keys.
+type narrowing struct {
 	keys    kv.Range  // set by Only
 	skipped Commit    // the last batch outside keys, if none has been delivered since
 	due     time.Time // when to deliver skipped all the same; zero for never
@@ -103,7 +107,7 @@ func (h *handle) feed(ctx context.Context, after, last Seq) (*Feed, error) {
 		f.Close()
 		return nil, fmt.Errorf("%w: no write has the number %d yet; the last is %d", ErrInvalid, after, last)
 	}
-	return &Feed{feed: f, listed: h.open.feeds.add(nil), handle: h}, nil
+	return &Feed{feed: f, listed: h.open.feeds.add(nil), handle: h, narrowing: new(narrowing)}, nil
 }
 
 // Only makes the feed deliver just the changes within keys from now on, with each range

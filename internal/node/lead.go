@@ -46,7 +46,8 @@ type tenure struct {
 func (n *Node) lead(ctx context.Context, replaces layout.Epoch) error {
 	t, err := n.stand(ctx, replaces)
 	_, outranked := errors.AsType[*write.GenerationError](err)
-	if errors.Is(err, write.ErrOutrun) || errors.Is(err, kv.ErrFenced) && !(outranked && n.opening()) {
+	refused := outranked && n.opening()
+	if errors.Is(err, write.ErrOutrun) || errors.Is(err, kv.ErrFenced) && !refused {
 		return nil
 	} else if err != nil {
 		return err
