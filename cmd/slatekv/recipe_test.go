@@ -11,7 +11,7 @@ import (
 
 // TestRecipeForAWrongDelete runs the commands of the recipe as the docs give them.
 func TestRecipeForAWrongDelete(t *testing.T) {
-	page, err := os.ReadFile("../../docs/operations.md")
+	page, err := os.ReadFile("../../docs/history.md")
 	if err != nil {
 		t.Fatal(err)
 	}
