@@ -205,6 +205,9 @@ func (s *State) PublishAll(flushes []*Flush, now kv.Time) error {
 			b.flushed = slices.Insert(b.flushed, 0, Run{Tables: tables})
 		}
 		b.Time, s.Time = max(b.Time, f.Time), max(s.Time, f.Time)
+		if !f.Ingested { // it may lack the tombstone of a row that has expired and been dropped since
+			b.Time = max(b.Time, expired)
+		}
 		if !f.Unlogged {
 			h.Slots, h.Bytes, h.Logged = h.Slots+slots, h.Bytes+f.Bytes, h.Logged+max(f.Bytes, slots*slotBytes)
 		} else if b.Bypass == 0 {

@@ -34,5 +34,8 @@ func (s *State) Replace(role *Role, index int, old *TableMeta, tables []TableMet
 	}
 	s.retire([]TableMeta{*old})
 	s.change(old.Range())
+	if s.lastBase() != nil { // later moments must not rest on the old table
+		s.BeginChapter(s.Time)
+	}
 	return nil
 }

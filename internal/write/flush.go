@@ -121,7 +121,9 @@ func (w *Writer) write(ctx context.Context, f *flush, hooks hook.Set) (done *bui
 		}
 	}()
 	builder.Reuse(f.staged)
-	builder.Beneath = w.Tree.Beneath(mem)
+	if w.settings.Filter == "" || w.settings.Retention <= 0 { // else history may have a row that the filter has dropped
+		builder.Beneath = w.Tree.Beneath(mem)
+	}
 	frontier := w.Tree.Frontier(mem)
 	builder.Interim = frontier == nil && w.debt.Load() > 1
 	if err := builder.AddMemtable(mem, frontier); err != nil {
@@ -139,11 +141,17 @@ func (w *Writer) push(f *flush) {
 }
 
 // built returns the flushes at the head of the queue whose tables are stored.
+//
+// An ingest or a restore shares no commit with unlogged writes, or history would lack the
+// moment just before it.
 func (w *Writer) built() []*flush {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	n := 0
 	for n < len(w.queue) && w.queue[n].built {
+		if n > 0 && w.queue[n].Ingested && w.queue[n-1].Unlogged {
+			break
+		}
 		n++
 	}
 	return slices.Clone(w.queue[:n])
