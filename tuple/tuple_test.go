@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -134,4 +135,18 @@ func FuzzParse(f *testing.F) {
 			t.Fatal(s, n, err)
 		}
 	})
+}
+
+func BenchmarkKeyAndParse(b *testing.B) {
+	for _, size := range []int{10, 100} {
+		b.Run(fmt.Sprint(size, "-byte string"), func(b *testing.B) {
+			text, at := strings.Repeat("x", size), time.Now()
+			for b.Loop() {
+				var number int64
+				if err := tuple.Parse(tuple.Key(text, int64(size), at), &text, &number, &at); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
 }

@@ -115,7 +115,10 @@ func (conn *Conn) Attach(ctx context.Context, state *manifest.State) (err error)
 		if log, err = conn.OpenStore(ctx, url); err == nil && log != conn.WAL().Store {
 			err = checkMarker(ctx, log, state.ID)
 		}
-		if err != nil {
+		if running := conn.WAL().Store != nil; running && (errors.Is(err, objstore.ErrDenied) || errors.Is(err, objstore.ErrInvalid)) {
+			// The first writer chose that store after this process had opened. One refusal must not end it.
+			return fmt.Errorf("%w: the WAL's store: %s", kv.ErrUnavailable, err.Error())
+		} else if err != nil {
 			return fmt.Errorf("the WAL's store: %w", err)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -43,6 +44,11 @@ func moment(ctx context.Context, text, url string, o *db.Options) (db.Moment, er
 		return db.AtTime(at), nil
 	}
 	span, err := time.ParseDuration(text)
+	if days, inDays := strings.CutSuffix(text, "d"); inDays {
+		var count uint64
+		count, err = strconv.ParseUint(days, 10, 16)
+		span = time.Duration(count) * 24 * time.Hour
+	}
 	if err != nil || span < 0 {
 		return db.Moment{}, fmt.Errorf("%.80q is no moment; give %s", text, momentForms)
 	}

@@ -111,3 +111,17 @@ func TestReaderOutlastsTheRefusalOfItsFirstListing(t *testing.T) {
 		w.Holds(r, Rows{"a": "2"})
 	})
 }
+
+func TestReaderOutlastsTheRefusalOfAWALStoreThatCameLater(t *testing.T) {
+	Story(t, func(w *World) {
+		o := db.Options{WALStore: w.URLOf("log")}
+		first := w.Named("db").Process(o)
+		first.Link.DieAt(Puts(Pins)) // it has created the database, and not yet chosen the store
+		w.Expect(Failure(first.TryOpen()) != nil, "the first writer lived")
+		r, until := w.Named("db").Follow(db.Options{}), time.Now().Add(time.Minute)
+		r.Link.Refuse(func(e storetest.Event) bool { return Gets("marker")(e) && time.Now().Before(until) }, objstore.ErrDenied)
+		w.Named("db").Open(o).MustPut("a", "1")
+		Pass(2 * time.Minute)
+		w.Holds(r, Rows{"a": "1"})
+	})
+}
