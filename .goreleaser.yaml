@@ -10,7 +10,7 @@ builds:
     goos: [linux, darwin]
     goarch: [amd64, arm64]
     flags: [-trimpath, -buildvcs=true]
-    tags: [grpcnotrace] # see docs/cli.md
+    tags: [grpcnotrace] # leaves out gRPC's debugging pages, which keep the linker from dropping unused code
     ldflags: [-s -w]
   - <<: *command
     id: slatebench
