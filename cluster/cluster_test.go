@@ -312,3 +312,15 @@ func TestReadWaitsOnlyForUndurableWritesToItsKey(t *testing.T) {
 		w.Expect(n.Stats().Durable == 2, "a read showed a write that was not durable")
 	})
 }
+
+func TestEachNodeCountsItsOwnCalls(t *testing.T) {
+	onEachRole(t, db.Options{}, func(w *World, n, other *Node) {
+		other.MustPut("k", "v")
+		n.MustPut("k", "w")
+		w.Get(n, "k")
+		w.Scan(n, db.Range{})
+		s := n.Stats()
+		w.Expect(s.Writes.Count == 1 && s.Gets.Count == 1 && s.Scans.Count == 1, "counted %+v", s)
+		w.Expect(s.Writes.Latency.Seconds >= RoundTrip.Seconds(), "the write took %v s", s.Writes.Latency.Seconds)
+	})
+}
