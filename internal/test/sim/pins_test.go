@@ -40,6 +40,20 @@ func (s watched) Put(ctx context.Context, name string, data []byte, cond objstor
 	return version, err
 }
 
+// Get notices a pin being found after its lease has ended. To make room on a full store, GC may
+// then pass over it without taking it, which excuses ErrExpired too.
+func (s watched) Get(ctx context.Context, name string, unless objstore.Version) (objstore.Object, error) {
+	if w := s.by.world; isPin(name) && w.mayBeFull() {
+		w.mu.Lock()
+		l, known := w.pins[name]
+		w.mu.Unlock()
+		if known && l.holder != s.by && !l.renewed.IsZero() && time.Since(l.renewed) >= l.holder.lease {
+			l.holder.unpinned.Store(true)
+		}
+	}
+	return s.Store.Get(ctx, name, unless)
+}
+
 func (s watched) Delete(ctx context.Context, names []string) error {
 	for _, name := range names {
 		if isPin(name) {
