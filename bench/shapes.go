@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -136,8 +137,12 @@ func newGroup(e engine, s shape, f flags) group {
 	rowSize := int64(len(s.keys(1)(0)) + len(s.values()(0)))
 	rows := max(1, min(f.Records, f.Size/rowSize))
 	c := make(group, cmp.Or(s.clients, f.Clients))
+	sums, value := make([]uint64, rows), s.values()
+	for row := range sums {
+		sums[row] = maphash.Bytes(sumSeed, value(dataset.Row(row)))
+	}
 	for id := range c {
-		u := &user{client: e.client(), id: id, rows: rows, key: s.keys(rows), value: s.values()}
+		u := &user{client: e.client(), id: id, rows: rows, sums: sums, key: s.keys(rows), value: s.values()}
 		u.random.Seed(uint64(id), 0)
 		u.visit = u.see
 		c[id] = u
@@ -191,6 +196,7 @@ type user struct {
 	client     client
 	id         int
 	rows       int64
+	sums       []uint64 // of the values of those rows
 	key, value generator
 	random     rand.PCG
 	buffer     []byte
@@ -201,6 +207,17 @@ type user struct {
 	visit           func(key, value []byte) bool // made once, so that a scan allocates nothing
 }
 
+var sumSeed = maphash.MakeSeed()
+
+// holds reports whether value is that of row. It goes by the hash if it can, since making
+// a value again may take longer than either engine takes to read it.
+func (u *user) holds(row dataset.Row, value []byte) bool {
+	if uint64(row) < uint64(len(u.sums)) {
+		return maphash.Bytes(sumSeed, value) == u.sums[row]
+	}
+	return bytes.Equal(value, u.value(row))
+}
+
 func (u *user) put(ctx context.Context, row dataset.Row) error {
 	_, err := u.client.Put(ctx, u.key(row), u.value(row), false)
 	return err
@@ -209,7 +226,7 @@ func (u *user) put(ctx context.Context, row dataset.Row) error {
 func (u *user) get(ctx context.Context, row dataset.Row) (err error) {
 	var found bool
 	u.buffer, found, err = u.client.Get(ctx, u.buffer[:0], u.key(row))
-	if err == nil && (!found || !bytes.Equal(u.buffer, u.value(row))) {
+	if err == nil && (!found || !u.holds(row, u.buffer)) {
 		return harness.Wrong("row %d is missing or has another value", row)
 	}
 	return err
@@ -230,7 +247,7 @@ func (u *user) scanBack(ctx context.Context, first dataset.Row, n int64) error {
 }
 
 func (u *user) see(key, value []byte) bool {
-	if !bytes.Equal(key, u.key(u.next)) || !bytes.Equal(value, u.value(u.next)) {
+	if !bytes.Equal(key, u.key(u.next)) || !u.holds(u.next, value) {
 		return false
 	}
 	u.next += dataset.Row(u.direction)

@@ -33,7 +33,7 @@ func openSlatekv(ctx context.Context, s setup) (engine, error) {
 
 func (e slatekvEngine) client() client                    { return &slatekvClient{Session: e.Session(), db: e.db} }
 func (e slatekvEngine) flush(ctx context.Context) error   { return e.db.Flush(ctx) }
-func (e slatekvEngine) compact(ctx context.Context) error { return e.db.Compact(ctx, nil) }
+func (e slatekvEngine) compact(ctx context.Context) error { return e.db.Compact(ctx, &db.CompactOptions{Full: true}) }
 func (e slatekvEngine) preload(ctx context.Context) error { return e.db.Preload(ctx, db.Range{}) }
 func (e slatekvEngine) close(ctx context.Context) error   { return e.db.Close(ctx) }
 

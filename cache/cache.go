@@ -115,8 +115,8 @@ func New(o Options) (*Cache, error) {
 	}
 	ram := cmp.Or(o.RAM, DefaultRAM)
 	c := &Cache{logger: cmp.Or(o.Logger, slog.Default()), reads: quota.ForReads(ram), withdrawSpare: offheap.AllowSpare(ram / 8)}
-	c.rows = rowcache.New(ram, c.offered)
-	c.blocks.limit.Store(ram)
+	c.rows = rowcache.New(ram, ram, c.offered)
+	c.blocks.init(ram, c.offered)
 	c.meta.limit = ram / 2
 	c.split.ram = ram
 	if o.Dir != "" {

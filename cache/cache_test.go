@@ -144,11 +144,13 @@ func TestNilAndClosedCachesJustReadTheStore(t *testing.T) {
 		tab := newTable(1, 2*block)
 		o := tab.open(c)
 		o.Fill(tab.data)
-		o.KeepBlock(0, tab.data)
+		o.OfferBlock(0, tab.data, false)
+		o.OfferValue(0, tab.data)
 		if err := o.Preload(t.Context()); err != nil {
 			t.Error(err)
 		}
-		if gets := tab.readAll(t, o, cache.Demand); gets != 3 || o.Block(0) != nil {
+		_, kept := o.AppendBlock(nil, 0)
+		if gets := tab.readAll(t, o, cache.Demand); gets != 3 || kept || o.Value(0) != nil {
 			t.Errorf("%d GETs for 3 reads, or a block was kept", gets)
 		}
 		o.Close(true)

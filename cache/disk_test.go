@@ -97,7 +97,7 @@ func TestLocalStoresAreNotCachedOnDisk(t *testing.T) {
 	o := tab.open(c)
 	o.Fill(tab.data)
 	tab.read(t, o, 0, cache.Demand)
-	if !o.TryRead(make([]byte, block), 0) || o.WantsBlock(0) || c.Stats().Disk.Bytes != 0 {
+	if !o.TryRead(make([]byte, block), 0) || !o.Local() || c.Stats().Disk.Bytes != 0 {
 		t.Errorf("stats are %+v", c.Stats())
 	}
 }

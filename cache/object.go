@@ -11,6 +11,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/base/flight"
 	"github.com/slatekv/slatekv/internal/caching/diskcache"
+	"github.com/slatekv/slatekv/internal/caching/rowcache"
 	"github.com/slatekv/slatekv/objstore"
 )
 
@@ -43,7 +44,8 @@ type Object struct {
 	name   string
 	local  bool
 	closed atomic.Bool
-	kept   atomic.Int64 // the charge of all blocks ever kept
+	kept   atomic.Int64 // the charge of all values ever kept
+	blocks atomic.Pointer[rowcache.Space] // nil until one has been offered
 
 	// Under cache.meta.mu:
 	pieces  map[*list.Element]struct{}
@@ -164,16 +166,17 @@ func (o *Object) Preload(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// Close releases the object's [Resident] pieces. If the table is obsolete its
-// blocks go too, and so do its bytes on disk unless another Object has them open.
+// Close releases the object's [Resident] pieces and blocks. If it is obsolete its
+// values go too, and so do its bytes on disk unless another Object has them open.
 // Reads in progress, and later ones, go to the store.
 func (o *Object) Close(obsolete bool) {
 	if o.closed.Swap(true) || o.cache == nil {
 		return
 	}
 	o.cache.meta.release(o)
+	o.blocks.Load().Close()
 	if obsolete {
-		o.cache.blocks.forget(o.id.Key, o.kept.Load())
+		o.cache.blocks.values.forget(o.id.Key, o.kept.Load())
 	}
 	if o.file != nil {
 		o.file.Close(obsolete)

@@ -18,6 +18,7 @@ type database struct {
 	table *cache.Object
 	rand  *rand.Rand
 	value [400]byte
+	block [block]byte
 	peak  int64
 }
 
@@ -26,10 +27,10 @@ func newDatabase(c *cache.Cache) *database {
 }
 
 func (d *database) readBlock(n int) bool {
-	if d.table.Block(int64(n)) != nil {
+	if _, hit := d.table.AppendBlock(d.block[:0], int64(n)); hit {
 		return true
 	}
-	d.table.KeepBlock(int64(n), make([]byte, block))
+	d.table.OfferBlock(int64(n), d.block[:], false)
 	s := d.cache.Stats()
 	d.peak = max(d.peak, s.Rows.Bytes+s.Blocks.Bytes+s.MetaBytes)
 	return false
@@ -96,32 +97,50 @@ func TestATinyBudgetStillWorks(t *testing.T) {
 	}
 }
 
-func TestBlocksOfAnObsoleteTableAreDropped(t *testing.T) {
+func TestValuesOfAnObsoleteObjectAreDropped(t *testing.T) {
 	c := newCache(t, cache.Options{})
 	old, live := newTable(1, 0).open(c), newTable(2, 0).open(c)
-	old.KeepBlock(0, []byte("old"))
+	old.OfferValue(0, []byte("old"))
 	one := c.Stats().Blocks.Bytes
-	live.KeepBlock(0, []byte("new"))
+	live.OfferValue(0, []byte("new"))
 	old.Close(true)
-	if size := c.Stats().Blocks.Bytes; string(live.Block(0)) != "new" || size != one {
-		t.Errorf("the live block is %q, and the tier holds %d bytes, want %d", live.Block(0), size, one)
+	if size := c.Stats().Blocks.Bytes; string(live.Value(0)) != "new" || size != one {
+		t.Errorf("the live value is %q, and the tier holds %d bytes, want %d", live.Value(0), size, one)
 	}
 }
 
-func TestAFullBlockTierWantsOnlyBlocksThatRecur(t *testing.T) {
-	d := newDatabase(newCache(t, cache.Options{RAM: mib, Dir: t.TempDir()}))
-	d.scan(0, 500)
-	first, second := 0, 0
+func TestBlocksOfAClosedTableGiveWayAtOnce(t *testing.T) {
+	d := newDatabase(newCache(t, cache.Options{RAM: 4 * mib}))
+	for range 20 {
+		d.scan(0, 900)
+	}
+	d.table.Close(true)
+	d.table = newTable(2, 0).open(d.cache)
+	if hits := d.scan(0, 700); hits != 0 {
+		t.Errorf("a new table had %d hits", hits)
+	}
+	if hits := d.scan(0, 700); hits != 700 {
+		t.Errorf("%d hits in the second scan of 700 blocks, which fit", hits)
+	}
+}
+
+func TestAFullTierTakesOnlyValuesThatRecur(t *testing.T) {
+	c := newCache(t, cache.Options{RAM: mib, Dir: t.TempDir()})
+	o, value := newTable(1, 0).open(c), make([]byte, block)
+	for n := range int64(500) {
+		o.OfferValue(1e9+n, value)
+	}
+	var kept [2]int
 	for n := range int64(1000) {
-		if d.table.WantsBlock(n * block) {
-			first++
-		}
-		if d.table.WantsBlock(n * block) {
-			second++
+		for sight := range kept {
+			o.OfferValue(n*block, value)
+			if o.Value(n*block) != nil {
+				kept[sight]++
+			}
 		}
 	}
-	if first > 100 || second != 1000 {
-		t.Errorf("of 1000 blocks, %d were wanted at first sight and %d at second", first, second)
+	if kept[0] > 100 || kept[1] < 300 {
+		t.Errorf("of 1000 values, %d were kept at first sight and %d at second", kept[0], kept[1])
 	}
 }
 

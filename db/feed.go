@@ -21,7 +21,7 @@ const leastQuiet = time.Second
 // process, save the Seq of the last batch handled: [Options.Retention] says how long that works.
 type Feed struct {
 	feed   *replica.Feed
-	listed *openItem
+	listed listing
 	handle *handle
 	*narrowing
 }

@@ -1,65 +1,96 @@
 package db
 
 import (
-	"container/list"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/slatekv/slatekv/internal/base/percore"
 )
 
 // open is what a program has taken from one handle and must close.
 type open struct{ snapshots, cursors, transactions, feeds openSet }
 
-// An openSet lists things of one kind that are open, oldest first.
+// An openSet lists things of one kind that are open. Every scan enters and leaves one, so
+// that allocates nothing, and takes only a lock of the caller's own core.
 type openSet struct {
+	once    sync.Once
+	origin  time.Time
+	stripes []openStripe
+}
+
+type openStripe struct {
 	mu    sync.Mutex
-	items list.List // of *openItem
+	items []openItem
+	free  []int // the places in items that are unused
+	_     [72]byte
 }
 
 type openItem struct {
-	set      *openSet
-	place    *list.Element
-	since    time.Time
-	snapshot *Snapshot // if it is one
+	used     bool
+	since    time.Duration // after the set's origin
+	snapshot *Snapshot     // if it is one
 }
 
-func (s *openSet) add(snapshot *Snapshot) *openItem {
-	item := &openItem{set: s, since: time.Now(), snapshot: snapshot}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	item.place = s.items.PushBack(item)
-	return item
+// A listing is one thing's place in an openSet.
+type listing struct {
+	stripe *openStripe
+	place  int
 }
 
-// remove may be called more than once, and on nil.
-func (item *openItem) remove() {
-	if item != nil {
-		item.set.mu.Lock()
-		defer item.set.mu.Unlock()
-		item.set.items.Remove(item.place)
+func (s *openSet) init() {
+	s.once.Do(func() { s.origin, s.stripes = time.Now(), make([]openStripe, percore.Stripes()) })
+}
+
+func (s *openSet) add(snapshot *Snapshot) listing {
+	s.init()
+	item, stripe := openItem{true, time.Since(s.origin), snapshot}, percore.Mine(s.stripes)
+	stripe.mu.Lock()
+	defer stripe.mu.Unlock()
+	if len(stripe.free) == 0 {
+		stripe.items, stripe.free = append(stripe.items, openItem{}), append(stripe.free, len(stripe.items))
 	}
+	last := len(stripe.free) - 1
+	place := stripe.free[last]
+	stripe.items[place], stripe.free = item, stripe.free[:last]
+	return listing{stripe, place}
 }
 
-// oldest returns the first item, or nil, and how many there are.
-func (s *openSet) oldest() (*openItem, int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if first := s.items.Front(); first != nil {
-		return first.Value.(*openItem), s.items.Len()
+// remove may be called more than once, and on the zero listing.
+func (l *listing) remove() {
+	stripe := l.stripe
+	if stripe == nil {
+		return
 	}
-	return nil, 0
+	l.stripe = nil
+	stripe.mu.Lock()
+	defer stripe.mu.Unlock()
+	stripe.items[l.place], stripe.free = openItem{}, append(stripe.free, l.place)
+}
+
+func (s *openSet) all() (items []openItem) {
+	s.init()
+	for i := range s.stripes {
+		stripe := &s.stripes[i]
+		stripe.mu.Lock()
+		items = append(items, stripe.items...)
+		stripe.mu.Unlock()
+	}
+	return slices.DeleteFunc(items, func(item openItem) bool { return !item.used })
 }
 
 // stats returns how many are open, and the age of the oldest.
 func (s *openSet) stats() (count int, age time.Duration) {
-	first, count := s.oldest()
-	if count > 0 {
-		age = time.Since(first.since)
+	items := s.all()
+	now := time.Since(s.origin)
+	for _, item := range items {
+		age = max(age, now-item.since)
 	}
-	return count, age
+	return len(items), age
 }
 
 func (o *open) closeSnapshots() {
-	for first, count := o.snapshots.oldest(); count > 0; first, count = o.snapshots.oldest() {
-		first.snapshot.Close()
+	for _, item := range o.snapshots.all() {
+		item.snapshot.Close()
 	}
 }

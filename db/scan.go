@@ -47,11 +47,14 @@ func (o *ScanOptions) iterOptions(keys Range) table.IterOptions {
 // Scan yields the rows in keys, in order, as of the moment when the loop starts. A
 // range whose end is not after its start has no rows. An error ends the loop.
 func (r *reads) Scan(ctx context.Context, keys Range, o *ScanOptions) iter.Seq2[Row, error] {
+	options := value(o)
 	return func(yield func(Row, error) bool) {
-		c := Cursor{ctx: ctx, reads: r, keys: keys, options: value(o)}
+		c := Cursor{ctx: ctx, reads: r, keys: keys, options: options}
 		defer c.Close()
+		var row Row
 		for c.open(); c.Next(); {
-			if !yield(c.Row(), nil) {
+			c.fill(&row)
+			if !yield(row, nil) {
 				return
 			}
 		}
@@ -74,7 +77,7 @@ type Cursor struct {
 
 	call   meter.Call
 	scan   *read.Scan
-	listed *openItem
+	listed listing
 	sought bool      // the scan stands where the cursor does
 	back   bool      // the scan runs against the cursor's order, for Prev
 	rows   int       // found since the scan's last seek
@@ -172,21 +175,25 @@ func (c *Cursor) leaveRow() {
 }
 
 // Row returns the row that Next or Prev found.
-func (c *Cursor) Row() Row {
-	switch {
-	case c.entry == nil:
-		return Row{}
-	case c.options.KeysOnly:
-		row := rowOf(c.entry)
-		row.Value, row.Size = nil, c.scan.Size()
-		if !c.options.Borrow {
-			row.Key = bytes.Clone(row.Key)
-		}
-		return row
-	case c.options.Borrow:
-		return rowOf(c.entry)
+func (c *Cursor) Row() (row Row) {
+	if c.entry != nil {
+		c.fill(&row)
 	}
-	return rowOf(c.entry).clone()
+	return row
+}
+
+func (c *Cursor) fill(row *Row) {
+	row.set(c.entry)
+	if c.options.KeysOnly {
+		row.Value, row.Size = nil, c.scan.Size()
+	}
+	switch {
+	case c.options.Borrow:
+	case c.options.KeysOnly:
+		row.Key = bytes.Clone(row.Key)
+	default:
+		row.own()
+	}
 }
 
 // Err returns the error that stopped the cursor, or nil.

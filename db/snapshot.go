@@ -13,7 +13,7 @@ import (
 // [Stats] shows any that were forgotten. To outlive the process, use a checkpoint.
 type Snapshot struct {
 	reads
-	listed *openItem
+	listed listing
 	unpin  func()
 
 	mu     sync.RWMutex

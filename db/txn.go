@@ -27,7 +27,7 @@ type Txn struct {
 	db     *DB
 	txn    *write.Txn
 	ender  ender
-	listed *openItem
+	listed listing
 }
 
 // An ender is a transaction of the writer, or of a node.

@@ -48,19 +48,24 @@ type Row struct {
 	Size       int       // of the value, also in a scan that leaves it out
 }
 
-func rowOf(e *kv.Entry) Row {
-	row := Row{Key: e.Key, Value: e.Value, Written: e.Written.Std(), Expires: e.Expires.Std(), Size: len(e.Value)}
-	if e.Seq < read.Uncommitted {
-		row.Seq = e.Seq
-	}
+func rowOf(e *kv.Entry) (row Row) {
+	row.set(e)
 	return row
 }
 
-// clone copies a row's bytes into one allocation.
-func (r Row) clone() Row {
+// set works in place, since copying a Row takes a scan as long as decoding one.
+func (r *Row) set(e *kv.Entry) {
+	r.Key, r.Value, r.Size = e.Key, e.Value, len(e.Value)
+	r.Seq, r.Written, r.Expires = e.Seq, e.Written.Std(), e.Expires.Std()
+	if e.Seq >= read.Uncommitted {
+		r.Seq = 0
+	}
+}
+
+// own moves a row's bytes into one new allocation.
+func (r *Row) own() {
 	both := bytes.Join([][]byte{r.Key, r.Value}, nil)
 	r.Key, r.Value = both[:len(r.Key):len(r.Key)], both[len(r.Key):]
-	return r
 }
 
 // An Estimate is the approximate content of a range.

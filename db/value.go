@@ -80,7 +80,7 @@ func (v *ValueReader) Close() error {
 // A valueSource is the io.ReaderAt beneath a ValueReader.
 type valueSource struct {
 	ctx    context.Context
-	listed *openItem
+	listed listing
 
 	mu    sync.RWMutex
 	snap  read.Snapshot

@@ -187,24 +187,26 @@ func (b *Block) Entry(i int) (*Entry, error) {
 	if len(rest) == 0 || rest[0] > kindMask|flagExpires && rest[0]&^flagExpires != flagSeparated {
 		return nil, malformed("row in the block", b.offset)
 	}
-	e, flags, d := &b.entry, rest[0], decoder{rest: rest[1:]}
+	e, flags := &b.entry, rest[0]
 	if b.inherited < shared {
 		b.rowKey = append(b.rowKey[:0], b.key[:shared]...)
 	}
 	b.rowKey, b.inherited = append(b.rowKey[:shared], suffix...), shared
-	e.Key, e.Kind, e.Expires = b.rowKey, kv.Kind(flags&kindMask), 0
-	e.Separated = flags&flagSeparated != 0
+	var life, seq, written int64
+	at := 1
 	if flags&flagExpires != 0 {
-		e.Expires = kv.Time(d.signed())
+		life, at = signedAt(rest, at)
 	}
-	e.Seq = b.seq + kv.Seq(d.signed())
-	e.Written = b.written + kv.Time(d.signed())
-	if flags&flagExpires != 0 {
-		e.Expires += e.Written
-	}
-	e.Value = d.rest
-	if d.failed {
+	seq, at = signedAt(rest, at)
+	written, at = signedAt(rest, at)
+	if at > len(rest) {
 		return nil, malformed("row in the block", b.offset)
+	}
+	e.Key, e.Value = b.rowKey, rest[at:]
+	e.Kind, e.Separated = kv.Kind(flags&kindMask), flags&flagSeparated != 0
+	e.Seq, e.Written, e.Expires = b.seq+kv.Seq(seq), b.written+kv.Time(written), 0
+	if flags&flagExpires != 0 {
+		e.Expires = e.Written + kv.Time(life)
 	}
 	return e, nil
 }

@@ -40,9 +40,18 @@ func (d *decoder) number() uint64 {
 	return n
 }
 
-func (d *decoder) signed() int64 {
-	n := d.number()
-	return int64(n>>1) ^ -int64(n&1)
+// signedAt reads the varint at b[at:], and returns where it ends. That is beyond b if it is
+// malformed. It is small enough to be inlined, since a scan calls it for every row.
+func signedAt(b []byte, at int) (int64, int) {
+	var n uint64
+	for shift := 0; at < len(b) && shift < 64; shift += 7 {
+		n |= uint64(b[at]&0x7f) << shift
+		at++
+		if b[at-1] < 0x80 {
+			return int64(n>>1) ^ -int64(n&1), at
+		}
+	}
+	return 0, len(b) + 1
 }
 
 // count reads a number of things that take at least a byte each, and so is safe

@@ -72,16 +72,26 @@ func (x *Index) search(key []byte, limit int) int {
 	})
 }
 
-// countBelow is a binary search without branches, which random keys would
-// mispredict half the time. sorted must not be empty.
+// countBelow returns how many of the sorted heads are below h. It counts among every
+// sixteenth, and then within one stretch. The loads of each step do not wait for each other,
+// as those of a binary search would, and there is no branch to mispredict.
 func countBelow(sorted []uint64, h uint64) int {
-	i := 0
-	for n := len(sorted); n > 1; n -= n / 2 {
-		_, below := bits.Sub64(sorted[i+n/2], h, 0)
-		i += n / 2 & -int(below)
+	const fan = 16
+	stride := 1
+	for stride*fan < len(sorted) {
+		stride *= fan
 	}
-	_, below := bits.Sub64(sorted[i], h, 0)
-	return i + int(below)
+	first := 0
+	for ; stride > 0; stride /= fan {
+		var count uint64
+		stretch := sorted[first:min(first+stride*fan, len(sorted))]
+		for i := stride - 1; i < len(stretch); i += stride {
+			_, below := bits.Sub64(stretch[i], h, 0)
+			count += below
+		}
+		first += int(count) * stride
+	}
+	return first
 }
 
 // head returns the first eight bytes of b, padded with zeros, as a number.

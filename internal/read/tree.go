@@ -31,6 +31,7 @@ import (
 	"github.com/slatekv/slatekv/cache"
 	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/meter"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/read/memtable"
 	"github.com/slatekv/slatekv/internal/read/run"
@@ -85,7 +86,7 @@ type Tree struct {
 	_        [64]byte
 	shown    atomic.Uint64 // the last batch whose writer did not wait for it
 	_        [64]byte
-	visited  atomic.Int64
+	visited  meter.Counter
 
 	tripping sync.Mutex
 	trips    []Trip

@@ -28,9 +28,10 @@ func (l *log) from(pos position) []byte {
 // prefetch loads the cache lines of a row of about n bytes at once, so that their
 // misses overlap instead of waiting for the header's.
 func (l *log) prefetch(pos position, n int) (sum uint64) {
-	const line, most = 64, 512
+	const line, most = 64, 5 << 10
 	b := l.from(pos)
-	for i := min(n, most, len(b)) - 1; i >= 0; i -= line {
+	b = b[:min(n, most, len(b))]
+	for i := 0; i < len(b); i += line {
 		sum += uint64(b[i])
 	}
 	return sum

@@ -35,11 +35,11 @@ type Pool struct {
 // Stats counts a pool's lookups and all the memory that it holds.
 type Stats struct{ Hits, Misses, Bytes int64 }
 
-// New returns an empty pool of at most budget bytes. As rows are offered to it,
-// the pool reports their size to offered, in batches and with no lock held, so
-// that the owner can reconsider the limit.
-func New(budget int64, offered func(bytes int64)) *Pool {
-	n := floorPow2(max(min(budget/shardTarget, manyShards), 2*(budget/shardMax)+1))
+// New returns an empty pool of at most budget bytes, with shards to suit its usual size.
+// As rows are offered to it, the pool reports their size to offered, in batches and with
+// no lock held, so that the owner can reconsider the limit.
+func New(budget, usual int64, offered func(bytes int64)) *Pool {
+	n := floorPow2(max(min(usual/shardTarget, manyShards), 2*(budget/shardMax)+1))
 	each := budget / n
 	page := floorPow2(min(max(each/32, minPage), offheap.Min))
 	p := &Pool{shards: make([]shard, n), offered: offered}
@@ -47,7 +47,7 @@ func New(budget int64, offered func(bytes int64)) *Pool {
 		s := &p.shards[i]
 		s.number, s.limit = i, each
 		s.log.shift = uint(bits.TrailingZeros64(uint64(page)))
-		s.minSketch = int(floorPow2(min(budget, sketchBudget) / n / 4096))
+		s.minSketch = int(floorPow2(min(usual, sketchBudget) / n / 4096))
 	}
 	return p
 }

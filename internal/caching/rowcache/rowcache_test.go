@@ -14,7 +14,7 @@ import (
 )
 
 func newPool(t testing.TB, budget int64) *Pool {
-	p := New(budget, func(int64) {})
+	p := New(budget, budget, func(int64) {})
 	t.Cleanup(p.Close)
 	return p
 }

@@ -44,7 +44,7 @@ func (it *iterator) Seek(key []byte) {
 		at = len(members) - 1
 	case it.options.Reverse:
 		at = sort.Search(len(members), func(i int) bool { return bytes.Compare(members[i].keys.Start, key) >= 0 }) - 1
-	case len(key) > 0:
+	case len(key) > 0 && len(members) > 1:
 		at = sort.Search(len(members), func(i int) bool { return kv.Below(key, members[i].keys.End) })
 	}
 	it.read, it.rows = 0, 0
@@ -63,8 +63,10 @@ func (it *iterator) has(at int) bool { return 0 <= at && at < len(it.members) &&
 
 func (it *iterator) open(at int, pace table.Pace) cursor {
 	options := it.options
-	options.Range, options.Pace = options.Range.Intersect(it.members[at].keys), pace
-	options.Limit = it.left()
+	if it.members[at].clipped {
+		options.Range = options.Range.Intersect(it.members[at].keys)
+	}
+	options.Pace, options.Limit = pace, it.left()
 	return cursor{Iterator: it.members[at].Iter(it.ctx, options), pace: pace, limit: options.Limit}
 }
 

@@ -117,7 +117,7 @@ func (m *MergingIterator) Skip(keys kv.Range, spared int) {
 		m.omitted, m.spared = keys, spared
 		return
 	}
-	m.fresh = false
+	m.noteKey()
 	m.skip(keys, spared-1)
 }
 
@@ -175,7 +175,15 @@ func (m *MergingIterator) Next() *kv.Entry {
 		m.sought = false
 		m.position()
 	}
-	if m.yielded && m.fresh {
+	if m.yielded && m.fresh && len(m.heap) == 1 && len(m.hiders) == 0 {
+		// A lone source needs no merging, and the copy of its key can wait for noteKey.
+		if top := m.heap[0]; !m.read(top) {
+			m.heap = m.heap[:0]
+		} else if top.entry.Kind != memtable.Absent {
+			return top.entry
+		}
+		m.yielded = false
+	} else if m.yielded && m.fresh {
 		top := m.heap[0]
 		m.advance()
 		m.yielded = len(m.heap) > 0 && m.heap[0] != top // if it still leads, all have passed the key
@@ -198,6 +206,14 @@ func (m *MergingIterator) Next() *kv.Entry {
 	return nil
 }
 
+// noteKey copies the key that was last yielded, before any source moves on from it.
+func (m *MergingIterator) noteKey() {
+	if m.yielded && m.fresh {
+		m.key = append(m.key[:0], m.heap[0].entry.Key...)
+	}
+	m.fresh = false
+}
+
 // pass moves on if the entry at the top of the heap does not count. It reports whether it
 // has, or has failed.
 func (m *MergingIterator) pass(top *source) bool {
@@ -215,7 +231,7 @@ func (m *MergingIterator) pass(top *source) bool {
 // That entry is then invalid, and the key is valid until the next call.
 func (m *MergingIterator) Gather() ([]byte, *fold.Stack, error) {
 	m.stack.Reset()
-	m.fresh = false
+	m.noteKey()
 	for {
 		top := m.heap[0]
 		e, err := table.Inline(m.ctx, top.entry, m.options.NoFill || m.options.Background)

@@ -26,6 +26,7 @@ type member struct {
 	seq     kv.Seq
 	written kv.Time
 	deletes bool
+	clipped bool // the table has keys outside keys
 }
 
 // stamp gives an ingested row the sequence number and the time of its table, and tells a
@@ -61,7 +62,7 @@ func Open(cache *table.Cache, tables []manifest.TableMeta) *Run {
 	cache.Expect(len(tables))
 	for i := range tables {
 		t := &tables[i]
-		r.members[i] = member{cache.Open(t), t.Range(), t.Size, t.Rows, t.Seq, t.Written, t.RangeDeletes > 0}
+		r.members[i] = member{cache.Open(t), t.Range(), t.Size, t.Rows, t.Seq, t.Written, t.RangeDeletes > 0, !t.Clip.Covers(t.Bounds)}
 		r.rows += t.Rows
 		r.deletes = r.deletes || t.RangeDeletes > 0
 		r.longChains = r.longChains || t.Largest.Operands >= fold.LongChain

@@ -1,7 +1,6 @@
 package table
 
 import (
-	"bytes"
 	"context"
 	"errors"
 
@@ -74,47 +73,33 @@ func (r *Reader) readChecked(ctx context.Context, span sst.Span, mode cache.Mode
 }
 
 // openBlock points b at frame, the bytes at off, which it may repair.
-func (r *Reader) openBlock(ctx context.Context, m *meta, b *sst.Block, frame []byte, off int64) error {
+func (r *Reader) openBlock(ctx context.Context, m *meta, b *block, frame []byte, off int64) error {
 	return r.check(ctx, frame, off, func() error { return b.Open(m.Root, frame, off) })
 }
 
+// A block is an sst.Block with the memory for a copy from the RAM tier.
+type block struct {
+	sst.Block
+	kept []byte
+}
+
 // openKept points b at the block at off, if the RAM tier has it.
-func (r *Reader) openKept(b *sst.Block, off int64) bool {
-	if !r.hasBlocks.Load() {
+func (r *Reader) openKept(b *block, off int64) bool {
+	content, ok := r.object.AppendBlock(b.kept[:0], off)
+	if !ok {
 		return false
 	}
-	content := r.object.Block(off)
-	if len(content) <= 2*sst.DefaultBlockSize {
-		touch(content)
-	}
-	return content != nil && b.Reopen(content, off) == nil
+	b.kept = content
+	return b.Reopen(content, off) == nil
 }
 
-// touch brings data into the processor's cache. These loads do not wait for each
-// other, whereas those that read a block would each wait for main memory in turn.
-//
-//go:noinline
-func touch(data []byte) (sum byte) {
-	const cacheLine = 64
-	for i := 0; i < len(data); i += cacheLine {
-		sum += data[i]
-	}
-	return sum
-}
+// cheap reports whether reading b again would take only the system's page cache.
+func cheap(b *block, remote bool) bool { return !remote && !b.Packed() }
 
-// costly reports whether b is worth a place in the RAM tier. A plain block from a
-// local file is not: the system's page cache already holds it.
-func costly(b *sst.Block, remote bool) bool {
-	return (remote || b.Packed()) && len(b.Content()) <= 2*sst.MaxBlockSize
-}
-
-func (r *Reader) keep(b *sst.Block, off int64) {
-	if r.env.Cache == nil {
-		return
-	}
-	r.object.KeepBlock(off, bytes.Clone(b.Content()))
-	if !r.hasBlocks.Load() {
-		r.hasBlocks.Store(true)
+// offer lets the RAM tier keep b.
+func (r *Reader) offer(b *block, off int64, remote bool) {
+	if len(b.Content()) <= largeBlock {
+		r.object.OfferBlock(off, b.Content(), cheap(b, remote))
 	}
 }
 

@@ -135,8 +135,12 @@ func TestLongScanReadsAheadWithinBounds(t *testing.T) {
 				t.Errorf("%+v: %d round trips, %d reads, %d bytes in flight", c, took, reads, f.mostInFlight)
 			}
 		}
-		if kept := f.env.Cache.Stats().Blocks.Bytes; kept > 256<<10 {
-			t.Errorf("the scans left %d bytes in RAM", kept)
+		before := f.env.Cache.Stats().Blocks.Hits
+		for i := 0; i < len(f.rows); i += 9 { // about one row of each block
+			f.must(f.scan(r, table.IterOptions{NoFill: true}, f.rows[i].Key, 1))
+		}
+		if kept := f.env.Cache.Stats().Blocks.Hits - before; kept == 0 || kept > 32 {
+			t.Errorf("the scans left %d blocks in RAM", kept)
 		}
 	})
 }

@@ -21,7 +21,7 @@ const (
 // the store, so there are about as many as there are processors.
 type decoder struct {
 	frame []byte // for a block that is at hand and not large
-	block sst.Block
+	block block
 }
 
 var decoders = sync.Pool{New: func() any { return new(decoder) }}
@@ -36,7 +36,6 @@ type Lookup struct {
 	NoFill bool   // add no data to any cache tier; Reset leaves it alone
 
 	hashed  bool
-	offer   bool // the block was costly to open, and the cache has declined it
 	probe   sst.Probe
 	decoder *decoder   // may be nil
 	fetched []byte     // from offheap; may be nil
@@ -60,7 +59,7 @@ func (l *Lookup) Release() {
 	}
 }
 
-func (l *Lookup) block() *sst.Block {
+func (l *Lookup) block() *block {
 	if l.decoder == nil {
 		l.decoder = decoders.Get().(*decoder)
 	}
@@ -104,7 +103,6 @@ func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
 	if !ok {
 		return nil, nil
 	}
-	l.offer = false
 	warm, err := r.openWarm(ctx, m, l, span)
 	if !warm {
 		err = r.openCold(ctx, m, l, span)
@@ -113,12 +111,10 @@ func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
 		return nil, err
 	}
 	e, err := l.block().Get(l.Key)
-	if l.offer && e != nil && e.Kind == kv.Chain {
-		r.keep(l.block(), span.Offset) // the row cache cannot hold a row that changes with time
-	}
-	// The row cache does not take the largest values, so each get of one needs its block again.
-	if e != nil && e.Separated && !l.NoFill && costly(l.block(), false) && r.object.HasRoom(0) {
-		r.keep(l.block(), span.Offset)
+	// The row cache holds neither the largest values nor a row that changes with time, so
+	// each get of one needs its block again.
+	if e != nil && (e.Separated || e.Kind == kv.Chain) && r.object.Local() && !l.NoFill && l.block().Packed() {
+		r.offer(l.block(), span.Offset, false)
 	}
 	return e, r.explain(err)
 }
@@ -181,10 +177,8 @@ func (r *Reader) openCold(ctx context.Context, m *meta, l *Lookup, span sst.Span
 func (r *Reader) openFor(ctx context.Context, m *meta, l *Lookup, frame []byte, off int64, remote bool) error {
 	block := l.block()
 	err := r.openBlock(ctx, m, block, frame, off)
-	l.offer = err == nil && !l.NoFill && costly(block, remote)
-	if l.offer && r.object.WantsBlock(off) {
-		r.keep(block, off)
-		l.offer = false
+	if err == nil && !l.NoFill && !r.object.Local() && !cheap(block, remote) {
+		r.offer(block, off, remote)
 	}
 	return err
 }

@@ -17,7 +17,7 @@ const partitionBatch = 16
 // batchMemory is about what that many partitions take.
 const batchMemory = partitionBatch * 16 << 10
 
-// fewBlocks is how many blocks of a scan, however large, may take spare RAM.
+// fewBlocks is how many blocks of a scan, however large, may enter the RAM tier.
 const fewBlocks = 12
 
 // IterOptions say what an iterator yields, and how it reads.
@@ -66,7 +66,7 @@ type iterator struct {
 	part, child, row int
 	blocks           int // opened since the last Seek
 	partition        *sst.Partition
-	block            sst.Block
+	block            block
 	open             sst.Span // of block
 	lastSize         int      // of the last block, as stored
 
@@ -190,9 +190,9 @@ func (it *iterator) prepare(ctx context.Context, wait bool) error {
 	}
 	it.m, it.limit = m, sst.Span{End: m.Info.MetaOffset}
 	keys := it.opts.Range
-	if it.opts.Reverse {
+	if it.opts.Reverse && len(keys.Start) > 0 {
 		it.limit.Offset = m.narrowest(func(x *sst.Index) int { return x.Find(keys.Start) }).Offset
-	} else if len(keys.End) > 0 {
+	} else if !it.opts.Reverse && len(keys.End) > 0 {
 		it.limit.End = m.narrowest(func(x *sst.Index) int { return x.FindBelow(keys.End) }).End
 	}
 	if m.hasPrefixes {
@@ -319,9 +319,8 @@ func (it *iterator) openBlock(ctx context.Context, span sst.Span, wait bool) err
 	} else if it.block.Open(it.m.Root, frame, span.Offset) != nil {
 		err = errCold // mending it takes the store
 	}
-	// A block that is cheap to read again is worth only room that nothing else wants.
-	if err == nil && !it.opts.NoFill && (short && costly(&it.block, it.remote) || it.blocks <= fewBlocks && it.r.object.HasRoom(span.Len())) {
-		it.r.keep(&it.block, span.Offset)
+	if err == nil && !it.opts.NoFill && (short || it.blocks <= fewBlocks) {
+		it.r.offer(&it.block, span.Offset, it.remote)
 	}
 	return err
 }
@@ -341,7 +340,7 @@ func (it *iterator) Next() *kv.Entry {
 	switch {
 	case err != nil:
 		it.err = it.r.explain(err)
-	case it.opts.Reverse && bytes.Compare(e.Key, it.opts.Range.Start) >= 0,
+	case it.opts.Reverse && (len(it.opts.Range.Start) == 0 || bytes.Compare(e.Key, it.opts.Range.Start) >= 0),
 		!it.opts.Reverse && kv.Below(e.Key, it.opts.Range.End):
 		return e
 	}

@@ -38,8 +38,7 @@ type Env struct {
 type Reader struct {
 	meta atomic.Pointer[meta] // nil until loaded
 
-	object    *cache.Object
-	hasBlocks atomic.Bool // the RAM tier has been given a block, so it is worth asking
+	object *cache.Object
 
 	env  Env
 	name string

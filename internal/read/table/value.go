@@ -119,10 +119,7 @@ func (v *Value) decode(ctx context.Context, dst, stored []byte) (whole []byte, e
 
 // kept returns the value if the RAM tier has it.
 func (v *Value) kept() []byte {
-	if !v.object.hasBlocks.Load() {
-		return nil
-	}
-	if data := v.object.object.Block(v.Stored().Offset); len(data) == v.Size {
+	if data := v.object.object.Value(v.Stored().Offset); len(data) == v.Size {
 		return data
 	}
 	return nil
@@ -130,9 +127,8 @@ func (v *Value) kept() []byte {
 
 // Keep offers the RAM tier a copy of the value.
 func (v *Value) Keep(data []byte) {
-	if at := v.Stored().Offset; v.kept() == nil && v.object.object.WantsValue(at, len(data)) {
-		v.object.object.KeepBlock(at, bytes.Clone(data))
-		v.object.hasBlocks.Store(true)
+	if v.kept() == nil {
+		v.object.object.OfferValue(v.Stored().Offset, data)
 	}
 }
 
