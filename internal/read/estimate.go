@@ -70,7 +70,6 @@ func estimateMemtable(mem *memtable.Memtable, keys kv.Range) Estimate {
 // has an entry for a key. A flush then need not store its tombstone, so a row that is deleted
 // soon after it was put leaves no trace in the tables.
 func (t *Tree) Beneath(mem *memtable.Memtable) func(key []byte) bool {
-	var lookup table.Lookup
 	return func(key []byte) bool {
 		v := t.acquire() // each time, since a flush must not keep the memtables before it
 		if v == nil {
@@ -78,7 +77,7 @@ func (t *Tree) Beneath(mem *memtable.Memtable) func(key []byte) bool {
 		}
 		defer t.release(v)
 		at := slices.Index(v.mems, mem)
-		lookup.Reset(key)
+		lookup := table.Lookup{Key: key}
 		return at < 0 ||
 			slices.ContainsFunc(v.mems[at+1:], func(older *memtable.Memtable) bool { return older.Has(key) }) ||
 			slices.ContainsFunc(v.runs, func(r *run.Run) bool { return r.MayHold(&lookup) })

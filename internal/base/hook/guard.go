@@ -38,6 +38,12 @@ func (s Set) Guarded() Set {
 	return s
 }
 
+// BuiltIn reports whether the operator and the extractor, if there are any, run none of
+// the program's code.
+func (s Set) BuiltIn() bool {
+	return (s.Operator == nil || builtIn(s.Operator)) && (s.Prefixes == nil || builtIn(s.Prefixes))
+}
+
 // Catch is deferred to turn a panic into an error, which says where it began.
 func Catch(err *error) {
 	cause := recover()

@@ -293,3 +293,18 @@ func (t *Memtable) End() []byte {
 	}
 	return kv.After(t.arena.key(nodes[len(nodes)-1]))
 }
+
+// Divide splits all keys into n ranges that hold about as many each. The table must have
+// at least n keys, and no longer be written.
+func (t *Memtable) Divide(n int) []kv.Range {
+	ranges, passed := make([]kv.Range, 1, n), 0
+	for nodes := range t.leaves(kv.Range{}) {
+		for len(ranges) < n && t.Keys()*len(ranges)/n < passed+len(nodes) {
+			edge := t.arena.key(nodes[t.Keys()*len(ranges)/n-passed])
+			ranges[len(ranges)-1].End = edge
+			ranges = append(ranges, kv.Range{Start: edge})
+		}
+		passed += len(nodes)
+	}
+	return ranges
+}

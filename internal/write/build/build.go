@@ -15,7 +15,6 @@ import (
 	"github.com/slatekv/slatekv/internal/base/offheap"
 	"github.com/slatekv/slatekv/internal/base/quota"
 	"github.com/slatekv/slatekv/internal/format/layout"
-	"github.com/slatekv/slatekv/internal/read/memtable"
 	"github.com/slatekv/slatekv/internal/read/table"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
@@ -99,6 +98,7 @@ type Options struct {
 	Uploads  int   // how many tables may be uploading while the next is filled, if memory allows
 	Interim  bool  // the tables will probably be rewritten, so packing them tightly is wasted
 	// Beneath, if not nil, reports whether a memtable's tombstone may have anything to hide.
+	// Several goroutines may call it at once.
 	Beneath func(key []byte) bool
 	// Persist, if not nil, repeats an upload until the store is back.
 	Persist func(ctx context.Context, what string, try func() error) error
@@ -124,7 +124,7 @@ type Builder struct {
 
 // New returns a builder, which the caller must release.
 func New(ctx context.Context, o Options) *Builder {
-	b := &Builder{Options: o, values: separated{threshold: Threshold(o.Settings)}}
+	b := &Builder{Options: o, values: separated{threshold: Threshold(o.Settings)}, census: census{keyBytes: sampledKeyBytes}}
 	ctx, b.cancel = context.WithCancel(ctx)
 	b.uploads, b.ctx = errgroup.WithContext(ctx)
 	b.uploads.SetLimit(o.Uploads)
@@ -162,32 +162,6 @@ func (b *Builder) Add(e *kv.Entry) error {
 	return b.writer.Add(e)
 }
 
-// AddMemtable writes all of mem as the builder's only content. If cut is not nil, mem
-// has no range deletes, and no table will span that key.
-func (b *Builder) AddMemtable(mem *memtable.Memtable, cut []byte) error {
-	b.Expect = mem.Size()
-	b.DeleteRanges(mem.Deleted())
-	var it memtable.Iterator
-	it.Init(mem, memtable.Latest, kv.Range{}, false)
-	it.Operator = b.Hooks.Operator
-	defer it.Close()
-	it.Seek(nil)
-	for e := it.Next(); e != nil; e = it.Next() {
-		if e.Kind == kv.Tombstone && b.Beneath != nil && !b.Beneath(e.Key) {
-			continue
-		}
-		if cut != nil && !kv.Below(e.Key, cut) {
-			if err := b.Cut(); err != nil {
-				return err
-			}
-			cut = nil
-		}
-		if err := b.Add(e); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 // Cut ends the current table, so that none spans the keys before the next entry.
 func (b *Builder) Cut() error {

@@ -35,7 +35,8 @@ type census struct {
 	all, tombstones, expiring float64 // bytes, before compression
 	expiries                  sample[kv.Time]
 
-	keys sample[probe]
+	keys     sample[probe]
+	keyBytes int // the limit of that sample
 }
 
 // A probe is a key whose older row may be hidden.
@@ -62,7 +63,7 @@ func (c *census) add(e *kv.Entry) {
 		if e.Kind > kv.Tombstone { // an operand hides nothing, but merging it saves a key
 			p.frees = int64(overhead + len(e.Key))
 		}
-		c.keys.add(p, 1, probeSize+len(e.Key), sampledKeyBytes)
+		c.keys.add(p, 1, probeSize+len(e.Key), c.keyBytes)
 	}
 }
 
@@ -94,7 +95,7 @@ func (c *census) take(stored int64) (d manifest.Decay) {
 			d.Expiries, listed = append(d.Expiries, manifest.Expiry{Time: each.item, Bytes: int64(c.expiring * scale * sum / total)}), sum
 		}
 	}
-	*c = census{keys: c.keys}
+	*c = census{keys: c.keys, keyBytes: c.keyBytes}
 	return d
 }
 
