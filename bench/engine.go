@@ -33,6 +33,7 @@ type setup struct {
 	Disk     int64
 	Writes   bool // memtables will be in use
 	NoWAL    bool
+	Sync     bool // Pebble syncs its WAL as often as slatekv
 	Compress bool
 	Counts   bool // it will hold counters
 	Separate bool // Pebble keeps large values in blob files, as slatekv always does

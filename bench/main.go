@@ -37,6 +37,7 @@ type flags struct {
 	Warmup, Duration  time.Duration
 	Cache, Disk, Size int64
 	Profiles          string
+	Sync              bool
 }
 
 func main() {
@@ -107,6 +108,7 @@ func (b *bench) parse(args []string, ofShapes bool) ([]string, error) {
 	set.DurationVar(&f.Warmup, "warmup", f.Warmup, "how long each side runs before it is timed")
 	set.DurationVar(&f.Duration, "duration", f.Duration, "how long each side is timed")
 	set.Var((*settings.Size)(&f.Cache), "cache-ram", "the size of each side's cache")
+	set.BoolVar(&f.Sync, "sync", false, "make Pebble sync its WAL every 100 ms, as slatekv does")
 	set.StringVar(&b.dir, "dir", os.TempDir(), "the `folder` below which both sides keep their files")
 	set.StringVar(&f.Profiles, "cpuprofile", "", "write a profile of each of slatekv's timed steps into this `folder`")
 	set.Usage = func() { fmt.Fprintf(b.out, usage, strings.Join(known, ", "), set.FlagUsages()) }

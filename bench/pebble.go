@@ -13,11 +13,15 @@ import (
 	"github.com/slatekv/slatekv/internal/bench/workload"
 )
 
-const pebbleMemtable = 64 << 20
+const (
+	pebbleMemtable = 64 << 20
+	syncInterval   = 100 * time.Millisecond
+)
 
 type pebbleEngine struct {
-	db  *pebble.DB
-	ttl time.Duration
+	db          *pebble.DB
+	ttl         time.Duration
+	stopSyncing func() error
 }
 
 func openPebble(s setup) (engine, error) {
@@ -57,7 +61,32 @@ func openPebble(s setup) (engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return pebbleEngine{d, s.TTL}, nil
+	e := pebbleEngine{d, s.TTL, func() error { return nil }}
+	if s.Sync && !s.NoWAL {
+		e.stopSyncing = keepSyncing(d)
+	}
+	return e, nil
+}
+
+// keepSyncing syncs the WAL in the background, until stop is called.
+func keepSyncing(d *pebble.DB) (stop func() error) {
+	stopped, outcome := make(chan struct{}), make(chan error, 1)
+	go func() {
+		var err error
+		defer func() { outcome <- err }()
+		for ticks := time.Tick(syncInterval); err == nil; {
+			select {
+			case <-ticks:
+				err = d.LogData(nil, pebble.Sync)
+			case <-stopped:
+				return
+			}
+		}
+	}()
+	return func() error {
+		close(stopped)
+		return <-outcome
+	}
 }
 
 type quietLogger struct{ pebble.Logger }
@@ -68,7 +97,9 @@ func (e pebbleEngine) Session() workload.Session     { return e.client() }
 func (e pebbleEngine) client() client                { return &pebbleClient{pebbleEngine: e, batch: e.db.NewBatch()} }
 func (e pebbleEngine) flush(context.Context) error   { return e.db.Flush() }
 func (e pebbleEngine) preload(context.Context) error { return nil }
-func (e pebbleEngine) close(context.Context) error   { return errors.Join(e.db.Flush(), e.db.Close()) }
+func (e pebbleEngine) close(context.Context) error {
+	return errors.Join(e.stopSyncing(), e.db.Flush(), e.db.Close())
+}
 
 func (e pebbleEngine) cloneTo(_ context.Context, dir string) error { return e.db.Checkpoint(dir) }
 

@@ -31,9 +31,11 @@ func openSlatekv(ctx context.Context, s setup) (engine, error) {
 	return slatekvEngine{workload.Slatekv(d), d, s.URL}, nil
 }
 
-func (e slatekvEngine) client() client                    { return &slatekvClient{Session: e.Session(), db: e.db} }
-func (e slatekvEngine) flush(ctx context.Context) error   { return e.db.Flush(ctx) }
-func (e slatekvEngine) compact(ctx context.Context) error { return e.db.Compact(ctx, &db.CompactOptions{Full: true}) }
+func (e slatekvEngine) client() client                  { return &slatekvClient{Session: e.Session(), db: e.db} }
+func (e slatekvEngine) flush(ctx context.Context) error { return e.db.Flush(ctx) }
+func (e slatekvEngine) compact(ctx context.Context) error {
+	return e.db.Compact(ctx, &db.CompactOptions{Full: true})
+}
 func (e slatekvEngine) preload(ctx context.Context) error { return e.db.Preload(ctx, db.Range{}) }
 func (e slatekvEngine) close(ctx context.Context) error   { return e.db.Close(ctx) }
 

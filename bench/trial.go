@@ -77,6 +77,7 @@ func serve(ctx context.Context) error {
 	if err := json.NewDecoder(os.Stdin).Decode(&r.trial); err != nil {
 		return fmt.Errorf("read a trial (%s is set): %w", childVariable, err)
 	}
+	r.Setup.Sync = r.Flags.Sync
 	var err error
 	switch r.Kind {
 	case loadKind:

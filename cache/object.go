@@ -44,7 +44,7 @@ type Object struct {
 	name   string
 	local  bool
 	closed atomic.Bool
-	kept   atomic.Int64 // the charge of all values ever kept
+	kept   atomic.Int64                   // the charge of all values ever kept
 	blocks atomic.Pointer[rowcache.Space] // nil until one has been offered
 
 	// Under cache.meta.mu:
