@@ -6,7 +6,7 @@
 //   - hook guards the code that a program supplies, and holds the built-in hooks.
 //   - crypt encrypts stored bytes.
 //   - flight lets concurrent callers share one attempt at the same work.
-//   - meter counts and times calls, without making cores wait for each other.
+//   - percore gives each core its own stripe of some state. With it, meter counts and times calls.
 //   - quota reserves working memory, and offheap lends buffers outside Go's heap. Whoever
 //     takes from either gives back exactly once.
 //   - owner and lineage give new objects the owner, or the server's key, of the old ones.

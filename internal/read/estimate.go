@@ -72,7 +72,7 @@ func estimateMemtable(mem *memtable.Memtable, keys kv.Range) Estimate {
 func (t *Tree) Beneath(mem *memtable.Memtable) func(key []byte) bool {
 	return func(key []byte) bool {
 		v := t.acquire() // each time, since a flush must not keep the memtables before it
-		if v == nil {
+		if v.view == nil {
 			return true
 		}
 		defer t.release(v)
@@ -89,7 +89,7 @@ func (t *Tree) Beneath(mem *memtable.Memtable) func(key []byte) bool {
 // kept apart from those, the rest overlaps nothing and is never compacted.
 func (t *Tree) Frontier(mem *memtable.Memtable) (frontier []byte) {
 	v := t.acquire()
-	if v == nil {
+	if v.view == nil {
 		return nil
 	}
 	defer t.release(v)

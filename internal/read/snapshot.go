@@ -15,7 +15,7 @@ type Snapshot struct {
 	Now kv.Time
 
 	tree   *Tree
-	view   *view
+	view   hold
 	own    *memtable.Memtable // a transaction's writes, above all the rest
 	ownSeq kv.Seq
 }
@@ -31,7 +31,7 @@ func (t *Tree) Snapshot(durableOnly bool) (Snapshot, error) {
 		if !durableOnly {
 			snap.Seq = max(snap.Seq, kv.Seq(t.shown.Load()))
 		}
-		if t.current.Load() == snap.view { // else it may lack the memtable that holds Seq
+		if t.current.Load() == snap.view.view { // else it may lack the memtable that holds Seq
 			return snap, nil
 		}
 		snap.Release()
@@ -44,7 +44,7 @@ func (t *Tree) SnapshotAt(seq kv.Seq) (Snapshot, error) {
 		return Snapshot{}, err
 	}
 	v := t.acquire()
-	if v == nil {
+	if v.view == nil {
 		return Snapshot{}, t.Err()
 	}
 	return Snapshot{Seq: seq, Now: t.Moment, tree: t, view: v}, nil
@@ -56,7 +56,7 @@ func (snap *Snapshot) Share(own *memtable.Memtable) (Snapshot, error) {
 		return Snapshot{}, err
 	}
 	shared := *snap
-	shared.view.users.Add(1)
+	shared.view.ref = snap.view.users.Share(snap.view.ref)
 	shared.own = own
 	if own != nil {
 		own.Ref()

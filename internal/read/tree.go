@@ -32,6 +32,7 @@ import (
 	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/base/meter"
+	"github.com/slatekv/slatekv/internal/base/percore"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/read/memtable"
 	"github.com/slatekv/slatekv/internal/read/run"
@@ -56,8 +57,13 @@ type tableSet struct {
 type view struct {
 	mems []*memtable.Memtable // newest first
 	*tableSet
-	_     [64]byte // keeps the count off the cache line that readers only read
-	users atomic.Int64
+	users percore.Refs
+}
+
+// A hold keeps a view until it is released.
+type hold struct {
+	*view
+	ref *percore.Ref
 }
 
 // A Tree is safe for concurrent use.
@@ -115,7 +121,7 @@ func NewTree(c Config) *Tree {
 	t.Life, t.fail = context.WithCancelCause(context.Background())
 	empty := &view{tableSet: &tableSet{state: &manifest.State{}, unpin: func() {}}}
 	empty.refs.Store(1)
-	empty.users.Store(1)
+	empty.users.Init()
 	t.current.Store(empty)
 	return t
 }
@@ -152,7 +158,7 @@ func (t *Tree) Shown() kv.Seq { return max(t.Durable.Load(), kv.Seq(t.shown.Load
 // Wrote reports whether a batch after seq may write to key, other than by an exempt write.
 func (t *Tree) Wrote(key []byte, seq kv.Seq) bool {
 	v := t.acquire()
-	if v == nil {
+	if v.view == nil {
 		return false
 	}
 	defer t.release(v)
@@ -197,7 +203,7 @@ func (t *Tree) swap(next func(old *view) *view) {
 	}
 	v := next(old)
 	if v != nil {
-		v.users.Store(1)
+		v.users.Init()
 		v.refs.Add(1)
 		for _, mem := range v.mems {
 			mem.Ref()
@@ -205,7 +211,9 @@ func (t *Tree) swap(next func(old *view) *view) {
 	}
 	t.current.Store(v)
 	t.swapping.Unlock()
-	t.release(old)
+	if old.users.Retire() {
+		t.free(old)
+	}
 }
 
 // Install moves the tree on to a prepared state, and drops the memtables that
@@ -225,7 +233,7 @@ func (t *Tree) install(state *manifest.State, complete bool, replacement *[]*mem
 	t.installing.Lock()
 	defer t.installing.Unlock()
 	old := t.acquire()
-	if old == nil {
+	if old.view == nil {
 		return
 	}
 	defer t.release(old)
@@ -243,7 +251,7 @@ func (t *Tree) install(state *manifest.State, complete bool, replacement *[]*mem
 		}
 	}
 	changed := changedSince(old.state.Version, state, complete)
-	tables.gaps.inherit(old, state.Flushed, changed)
+	tables.gaps.inherit(old.view, state.Flushed, changed)
 	if len(changed) > 0 {
 		tables.gen = t.rows.Advance()
 		t.rows.Invalidate(changed)
@@ -304,23 +312,26 @@ func changedSince(version layout.Version, state *manifest.State, complete bool) 
 	return kv.Union(ranges)
 }
 
-// acquire returns the current view, or nil after Close.
-func (t *Tree) acquire() *view {
+// acquire returns a hold on the current view, which is nil after Close.
+func (t *Tree) acquire() hold {
 	for {
 		v := t.current.Load()
 		if v == nil {
-			return nil
+			return hold{}
 		}
-		if n := v.users.Load(); n > 0 && v.users.CompareAndSwap(n, n+1) {
-			return v
+		if ref := v.users.Acquire(); ref != nil {
+			return hold{v, ref}
 		}
 	}
 }
 
-func (t *Tree) release(v *view) {
-	if v.users.Add(-1) > 0 {
-		return
+func (t *Tree) release(h hold) {
+	if h.users.Release(h.ref) {
+		t.free(h.view)
 	}
+}
+
+func (t *Tree) free(v *view) {
 	for _, mem := range v.mems {
 		mem.Unref()
 	}

@@ -91,7 +91,7 @@ func (t *Tree) Preload(ctx context.Context, keys kv.Range) error {
 // the given number of rows.
 func (t *Tree) eachTable(ctx context.Context, keys kv.Range, rows int64, f func(*table.Handle, context.Context) error) error {
 	v := t.acquire()
-	if v == nil {
+	if v.view == nil {
 		return t.Err()
 	}
 	defer t.release(v)

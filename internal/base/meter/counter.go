@@ -1,10 +1,9 @@
 package meter
 
 import (
-	"math/bits"
-	"runtime"
 	"sync/atomic"
-	_ "unsafe" // for go:linkname
+
+	"github.com/slatekv/slatekv/internal/base/percore"
 )
 
 // A Counter is a sum with a stripe for each core. It takes that memory when it is first used.
@@ -24,12 +23,9 @@ func (c *Counter) Add(n int64) { c.add(n) }
 // add returns the new sum of the stripe that it chose.
 func (c *Counter) add(n int64) int64 {
 	if c.stripes.Load() == nil {
-		c.stripes.CompareAndSwap(nil, new(make([]stripe, 1<<bits.Len(uint(runtime.GOMAXPROCS(0)-1)))))
+		c.stripes.CompareAndSwap(nil, new(make([]stripe, percore.Stripes())))
 	}
-	stripes := *c.stripes.Load()
-	processor := procPin()
-	procUnpin()
-	return stripes[processor&(len(stripes)-1)].sum.Add(n)
+	return percore.Mine(*c.stripes.Load()).sum.Add(n)
 }
 
 // Load returns the sum.
@@ -41,13 +37,3 @@ func (c *Counter) Load() (sum int64) {
 	}
 	return sum
 }
-
-// procPin returns the number of the scheduler's processor on which the caller runs. Go has
-// no public way to learn it, but the runtime promises to keep these two for packages that
-// link to them. Libraries of striped counters go through a sync.Pool, which is far slower.
-//
-//go:linkname procPin runtime.procPin
-func procPin() int
-
-//go:linkname procUnpin runtime.procUnpin
-func procUnpin()

@@ -1,6 +1,7 @@
 package rowcache
 
 import (
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/slatekv/slatekv/internal/base/offheap"
@@ -33,10 +34,13 @@ type index struct {
 	rows  int
 }
 
-func (x *index) get(i int) slot    { return slot(x.slots.at[i]) }
+func (x *index) get(i int) slot    { return slot(atomic.LoadUint64(&x.slots.at[i])) }
 func (x *index) set(i int, e slot) { x.slots.at[i] = uint64(e) }
 func (x *index) home(t tag) int    { return int(t) & (len(x.slots.at) - 1) }
 func (x *index) next(i int) int    { return (i + 1) & (len(x.slots.at) - 1) }
+
+// publish is like set while other cores may be reading the slot.
+func (x *index) publish(i int, e slot) { atomic.StoreUint64(&x.slots.at[i], uint64(e)) }
 
 // slotAt finds the slot of the live row at pos.
 func (x *index) slotAt(t tag, pos position) int {

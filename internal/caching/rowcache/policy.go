@@ -36,17 +36,22 @@ const (
 	patrolEvery = 64 // refusals between looks at the tail
 )
 
-func (s *shard) hit(i, size int) {
-	s.hits++
-	s.credit = min(s.credit+hitCredit, maxCredit)
+// promote counts a read of the row in slot i.
+func (s *shard) promote(i, size int) {
 	if n := s.index.get(i).count(); n < maxCount {
 		s.recount(i, n+1, size)
 	}
-	s.tick(hitTicks)
+}
+
+func (s *shard) countHits(n int64) {
+	s.hits += n
+	s.credit = min(s.credit+n*hitCredit, maxCredit)
+	s.tick(n * hitTicks)
 }
 
 func (s *shard) miss(t tag, sp *Space) {
 	s.misses++
+	s.streak = 0
 	s.credit = min(s.credit+missCredit, maxCredit)
 	share := &sp.shares[s.number]
 	share.guesses = min(share.guesses+guessesPerMiss, maxGuesses)
@@ -66,6 +71,7 @@ func (s *shard) count(t tag, ticks int64) {
 // counts, which matters little while the shard is still filling.
 func (s *shard) fitSketch() {
 	if want := max(len(s.index.slots.at)/2, s.minSketch); want != len(s.sketch.words.at) && !s.closed {
+		s.unshare()
 		s.sketch.words.free()
 		s.sketch.words = newWords(want)
 	}
@@ -80,6 +86,7 @@ func (s *shard) tick(n int64) {
 
 func (s *shard) age() {
 	s.ticks = 0
+	s.unshare()
 	s.sketch.halve()
 	s.index.halveCounts()
 	old := s.byCount
@@ -174,6 +181,7 @@ func (s *shard) trim() {
 // advanceTail drops the oldest row of the log or, if it is still right and has
 // been read more than bar times, moves it to the head and returns true.
 func (s *shard) advanceTail(bar count) (moved bool) {
+	s.unshare()
 	var rec record
 	s.log.decode(s.log.tail, &rec)
 	if !rec.dead {

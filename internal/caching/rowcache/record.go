@@ -1,6 +1,7 @@
 package rowcache
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math/bits"
 
@@ -64,7 +65,7 @@ func (l *log) encode(pos position, in *incoming) {
 func (l *log) decode(pos position, rec *record) {
 	b := l.from(pos)
 	if len(b) < maxHeader {
-		b = l.view(pos, min(maxHeader, int((l.head-pos)&positionMask)))
+		b = l.appendTo(make([]byte, 0, maxHeader), pos, min(maxHeader, int((l.head-pos)&positionMask)))
 	}
 	var fields [varints]uint64
 	n := fixedHeader
@@ -83,6 +84,26 @@ func (l *log) decode(pos position, rec *record) {
 // key is valid until the next call on the log.
 func (l *log) key(rec *record) []byte {
 	return l.view(rec.pos+position(rec.size-rec.valueLen-rec.keyLen), rec.keyLen)
+}
+
+// row returns a row, with its value appended to dst.
+func (l *log) row(rec *record, dst []byte) Row {
+	return Row{l.appendTo(dst, rec.pos+position(rec.size-rec.valueLen), rec.valueLen), rec.seq, rec.written, rec.expires}
+}
+
+func (l *log) hasKey(rec *record, key []byte) bool {
+	if rec.keyLen != len(key) {
+		return false
+	}
+	for pos := rec.pos + position(rec.size-rec.valueLen-rec.keyLen); len(key) > 0; {
+		b := l.from(pos)
+		n := min(len(b), len(key))
+		if !bytes.Equal(b[:n], key[:n]) {
+			return false
+		}
+		pos, key = pos+position(n), key[n:]
+	}
+	return true
 }
 
 func (l *log) markDead(rec *record)      { l.writeUint32(rec.pos, uint32(rec.tag)|deadFlag) }

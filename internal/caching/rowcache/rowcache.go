@@ -13,13 +13,17 @@ import (
 	"sync/atomic"
 
 	"github.com/slatekv/slatekv/internal/base/offheap"
+	"github.com/slatekv/slatekv/internal/base/percore"
 )
 
 const (
 	shardTarget = 16 << 20 // large enough that part-filled pages waste little
 	shardMax    = 1 << 30  // keeps a log well within 31 bits of position
 	manyShards  = 64
-	minPage     = 256
+	// With many cores, shards are made smaller so that misses seldom meet in one.
+	shardsPerCore = 4
+	shardMin      = 8 << 20
+	minPage       = 256
 	// sketchBudget is the largest budget that the first sketches grow with, so that a
 	// huge one costs little until it fills.
 	sketchBudget = 8 << 30
@@ -39,13 +43,15 @@ type Stats struct{ Hits, Misses, Bytes int64 }
 // As rows are offered to it, the pool reports their size to offered, in batches and with
 // no lock held, so that the owner can reconsider the limit.
 func New(budget, usual int64, offered func(bytes int64)) *Pool {
-	n := floorPow2(max(min(usual/shardTarget, manyShards), 2*(budget/shardMax)+1))
+	cores := percore.Stripes()
+	contended := min(usual/shardMin, shardsPerCore*int64(cores))
+	n := floorPow2(max(min(usual/shardTarget, manyShards), contended, 2*(budget/shardMax)+1))
 	each := budget / n
 	page := floorPow2(min(max(each/32, minPage), offheap.Min))
 	p := &Pool{shards: make([]shard, n), offered: offered}
 	for i := range p.shards {
 		s := &p.shards[i]
-		s.number, s.limit = i, each
+		s.number, s.limit, s.cores = i, each, cores
 		s.log.shift = uint(bits.TrailingZeros64(uint64(page)))
 		s.minSketch = int(floorPow2(min(usual, sketchBudget) / n / 4096))
 	}
@@ -70,6 +76,7 @@ func (p *Pool) Stats() (total Stats) {
 	for i := range p.shards {
 		s := &p.shards[i]
 		s.mu.Lock()
+		s.collectAll()
 		total.Hits += s.hits
 		total.Misses += s.misses
 		total.Bytes += s.size()
@@ -83,6 +90,7 @@ func (p *Pool) Close() {
 	for i := range p.shards {
 		s := &p.shards[i]
 		s.mu.Lock()
+		s.unshare()
 		s.closed, s.limit = true, 0
 		s.log.release()
 		s.index.slots.free()

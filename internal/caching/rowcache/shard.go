@@ -1,18 +1,24 @@
 package rowcache
 
 import (
-	"bytes"
+	"runtime"
 	"sync"
+	"sync/atomic"
 )
 
 // A shard holds the rows whose hashes end in its number. Every row in the log is
 // either marked dead or has exactly one slot in the index.
 type shard struct {
-	mu     sync.Mutex
-	index  index
-	log    log
-	sketch sketch
+	index    index
+	log      log
+	sketch   sketch
+	lastSize int // of the row last inserted: a guess at the size of any row
+	shared   atomic.Bool
+	stripes  []stripe // nil until it is first shared
+	_        [64]byte // counting reads writes only what is below
 
+	mu           sync.Mutex
+	streak       int // reads served since the last miss or change
 	hits, misses int64
 	ticks        int64               // reads since the counts were last halved, weighted
 	credit       int64               // for copying rows; see moveCost
@@ -22,11 +28,10 @@ type shard struct {
 	refusals     uint
 	offered      int64
 	limit        int64
-	lastSize     int    // of the row last inserted: a guess at the size of any row
-	sink         uint64 // keeps the compiler from dropping prefetches
 
 	owners    map[uint64]*Space // the open spaces that have had rows here
 	number    int
+	cores     int
 	minSketch int
 	closed    bool
 	_         [64]byte // no cache line is shared with the next shard
@@ -53,7 +58,7 @@ func (s *shard) find(sp *Space, key []byte, t tag, rec *record) (int, bool) {
 	if s.index.rows == 0 {
 		return 0, false
 	}
-	s.sink += s.sketch.prefetch(t)
+	s.sketch.prefetch(t)
 	for i := s.index.home(t); ; i = s.index.next(i) {
 		e := s.index.get(i)
 		if e == 0 {
@@ -62,9 +67,9 @@ func (s *shard) find(sp *Space, key []byte, t tag, rec *record) (int, bool) {
 		if e.tag() != t {
 			continue
 		}
-		s.sink += s.log.prefetch(e.position(), s.lastSize)
+		runtime.KeepAlive(s.log.prefetch(e.position(), s.lastSize))
 		s.log.decode(e.position(), rec)
-		if rec.space == sp.id && bytes.Equal(s.log.key(rec), key) {
+		if rec.space == sp.id && s.log.hasKey(rec, key) {
 			return i, !sp.closed.Load()
 		}
 	}
@@ -78,6 +83,7 @@ func (s *shard) overwrite(in *incoming) bool {
 	if !ok {
 		return false
 	}
+	s.unshare()
 	n := max(s.index.get(i).count(), s.sketch.estimate(in.tag))
 	if old.size == in.size {
 		s.log.encode(old.pos, in)
@@ -93,6 +99,7 @@ func (s *shard) overwrite(in *incoming) bool {
 
 // insert appends a row for which there is room.
 func (s *shard) insert(in *incoming, n count) {
+	s.unshare()
 	sp := in.owner
 	// The row is announced before the generation is checked, so after an Advance
 	// either Idle sees the row or the row is dropped here.
@@ -119,6 +126,7 @@ func (s *shard) insert(in *incoming, n count) {
 // remove unlinks the row in slot i, whose owner is nil if closed. Its count goes
 // back to the sketch, and its bytes stay in the log until the tail reaches them.
 func (s *shard) remove(i int, rec *record, owner *Space) {
+	s.unshare()
 	n, size := s.index.get(i).count(), int64(rec.size)
 	s.index.delete(i)
 	s.log.markDead(rec)
@@ -137,5 +145,5 @@ func (s *shard) recount(i int, n count, size int) {
 	e := s.index.get(i)
 	s.byCount[e.count()] -= int64(size)
 	s.byCount[n] += int64(size)
-	s.index.set(i, newSlot(e.tag(), n, e.position()))
+	s.index.publish(i, newSlot(e.tag(), n, e.position()))
 }

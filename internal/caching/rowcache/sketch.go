@@ -1,5 +1,7 @@
 package rowcache
 
+import "sync/atomic"
+
 // A sketch estimates counts from above: a count-min sketch with conservative
 // update. A key's four 4-bit counters lie in one word, so it costs one cache miss.
 // The zero sketch counts nothing.
@@ -17,17 +19,16 @@ func (k *sketch) estimate(t tag) count {
 		return 0
 	}
 	word, at := k.counters(t)
-	w := *word
+	w := atomic.LoadUint64(word)
 	return count(min(w>>at[0]&15, w>>at[1]&15, w>>at[2]&15, w>>at[3]&15))
 }
 
 // prefetch loads a key's word, so that its cache miss overlaps the index's.
-func (k *sketch) prefetch(t tag) uint64 {
-	if k.words.at == nil {
-		return 0
+func (k *sketch) prefetch(t tag) {
+	if k.words.at != nil {
+		word, _ := k.counters(t)
+		atomic.LoadUint64(word)
 	}
-	word, _ := k.counters(t)
-	return *word
 }
 
 func (k *sketch) increment(t tag) { k.raise(t, min(k.estimate(t)+1, maxCount)) }
@@ -43,7 +44,9 @@ func (k *sketch) raise(t tag, n count) {
 		old := w >> shift & 15
 		w += (max(old, uint64(n)) - old) << shift
 	}
-	*word = w
+	if w != *word {
+		atomic.StoreUint64(word, w)
+	}
 }
 
 func (k *sketch) halve() {

@@ -68,17 +68,30 @@ func (sp *Space) Get(key []byte, h kv.Hash, g Gen, dst []byte) (Row, bool) {
 		return Row{}, false
 	}
 	s, t := sp.locate(h)
+	var rec record
+	if r := s.enter(); r != nil {
+		if i, ok := s.find(sp, key, t, &rec); ok && rec.gen <= g {
+			if known, right := sp.history.Load().check(key, rec.gen, g); right && known == rec.gen {
+				r.hit(s, i, rec.size)
+				row := s.log.row(&rec, dst)
+				s.leave(r)
+				return row, true
+			}
+		}
+		s.leave(r)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var rec record
 	if i, ok := s.find(sp, key, t, &rec); ok && rec.gen <= g {
 		if known, right := sp.history.Load().check(key, rec.gen, g); right {
 			if known != rec.gen {
+				s.unshare()
 				s.log.setGen(&rec, known)
 			}
-			s.hit(i, rec.size)
-			value := s.log.appendTo(dst, rec.pos+position(rec.size-rec.valueLen), rec.valueLen)
-			return Row{value, rec.seq, rec.written, rec.expires}, true
+			s.promote(i, rec.size)
+			s.countHits(1)
+			s.served()
+			return s.log.row(&rec, dst), true
 		}
 		s.remove(i, &rec, sp)
 	}
@@ -87,14 +100,26 @@ func (sp *Space) Get(key []byte, h kv.Hash, g Gen, dst []byte) (Row, bool) {
 	return Row{}, false
 }
 
-// Touch counts a read that was served elsewhere. It never waits.
+// Touch counts a read that was served elsewhere. It is lost if the shard is busy.
 func (sp *Space) Touch(h kv.Hash) {
 	if sp == nil {
 		return
 	}
 	sp.noteRead()
-	if s, t := sp.locate(h); s.mu.TryLock() {
+	s, t := sp.locate(h)
+	if r := s.enter(); r != nil {
+		saturated := s.sketch.estimate(t) == maxCount
+		if saturated {
+			r.touches++
+		}
+		s.leave(r)
+		if saturated {
+			return
+		}
+	}
+	if s.mu.TryLock() {
 		s.count(t, hitTicks)
+		s.served()
 		s.mu.Unlock()
 	}
 }
