@@ -72,6 +72,7 @@ func newHandle(ctx context.Context, url string, o *Options) (h *handle, err erro
 func (h *handle) newTree() {
 	h.tree = h.parts.NewTree(h.pins)
 	h.tree.Freshness.Bound = h.options.MaxStaleness
+	h.tree.ShareHotRows(h.parts.Conn)
 	h.follower = h.parts.NewFollower(h.tree, h.hub)
 }
 
@@ -79,6 +80,7 @@ func (h *handle) newTree() {
 // that cannot be deleted lapses, so that is no error.
 func (h *handle) close(ctx context.Context) error {
 	if h.tree != nil {
+		h.tree.StoreHotRows(ctx)
 		h.tree.Close()
 		h.follower.Close()
 		h.open.closeSnapshots()

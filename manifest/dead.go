@@ -20,6 +20,10 @@ const (
 // ErasurePeriod returns how long dead bytes may stay.
 func (s Settings) ErasurePeriod() time.Duration { return cmp.Or(s.EraseWithin, DefaultEraseWithin) }
 
+// HotListLife returns the age at which GC deletes the list of hot rows, which may name keys that
+// have been deleted since.
+func (s Settings) HotListLife() time.Duration { return s.ErasurePeriod() / 2 }
+
 // Decay says how many bytes are dead because of one table, and since when. Bytes are dead if
 // they are deleted, overwritten or expired. The sizes are estimates and only guide compaction.
 // Erasure rests on the times alone.

@@ -48,6 +48,7 @@ func addRunFlags(set *pflag.FlagSet) *runFlags {
 	set.IntVar(&c.Clients, "clients", 64, "concurrent clients of a key-value workload")
 	set.Float64Var(&c.Rate, "rate", 0, "run an open loop at this many `operations` a second")
 	set.Float64Var(&f.reads, "reads", 0, "the `share` of gets in read-heavy, balanced and update-heavy, in place of their own")
+	set.DurationVar(&c.Earlier, "earlier", 0, "first run a read-only workload this long on another handle, to measure a warm start")
 	set.DurationVar(&c.Warmup, "warmup", 10*time.Second, "how long to run before measuring")
 	set.DurationVar(&c.Duration, "duration", 30*time.Second, "how long to measure")
 	set.DurationVar(&c.Settle, "settle", time.Minute, "the longest that an application pattern waits for dead rows to leave the store")

@@ -23,6 +23,7 @@ const (
 // A warmer loads tables' metadata in the background, one pass at a time.
 type warmer struct {
 	reads atomic.Int32
+	hot   *hotKeeper // may be nil
 
 	mu             sync.Mutex
 	running, again bool
@@ -32,6 +33,16 @@ type warmer struct {
 func (t *Tree) noteTableRead() {
 	if w := &t.warmer; w.reads.Load() < warmAfter && w.reads.Add(1) == warmAfter {
 		t.warmAgain()
+		t.keepHotRows()
+	}
+}
+
+func (t *Tree) keepHotRows() {
+	w := &t.warmer
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.hot != nil && t.Err() == nil {
+		w.passes.Go(func() { w.hot.run(t.Life) })
 	}
 }
 

@@ -54,6 +54,9 @@ func Decode[S any](ctx context.Context, conn *store.Conn, name string, summarize
 	case layout.OperatorObject:
 		o.Kind = "operator"
 		_, err = frame.Open(name, frame.Operator, stored.Data)
+	case layout.HotListObject:
+		o.Kind = "hot list"
+		_, err = frame.Open(name, frame.HotList, stored.Data)
 	case layout.MarkerObject:
 		o.Kind = "marker"
 		_, err = frame.Open(name, frame.Marker, stored.Data)

@@ -173,7 +173,7 @@ func (c *check) pins(ctx context.Context, database layout.ID) error {
 		if err != nil {
 			return errors.Join(err, group.Wait())
 		}
-		if object, ours := layout.Parse(attrs.Name); ours {
+		if object, ours := layout.Parse(attrs.Name); ours && object.Kind == layout.PinObject {
 			group.Go(func() error {
 				c.count(nil)
 				_, err := pin.Read(reading, c.conn.Store, database, object.ID)

@@ -21,13 +21,14 @@ import (
 type Workload struct {
 	Name, Summary string
 
-	loaded   bool     // it runs on a clone of the data set, not on an empty database
-	ingests  bool     // it runs with the WAL off
-	apart    bool     // it starts processes, so it runs only when it is named
-	headline []string // the calls that make up its rate
-	written  string   // the call whose bytes are what it wrote
-	operator func(context.Context) (db.MergeOperator, error)
-	start    func(context.Context, *subject, *Config) (job, error)
+	loaded    bool     // it runs on a clone of the data set, not on an empty database
+	readsOnly bool     // it leaves the data set as it is
+	ingests   bool     // it runs with the WAL off
+	apart     bool     // it starts processes, so it runs only when it is named
+	headline  []string // the calls that make up its rate
+	written   string   // the call whose bytes are what it wrote
+	operator  func(context.Context) (db.MergeOperator, error)
+	start     func(context.Context, *subject, *Config) (job, error)
 }
 
 // A job is a workload under way. The suite calls its methods once each, in this order.
@@ -47,7 +48,7 @@ func Catalog() []Workload {
 	var all []Workload
 	for _, spec := range workload.All() {
 		all = append(all, Workload{
-			Name: spec.Name, Summary: spec.Summary, loaded: !spec.Ingests, ingests: spec.Ingests,
+			Name: spec.Name, Summary: spec.Summary, loaded: !spec.Ingests, ingests: spec.Ingests, readsOnly: spec.ReadsOnly,
 			headline: spec.Headline(), written: spec.Written(),
 			start: func(_ context.Context, s *subject, c *Config) (job, error) {
 				j, err := spec.Start(workload.Slatekv(s.DB()), c.Config)

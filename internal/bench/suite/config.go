@@ -33,6 +33,7 @@ type Config struct {
 	Store            string // a URL; empty for a temporary folder
 	Keep             bool   // leave the data set in the store, or use the one that is there
 	Warmup, Duration time.Duration
+	Earlier          time.Duration // how long another handle runs the workload first, and then closes
 	AuditTime        time.Duration
 	Settle           time.Duration // the longest wait for upkeep after an application pattern
 
@@ -67,6 +68,8 @@ func (c *Config) Check(workloads []Workload) error {
 		{c.Accounts >= 2 && c.Accounts <= maxAccounts, fmt.Sprintf("--accounts must be from 2 to %d", maxAccounts)},
 		{c.Batch >= 1 && c.Batch <= maxBatch, fmt.Sprintf("--batch must be from 1 to %d", maxBatch)},
 		{c.Warmup >= 0 && c.Warmup <= maxPhase, "--warmup must be from 0 to 24h"},
+		{c.Earlier >= 0 && c.Earlier <= maxPhase, "--earlier must be from 0 to 24h"},
+		{c.Earlier == 0 || !slices.ContainsFunc(workloads, func(w Workload) bool { return !w.readsOnly }), "--earlier takes only the point-read workloads and range-scan"},
 		{c.Duration >= time.Millisecond && c.Duration <= maxPhase, "--duration must be from 1ms to 24h"},
 		{c.AuditTime >= 0, "--audit-time must not be negative"},
 		{c.Settle >= 0, "--settle must not be negative"},

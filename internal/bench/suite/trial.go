@@ -103,6 +103,12 @@ func (t *trial) options(ctx context.Context) (o db.Options, err error) {
 
 // run takes the workload through its phases, and records as much as it gets done.
 func (t *trial) run(ctx context.Context, run *result.Run) error {
+	if t.config.Earlier > 0 {
+		if err := t.runEarlier(ctx); err != nil {
+			return err
+		}
+		run.Notes = append(run.Notes, fmt.Sprintf("An earlier handle ran the workload for %v, and closed.", t.config.Earlier))
+	}
 	debug.FreeOSMemory() // what the load and earlier workloads used is not this one's
 	sampler, began := machine.NewSampler(ctx), time.Now()
 	if err := t.subject.Open(ctx); err != nil {
@@ -135,6 +141,26 @@ func (t *trial) run(ctx context.Context, run *result.Run) error {
 		run.Notes = append(run.Notes, fmt.Sprintf("Background work failed %d times, last with: %s", stats.Failures, stats.LastFailure))
 	}
 	return t.audit(ctx, job, run)
+}
+
+// runEarlier runs the workload on a handle of its own, whose RAM caches go when it closes.
+func (t *trial) runEarlier(ctx context.Context) error {
+	if err := t.subject.Open(ctx); err != nil {
+		return err
+	}
+	defer t.subject.release(ctx)
+	config := t.config
+	config.Seed++ // or the measured run would repeat these very reads
+	job, err := t.workload.start(ctx, &t.subject, &config)
+	if err != nil {
+		return err
+	}
+	watcher := &observer{t.workload, t.subject.DB().Stats, machine.NewSampler(ctx), t.progress}
+	if _, err := watcher.observe(ctx, "earlier run", t.config.Earlier, job.Warm); err != nil {
+		return err
+	}
+	t.subject.Say("closing the earlier handle")
+	return t.subject.DB().Close(ctx)
 }
 
 func (t *trial) warm(ctx context.Context, job job, watcher *observer, run *result.Run) error {

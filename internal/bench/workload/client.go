@@ -50,7 +50,7 @@ func newClient(j *Job, id int) *client {
 	c := &client{job: j, id: author(id), session: j.target.Session(), codec: j.config.Shape.Codec()}
 	c.transactor, _ = c.session.(Transactor)
 	c.buffer = make([]byte, 0, j.config.Shape.ValueSize)
-	c.random.Seed(uint64(id), 0x5eed)
+	c.random.Seed(uint64(id), 0x5eed+j.config.Seed)
 	c.scanner.init(c.session, c.codec, c.check)
 	return c
 }

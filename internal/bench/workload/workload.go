@@ -24,6 +24,8 @@ type Spec struct {
 	Name, Summary string
 	// Ingests reports that it fills an empty database, rather than use the loaded rows.
 	Ingests bool
+	// ReadsOnly reports that it reads rows and changes none.
+	ReadsOnly bool
 
 	step      func(*client, context.Context) error // one operation; nil for none
 	reads     float64                              // the share of gets in a mix
@@ -34,13 +36,13 @@ type Spec struct {
 func All() []Spec {
 	return []Spec{
 		{Name: "idle", Summary: "Nothing; the database is open"},
-		{Name: "point-read-uniform", Summary: "Get uniform keys", step: (*client).getUniform},
-		{Name: "point-read-skewed", Summary: "Get zipfian keys", step: (*client).getSkewed},
-		{Name: "point-read-missing", Summary: "Get absent keys", step: (*client).getMissing},
+		{Name: "point-read-uniform", Summary: "Get uniform keys", step: (*client).getUniform, ReadsOnly: true},
+		{Name: "point-read-skewed", Summary: "Get zipfian keys", step: (*client).getSkewed, ReadsOnly: true},
+		{Name: "point-read-missing", Summary: "Get absent keys", step: (*client).getMissing, ReadsOnly: true},
 		{Name: "read-heavy", Summary: "Zipfian, 95% gets and 5% puts", step: (*client).mix, reads: 0.95},
 		{Name: "balanced", Summary: "Zipfian, 50% gets and 50% puts", step: (*client).mix, reads: 0.5},
 		{Name: "update-heavy", Summary: "Zipfian, 5% gets and 95% puts", step: (*client).mix, reads: 0.05},
-		{Name: "range-scan", Summary: "Read 10 rows from a uniform start", step: (*client).scan},
+		{Name: "range-scan", Summary: "Read 10 rows from a uniform start", step: (*client).scan, ReadsOnly: true},
 		{Name: "sustained-ingest", Summary: "Put sequential rows into an empty database, WAL off", step: (*client).ingest, Ingests: true},
 		{Name: "transaction-contention", Summary: "Serializable, 5 gets and 5 puts over 10,000 hot keys", step: (*client).transact, transacts: true},
 		{Name: "overwrite", Summary: "Put uniform keys", step: (*client).putUniform},
@@ -77,6 +79,8 @@ func (s Spec) Written() string {
 type Config struct {
 	Shape   dataset.Shape
 	Clients int
+	// Seed tells apart the draws of jobs that must not repeat each other.
+	Seed uint64
 	// Rate makes the job open-loop, at this many operations a second over all clients.
 	Rate float64
 	// Reads, unless nil, replaces the share of gets in the workloads that mix gets and puts.

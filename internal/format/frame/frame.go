@@ -37,6 +37,7 @@ const (
 	Pin      Magic = "SKVP"
 	Operator Magic = "SKVO"
 	Marker   Magic = "SKVI"
+	HotList  Magic = "SKVL"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

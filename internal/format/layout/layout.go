@@ -133,6 +133,10 @@ func (id ID) Pins() string { return id.String() + "/pins/" }
 // Pin returns the name of a pin.
 func (id ID) Pin(pin ID) string { return id.Pins() + pin.String() }
 
+// HotList returns the name of the list of hot rows. It lies among the pins, where readers may
+// write, and where each pass of GC looks anyway.
+func (id ID) HotList() string { return id.Pins() + "hot" }
+
 // Checkpoints returns the prefix of the checkpoints' copies of the state.
 func (id ID) Checkpoints() string { return id.String() + "/checkpoints/" }
 
@@ -162,6 +166,7 @@ const (
 	PageObject
 	BaseObject
 	ChapterObject
+	HotListObject
 )
 
 // An Object is a parsed name.
@@ -209,6 +214,9 @@ func Parse(name string) (o Object, ok bool) {
 		canonical = o.Database.Slot(o.Position)
 	case "pins":
 		o.Kind, canonical = PinObject, o.Database.Pin(o.ID)
+		if name == o.Database.HotList() {
+			o.Kind, canonical = HotListObject, name
+		}
 	case "checkpoints":
 		o.Kind, canonical = CheckpointObject, o.Database.Checkpoint(o.ID)
 	case "operators":

@@ -166,6 +166,7 @@ func (r *Reader) openCold(ctx context.Context, m *meta, l *Lookup, span sst.Span
 		}
 		l.Release()
 	}
+	r.env.Limits.Misses.note(l.NoFill)
 	l.turn, l.fetched = turn, offheap.Alloc(span.Len())
 	if err := r.object.Read(ctx, l.fetched, span.Offset, dataMode(l.NoFill)); err != nil {
 		return r.explain(err)

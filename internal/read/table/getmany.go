@@ -158,6 +158,7 @@ func (b *batch) readCold(ctx context.Context, fetches []fetch) error {
 func (b *batch) read(ctx context.Context, f fetch) error {
 	buf := offheap.Alloc(f.Len())
 	defer offheap.Free(buf)
+	b.env.Limits.Misses.note(b.noFill)
 	if err := b.object.Read(ctx, buf, f.Offset, dataMode(b.noFill)); err != nil {
 		return b.explain(err)
 	}

@@ -8,6 +8,8 @@ import (
 
 // Limits is one database's way to the memory that reading its tables takes.
 type Limits struct {
+	Misses Misses
+
 	fetches, starts    *quota.Lane
 	scans, compactions *quota.Pool
 }

@@ -126,16 +126,25 @@ func Read(ctx context.Context, store objstore.Store, database, id layout.ID) (*S
 
 // List returns every pin of a database. It fails if one cannot be read.
 func List(ctx context.Context, store *objstore.Client, database layout.ID) ([]*Stored, error) {
+	pins, _, err := Survey(ctx, store, database)
+	return pins, err
+}
+
+// Survey is like List. It also returns when the hot list, which lies among the pins, was stored,
+// or the zero time if there is none.
+func Survey(ctx context.Context, store *objstore.Client, database layout.ID) (pins []*Stored, hotList time.Time, err error) {
 	var ids []layout.ID
 	for attrs, err := range store.ListAll(ctx, database.Pins()) {
 		if err != nil {
-			return nil, err
+			return nil, hotList, err
 		}
-		if o, ok := layout.Parse(attrs.Name); ok {
+		if o, ok := layout.Parse(attrs.Name); o.Kind == layout.HotListObject {
+			hotList = attrs.Modified
+		} else if ok {
 			ids = append(ids, o.ID)
 		}
 	}
-	pins := make([]*Stored, len(ids))
+	pins = make([]*Stored, len(ids))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(32)
 	for i, id := range ids {
@@ -145,9 +154,9 @@ func List(ctx context.Context, store *objstore.Client, database layout.ID) ([]*S
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return nil, err
+		return nil, hotList, err
 	}
-	return slices.DeleteFunc(pins, func(p *Stored) bool { return p == nil }), nil
+	return slices.DeleteFunc(pins, func(p *Stored) bool { return p == nil }), hotList, nil
 }
 
 // Revoke removes a lapsed pin. It reports false if the holder renewed it first,

@@ -28,6 +28,7 @@ const roleVariable, writerRole, compactorRole = "SLATEKV_SIM_ROLE", "writer", "c
 func TestMain(m *testing.M) {
 	offheap.Poison()
 	harness.SeparateSmallValues()
+	harness.ShareFewHotRows()
 	role := os.Getenv(roleVariable)
 	if role == "" {
 		os.Exit(m.Run())

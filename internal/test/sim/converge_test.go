@@ -117,7 +117,7 @@ func (p *process) checkNoGarbage() {
 					return err
 				}
 				o, _ := layout.Parse(attrs.Name)
-				if seal := o.Kind == layout.SlotObject && wal.IsSeal(attrs.Size); !seal && o.Kind != layout.MarkerObject && !state.Lists(o.Table) && !slices.Contains(state.Pages(), o.Page) &&
+				if seal := o.Kind == layout.SlotObject && wal.IsSeal(attrs.Size); !seal && o.Kind != layout.MarkerObject && o.Kind != layout.HotListObject && !state.Lists(o.Table) && !slices.Contains(state.Pages(), o.Page) &&
 					(len(state.Bases) != 1 || o.Page != state.Bases[0].Name()) {
 					p.failf("GC has left %s", attrs.Name)
 				}

@@ -67,7 +67,9 @@ func (s watched) Room() (free int64, known bool) { return objstore.Room(s.Store)
 
 func isTable(name string) bool { return strings.Contains(name, harness.Tables) }
 
-func isPin(name string) bool { return strings.Contains(name, harness.Pins) }
+func isPin(name string) bool {
+	return strings.Contains(name, harness.Pins) && !strings.HasSuffix(name, harness.HotList)
+}
 
 func (s watched) touch(name string, deleting, revoking bool) {
 	w := s.by.world

@@ -43,8 +43,9 @@ type Report struct {
 // A result is what came of one pass.
 type result struct {
 	Report
-	edited bool
-	again  bool // another pass would find more
+	edited  bool
+	again   bool      // another pass would find more
+	hotList time.Time // when the hot list that it left was stored; zero for none
 }
 
 // A Collector is one process's collection of one database.
@@ -75,6 +76,8 @@ func FirstSweep(state *manifest.State) time.Duration {
 // the manifest shows nothing that could go, it makes no other request.
 func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
 	nextSweep, nextPass, pause := time.Now().Add(firstSweep), time.Time{}, minPause
+	// Until a pass has looked, there may be a hot list that is halfway through its life.
+	hotList := c.conn.Manifest.StoreTime().Std().Add(-c.conn.Manifest.Latest().Settings.HotListLife() / 2)
 	for seen := c.conn.Manifest.Latest(); c.wait(ctx, min(minPause, time.Until(nextSweep))) == nil; {
 		if c.Polls {
 			_, _ = c.conn.Manifest.Read(ctx) // the next pass reports a lasting failure
@@ -84,6 +87,8 @@ func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
 			d, nextSweep = all, time.Now().Add(c.sweepInterval(state))
 		} else if c.conn.Monitor.IsShort() && (state != seen || !time.Now().Before(nextPass)) {
 			d = tables
+		} else if !hotList.IsZero() && c.untilExpiry(state, hotList) <= 0 && !time.Now().Before(nextPass) {
+			d = shallow
 		} else if g := unneeded(state, nil, c.conn.Manifest.StoreTime()); g.empty() && !c.limits(state).due(state) || state == seen && time.Now().Before(nextPass) {
 			continue
 		}
@@ -94,6 +99,9 @@ func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
 				nextSweep = time.Now().Add(maxPause)
 			}
 		}
+		if err == nil {
+			hotList = report.hotList
+		}
 		pause = min(max(2*pause, minPause), maxPause)
 		if report.edited {
 			pause = minPause
@@ -103,6 +111,11 @@ func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
 		}
 		seen, nextPass = c.conn.Manifest.Latest(), time.Now().Add(pause)
 	}
+}
+
+// untilExpiry returns how long a hot list that was stored at the given time may yet stay.
+func (c *Collector) untilExpiry(state *manifest.State, stored time.Time) time.Duration {
+	return stored.Add(state.Settings.HotListLife()).Sub(c.conn.Manifest.StoreTime().Std())
 }
 
 // sweepInterval returns the time between two listings. A listing takes in the tables of

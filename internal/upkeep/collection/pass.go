@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -73,6 +74,9 @@ func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (result, err
 	}
 	stray, err := c.unarchived(ctx, state, strays(state, append(listed, leftovers...)))
 	historyErr = cmp.Or(historyErr, err)
+	if !report.hotList.IsZero() && c.untilExpiry(state, report.hotList) <= 0 {
+		ended, report.hotList = append(ended, state.ID.HotList()), time.Time{}
+	}
 	for _, name := range ended {
 		stray = append(stray, objstore.Attrs{Name: name})
 	}
@@ -148,10 +152,11 @@ func list(ctx context.Context, store *objstore.Client, prefixes ...string) (list
 
 // claims reads the pins, and revokes those that have lapsed.
 func (c *Collector) claims(ctx context.Context, state *manifest.State, dryRun bool, report *result) (claims []pin.Claim, held []layout.ID, err error) {
-	pins, err := pin.List(ctx, c.conn.Store, state.ID)
+	pins, hotList, err := pin.Survey(ctx, c.conn.Store, state.ID)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the pins: %w", err)
 	}
+	report.hotList = hotList
 	for _, p := range pins {
 		// Freeing space must not wait until this process has room to narrow its own pin.
 		if claim, ours := c.pins.Owns(p.ID); ours {

@@ -39,7 +39,19 @@ func (c *Compactor) Once(ctx context.Context, workers int, interval time.Duratio
 	if latest := c.Conn.Monitor.FilterFailure.Load(); latest != earlier {
 		return *latest
 	}
+	if !full {
+		return nil
+	}
+	if err := c.dropHotList(ctx); err != nil { // the compaction stands, and GC deletes the list in time
+		c.Conn.Monitor.Report("delete the list of hot rows", err)
+	}
 	return nil
+}
+
+// dropHotList deletes the list of hot rows, which may name erased keys or have an old
+// encryption key.
+func (c *Compactor) dropHotList(ctx context.Context) error {
+	return c.Conn.Store.Delete(ctx, []string{c.Conn.Manifest.Latest().ID.HotList()})
 }
 
 // Erase compacts until no table or value object that the runs use holds anything that is
@@ -64,8 +76,10 @@ func (c *Compactor) Erase(ctx context.Context, workers int, interval time.Durati
 			}
 			return nil
 		})
-		if err != nil || done {
+		if err != nil {
 			return err
+		} else if done {
+			return c.dropHotList(ctx)
 		}
 		if err := c.work(ctx, state, workers, interval); err != nil {
 			return err
