@@ -80,11 +80,14 @@ func (s *State) keeps(c *Chapter, r Retired) bool {
 //
 // Three kinds stay in the manifest. An ancestor's table keeps that ancestor listed. An object
 // that a restore has listed again may also be in an earlier chapter, whose end must not free it.
-// And the writer can take back a value object that is not below its mark.
+// And an object that is not below its role's mark looks like one that is yet to be published:
+// the writer can take back such a value object, and if the chapter were damaged, no listing
+// could tell that it had named the object.
 func (s *State) Gather(c *Chapter) {
 	for _, r := range s.Retired {
 		relinked := s.OldestBase().Version < s.History.Restored && r.Added <= s.History.Relinked
-		pending := r.ID.Values && r.ID.Epoch == s.Writer.Epoch && r.ID.Number >= s.Writer.Mark
+		role := s.Role(r.ID.Epoch)
+		pending := role != nil && r.ID.Number >= role.Mark
 		if s.keeps(c, r) && r.ID.Owner == s.ID && !relinked && !pending {
 			c.Retired = append(c.Retired, r)
 		}
@@ -132,7 +135,7 @@ func (s *State) Forget(chapters []*Chapter, next *Chapter) {
 			s.Bases, h.End = s.Bases[len(c.Bases):], h.First
 			continue
 		}
-		h.Archived -= c.Bytes()
+		h.Archived = max(h.Archived-c.Bytes(), 0)
 		for _, r := range c.Retired {
 			if !known[r.ID] && !s.Lists(r.ID) { // unless a restore has listed it again
 				known[r.ID], s.Retired = true, append(s.Retired, r)
@@ -143,8 +146,10 @@ func (s *State) Forget(chapters []*Chapter, next *Chapter) {
 	if h.First < h.End {
 		h.setOldest(next)
 	} else {
-		h.Archived = 0 // a chapter that was damaged has not been counted off
+		h.Archived = 0 // the size of a chapter that was damaged is only a guess
 	}
+	oldest := s.OldestBase()
+	h.GivenUp = slices.DeleteFunc(slices.Clone(h.GivenUp), func(r Retired) bool { return oldest == nil || r.Removed <= oldest.Version })
 }
 
 // ReadChapter returns a chapter of s, or nil if n is beyond the last.

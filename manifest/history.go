@@ -85,6 +85,10 @@ type History struct {
 	Logged int64 // about how many bytes the WAL has ever taken
 	// Slots and Bytes measure the replay of the flushes that followed the last base.
 	Slots, Bytes int64
+
+	// GivenUp is the damaged objects that a repair has replaced, and that older bases may still
+	// list. Only their IDs and Removed are set. Versions of the state share the list.
+	GivenUp []Retired
 }
 
 // lastBase returns the newest base, or nil if no history is being recorded.
@@ -333,7 +337,7 @@ type Restore struct {
 }
 
 // BeginRestore keeps the chapter of a full base from ending, until the writer has published a
-// restore from it or given that up.
+// restore from it or given that up. GC drops the claim of a writer that has lost its pin.
 func (s *State) BeginRestore(full layout.Version) error {
 	if !s.Remembers(full) {
 		return ErrForgotten
@@ -348,8 +352,8 @@ func (s *State) BeginRestore(full layout.Version) error {
 // An object that comes back keeps the version at which it was added. Its next retirement then
 // covers the pins, checkpoints and bases of both its lives.
 func (s *State) relink(r *Restore) (err error) {
-	if s.Writer.Restoring != r.Base {
-		return fmt.Errorf("%w: nothing has kept the tables of a restore from GC", kv.ErrInvalid)
+	if s.Writer.Restoring != r.Base && !s.Remembers(r.Base) {
+		return fmt.Errorf("%w: the writer was silent for longer than its lease, and GC ended the history that it was restoring; open the database again", kv.ErrFenced)
 	}
 	past := &State{Runs: slices.Clone(r.Runs)}
 	for t := range past.Objects() {

@@ -3,6 +3,8 @@ package manifest
 import (
 	"bytes"
 	"slices"
+
+	"github.com/slatekv/slatekv/internal/format/layout"
 )
 
 // Listing returns the index of the run with this ID, if that uses t for the very same keys.
@@ -12,6 +14,19 @@ func (s *State) Listing(run RunID, t *TableMeta) (index int, listed bool) {
 	return index, index >= 0 && slices.ContainsFunc(s.Runs[index].Within(keys), func(each TableMeta) bool {
 		return each.ID == t.ID && bytes.Equal(each.Range().Start, keys.Start) && bytes.Equal(each.Range().End, keys.End)
 	})
+}
+
+// GiveUp records that a repair has replaced a damaged object, so that no restore lists it
+// again unchecked.
+func (s *State) GiveUp(id layout.TableID) {
+	if s.lastBase() != nil {
+		s.History.GivenUp = append(slices.Clip(s.History.GivenUp), Retired{ID: id, Removed: s.Version})
+	}
+}
+
+// GaveUp reports whether a repair has replaced an object that history may list.
+func (s *State) GaveUp(id layout.TableID) bool {
+	return slices.ContainsFunc(s.History.GivenUp, func(r Retired) bool { return r.ID == id })
 }
 
 // Replace puts a role's new tables, which lie within the keys of old, in its place in

@@ -247,6 +247,7 @@ func historyFields(c *record.Codec, h *History) {
 	record.Int(c, 9, &h.Logged)
 	record.Int(c, 10, &h.Slots)
 	record.Int(c, 11, &h.Bytes)
+	record.List(c, 12, &h.GivenUp, retiredFields)
 }
 
 func baseFields(c *record.Codec, b *Base) {

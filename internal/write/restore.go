@@ -3,11 +3,14 @@ package write
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/slatekv/slatekv/internal/base/crypt"
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/offheap"
 	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/read/table"
 	"github.com/slatekv/slatekv/internal/replica"
 	"github.com/slatekv/slatekv/manifest"
 )
@@ -66,10 +69,30 @@ func (w *Writer) prepareRestore(ctx context.Context, at replica.Moment, keys kv.
 	if err != nil {
 		return nil, past.Explain(ctx, w.Conn, err)
 	}
+	latest := w.Conn.Manifest.Latest()
 	for t := range image.Objects() {
 		if _, err := crypt.New(w.Conn.Keyring, t.KeyID, crypt.Salt{}); err != nil {
 			return nil, fmt.Errorf("the rows of that moment could not be read: %w", err)
 		}
+		if latest.GaveUp(t.ID) {
+			if err := w.checkMended(ctx, t); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return &manifest.Restore{Keys: keys, Base: past.Versions[0], Runs: image.Runs}, nil
+}
+
+// checkMended fails unless an object that a repair gave up has been put back since.
+func (w *Writer) checkMended(ctx context.Context, t *manifest.TableMeta) error {
+	reader := table.Open(table.Env{Store: w.Conn.StoreOf(t.ID.Owner), Keyring: w.Conn.Keyring}, t.ID.Name(), t.Info)
+	defer reader.Close(false)
+	data, err := reader.Verified(ctx)
+	if errors.Is(err, kv.ErrCorrupt) {
+		return fmt.Errorf("that moment has damage which a repair has since given up; restore a later moment or other keys, or clone the moment and repair the clone: %w", err)
+	} else if err != nil {
+		return err
+	}
+	offheap.Free(data)
+	return nil
 }

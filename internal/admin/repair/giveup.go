@@ -99,6 +99,9 @@ func (p place) replace(ctx context.Context, parts *engine.Parts, holder layout.I
 		if !listed || state.Settings.KeyID != p.state.Settings.KeyID {
 			return errMoved
 		}
+		for _, t := range p.damaged {
+			state.GiveUp(t.ID)
+		}
 		return state.Replace(state.Role(epoch), index, p.table, tables)
 	})
 	if !errors.Is(err, kv.ErrFenced) {

@@ -89,7 +89,7 @@ func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
 			d = tables
 		} else if !hotList.IsZero() && c.untilExpiry(state, hotList) <= 0 && !time.Now().Before(nextPass) {
 			d = shallow
-		} else if g := unneeded(state, nil, c.conn.Manifest.StoreTime()); g.empty() && !c.limits(state).due(state) || state == seen && time.Now().Before(nextPass) {
+		} else if !c.hasWork(state) || state == seen && time.Now().Before(nextPass) {
 			continue
 		}
 		report, err := c.pass(ctx, d, false)
@@ -116,6 +116,12 @@ func (c *Collector) Run(ctx context.Context, firstSweep time.Duration) {
 // untilExpiry returns how long a hot list that was stored at the given time may yet stay.
 func (c *Collector) untilExpiry(state *manifest.State, stored time.Time) time.Duration {
 	return stored.Add(state.Settings.HotListLife()).Sub(c.conn.Manifest.StoreTime().Std())
+}
+
+// hasWork reports whether a pass might change anything, were it not for the pins.
+func (c *Collector) hasWork(state *manifest.State) bool {
+	g := unneeded(state, nil, c.conn.Manifest.StoreTime())
+	return !g.empty() || state.Writer.Restoring != 0 || c.limits(state).due(state)
 }
 
 // sweepInterval returns the time between two listings. A listing takes in the tables of

@@ -115,13 +115,12 @@ func (c *Collector) edit(ctx context.Context, s *manifest.State, change func(*ma
 // forget ends the oldest chapters.
 func (c *Collector) forget(ctx context.Context, s *manifest.State, l limits) (_ *manifest.State, names []string, err error) {
 	var ended []*manifest.Chapter
-	var next *manifest.Chapter
-	damaged := false
+	var next, damaged *manifest.Chapter
 	for n := s.History.First; ; n++ {
 		next, err = c.conn.Manifest.ReadChapter(ctx, s, n)
-		if errors.Is(err, kv.ErrCorrupt) && len(s.Checkpoints) == 0 && s.Writer.Restoring == 0 {
-			// It ends unread, and a listing finds its tables. That would take a checkpoint's too.
-			ended, damaged = append(ended, &manifest.Chapter{Database: s.ID, Number: n}), true
+		if errors.Is(err, kv.ErrCorrupt) && s.Writer.Restoring == 0 {
+			damaged = &manifest.Chapter{Database: s.ID, Number: n} // which ends unread
+			ended = append(ended, damaged)
 			continue
 		} else if err != nil {
 			return s, nil, c.unlessOvertaken(ctx, s, err)
@@ -133,12 +132,13 @@ func (c *Collector) forget(ctx context.Context, s *manifest.State, l limits) (_ 
 		}
 		ended, l.excess = append(ended, next), l.excess-next.Bytes()-(next.Next.Logged-next.Bases[0].Logged)
 	}
-	after, err := c.edit(ctx, s, func(s *manifest.State) {
-		if !damaged || len(s.Checkpoints) == 0 {
-			s.Forget(ended, next)
+	if damaged != nil {
+		if damaged.Retired, err = c.unnamed(ctx, s); err != nil {
+			return s, nil, err
 		}
-	})
-	if errors.Is(err, objstore.ErrFull) && !damaged {
+	}
+	after, err := c.edit(ctx, s, func(s *manifest.State) { s.Forget(ended, next) })
+	if errors.Is(err, objstore.ErrFull) && damaged == nil {
 		return s, nil, errors.Join(err, c.dropWAL(ctx, s, append(ended, next), l))
 	}
 	for _, each := range ended {
@@ -147,6 +147,38 @@ func (c *Collector) forget(ctx context.Context, s *manifest.State, l limits) (_ 
 		}
 	}
 	return after, names, err
+}
+
+// unnamed returns the stored tables that neither s nor a sound chapter names, and so all that
+// damaged chapters did. It counts each as listed from the start until the last of those ended,
+// so that any pin or checkpoint that may need it keeps it.
+func (c *Collector) unnamed(ctx context.Context, s *manifest.State) (found []manifest.Retired, err error) {
+	named, removed, afterDamage := map[layout.TableID]bool{}, s.Version, false
+	for n := s.History.First; n <= s.History.End; n++ {
+		switch chapter, err := c.conn.Manifest.ReadChapter(ctx, s, n); {
+		case errors.Is(err, kv.ErrCorrupt):
+			removed, afterDamage = s.Version, true
+		case err != nil:
+			return nil, err
+		case chapter != nil:
+			if afterDamage {
+				removed, afterDamage = chapter.Bases[0].Version, false
+			}
+			for _, r := range chapter.Retired {
+				named[r.ID] = true
+			}
+		}
+	}
+	listed, err := list(ctx, c.conn.Store, s.ID.Tables())
+	if err != nil {
+		return nil, err
+	}
+	for _, attrs := range strays(s, listed) {
+		if o, _ := layout.Parse(attrs.Name); o.Kind == layout.TableObject && !named[o.Table] {
+			found = append(found, manifest.Retired{ID: o.Table, Size: attrs.Size, Removed: removed, Historic: true})
+		}
+	}
+	return found, nil
 }
 
 // dropWAL makes room for a commit by deleting the WAL of the chapters that are overdue, which

@@ -61,7 +61,11 @@ func (c *Collector) pass(ctx context.Context, d depth, dryRun bool) (result, err
 	if !state.Origin.Backup { // whose roles have no pins
 		g.compactors = slices.DeleteFunc(slices.Clone(state.Compactors), func(r manifest.Role) bool { return r.Embedded || slices.Contains(held, r.Pin) })
 	}
-	report.again = len(g.checkpoints)+len(g.compactors) > 0 || report.edited && c.limits(state).due(state)
+	abandoned := state.Writer.Restoring != 0 && !slices.Contains(held, state.Writer.Pin)
+	if abandoned {
+		g.restorer = state.Writer.Pin
+	}
+	report.again = len(g.checkpoints)+len(g.compactors) > 0 || abandoned || report.edited && c.limits(state).due(state)
 	var sealed []string
 	for _, stream := range g.streams {
 		if stream.Sealed {

@@ -20,12 +20,13 @@ type garbage struct {
 	ancestors   []manifest.Ancestor   // none of whose tables will be left
 	checkpoints []manifest.Checkpoint // that have expired; what they keep goes in a later pass
 	compactors  []manifest.Role       // that have no pin; what they left goes in a later pass
+	restorer    layout.ID             // the missing pin of a writer whose restore claims history, if any
 
 	keptWAL []manifest.Segment // the segments that stay, and keep the value objects that they name
 }
 
 func (g *garbage) empty() bool {
-	return len(g.tables)+len(g.pages)+len(g.segments)+len(g.streams)+len(g.ancestors)+len(g.checkpoints)+len(g.compactors) == 0
+	return len(g.tables)+len(g.pages)+len(g.segments)+len(g.streams)+len(g.ancestors)+len(g.checkpoints)+len(g.compactors) == 0 && g.restorer == layout.ID{}
 }
 
 // unneeded finds the garbage in s, given the claims of pins that were read after
@@ -122,6 +123,9 @@ func (g *garbage) forget(s *manifest.State, now kv.Time) {
 	}
 	for _, role := range g.compactors {
 		s.RemoveCompactor(role.Epoch)
+	}
+	if g.restorer == s.Writer.Pin {
+		s.Writer.Restoring = 0
 	}
 	for _, a := range g.ancestors {
 		s.Ancestors = slices.DeleteFunc(s.Ancestors, func(each manifest.Ancestor) bool { return each.ID == a.ID })
