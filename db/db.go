@@ -32,6 +32,7 @@ const writerPoll = 5 * time.Second
 type DB struct {
 	reads
 	handle
+	head head       // the node, or else the writer
 	node *node.Node // if set, the other parts of a writer are not
 
 	writer    *write.Writer
@@ -43,6 +44,15 @@ type DB struct {
 	closed     atomic.Bool
 	shutDown   chan struct{} // closed once the first Close has set closeErr
 	closeErr   error
+}
+
+// A head is what a node and a writer have in common, apart from the hot paths. Those call one
+// or the other directly, so that their arguments stay on the stack.
+type head interface {
+	Confirm(context.Context) error
+	WaitDurable(context.Context, Seq) error
+	Sync(context.Context) error
+	Flush(context.Context) error
 }
 
 // Open makes the caller the writer of the database at url, creating it if there
@@ -211,7 +221,8 @@ func (h *handle) startWriter(ctx context.Context, state *manifest.State, readLea
 		h.parts.Monitor.Logger.Warn("writing tables without a hook that the database remembers; supply it, or end its use with ResetSettings", "error", err)
 	}
 	d := h.newDB()
-	d.writer, d.collector, d.lane = w, collection.New(h.parts.Conn, h.pins), o.pool().Lane(o.pool().Jobs())
+	d.head, d.writer = w, w
+	d.collector, d.lane = collection.New(h.parts.Conn, h.pins), o.pool().Lane(o.pool().Jobs())
 	return d, nil
 }
 
@@ -254,38 +265,18 @@ func (d *DB) snapshot(ctx context.Context, key []byte, durable bool) (read.Snaps
 	return d.handle.snapshot(ctx, key, durable)
 }
 
-func (d *DB) refresh(ctx context.Context) bool {
-	if d.node != nil {
-		return d.node.Refresh(ctx) == nil
-	}
-	return d.writer.Confirm(ctx) == nil
-}
+func (d *DB) refresh(ctx context.Context) bool { return d.head.Confirm(ctx) == nil }
 
 // WaitDurable returns nil once the write numbered seq is durable, or ErrLost if it
 // never will be. The write may be an earlier writer's; its fate is remembered for
 // the last 256 crashes and ingests, and is ErrExpired after that.
-func (d *DB) WaitDurable(ctx context.Context, seq Seq) error {
-	if d.node != nil {
-		return d.node.WaitDurable(ctx, seq)
-	}
-	return d.writer.WaitDurable(ctx, seq)
-}
+func (d *DB) WaitDurable(ctx context.Context, seq Seq) error { return d.head.WaitDurable(ctx, seq) }
 
 // Sync makes every earlier write durable, and checks that this is still the writer.
-func (d *DB) Sync(ctx context.Context) error {
-	if d.node != nil {
-		return d.node.Sync(ctx)
-	}
-	return d.writer.Sync(ctx)
-}
+func (d *DB) Sync(ctx context.Context) error { return d.head.Sync(ctx) }
 
 // Flush moves every earlier write into tables. Durability does not need it.
-func (d *DB) Flush(ctx context.Context) error {
-	if d.node != nil {
-		return d.node.Flush(ctx)
-	}
-	return d.writer.Flush(ctx)
-}
+func (d *DB) Flush(ctx context.Context) error { return d.head.Flush(ctx) }
 
 // CompactOptions configure [DB.Compact].
 type CompactOptions struct {

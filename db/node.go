@@ -58,6 +58,7 @@ func (h *handle) join(ctx context.Context, terms node.Terms) (*DB, error) {
 		_ = d.node.Close(ctx, false) // the first error is the one that matters
 		return nil, err
 	}
+	d.head = d.node
 	return d, nil
 }
 

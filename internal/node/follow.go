@@ -41,13 +41,6 @@ type client struct {
 	pulse   Pulse
 }
 
-func poke(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // follow serves until the link breaks or the writer is replaced, which are no failures. It
 // returns errDead if this node should take over.
 func (c *client) follow(ctx context.Context) error {
@@ -90,7 +83,7 @@ func (c *client) receive() error {
 			c.node.hear(c.epoch)
 			c.stuck.Store(m.Beat.Stuck)
 			if m.Beat.Version > c.node.Conn.Manifest.Latest().Version {
-				poke(c.outdated)
+				kv.Poke(c.outdated)
 			}
 			select {
 			case c.beats <- m:
@@ -251,5 +244,5 @@ func (c *client) tell(add func(*Pulse)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	add(&c.pulse)
-	poke(c.urgent)
+	kv.Poke(c.urgent)
 }

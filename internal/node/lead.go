@@ -129,10 +129,7 @@ func (t *tenure) hold(ctx context.Context) error {
 		return t.prove(ctx, arrived-readLease)
 	}
 	if since > readLease/2 {
-		select {
-		case t.renew <- struct{}{}:
-		default:
-		}
+		kv.Poke(t.renew)
 	}
 	return nil
 }

@@ -128,8 +128,8 @@ func (n *Node) refresh(ctx context.Context) error {
 	}
 }
 
-// Refresh moves on from a view whose tables have gone.
-func (n *Node) Refresh(ctx context.Context) error {
+// Confirm reads the manifest, and so moves on from a view whose tables have gone.
+func (n *Node) Confirm(ctx context.Context) error {
 	if t := n.tenure.Load(); t != nil {
 		return t.Writer.Confirm(ctx)
 	}

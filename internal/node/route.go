@@ -76,14 +76,17 @@ func (n *Node) routeAfter(ctx context.Context, failed *route, closer bool) (r *r
 // rerouted reports whether a request that is safe to repeat should take the next route.
 func rerouted(err error) bool { return errors.Is(err, errNotServed) || errors.Is(err, errBroken) }
 
+// lostBatch reports whether a request wrote or read a batch that was lost. That went with its
+// writer, and so has the route.
+func lostBatch(err error) bool { return errors.Is(err, kv.ErrLost) && !errors.Is(err, errForgone) }
+
 // repeat runs try on each route in turn, until one serves it.
 func (n *Node) repeat(ctx context.Context, closer bool, try func(*route) error) (err error) {
 	for r := (*route)(nil); ; {
 		if r, err = n.routeAfter(ctx, r, closer); err != nil {
 			return err
 		}
-		// A batch that was lost went with its writer, and so has this route.
-		if err := try(r); !rerouted(err) && !errors.Is(err, kv.ErrLost) || errors.Is(err, errForgone) {
+		if err := try(r); !rerouted(err) && !lostBatch(err) {
 			return err
 		}
 	}

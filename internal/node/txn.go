@@ -25,7 +25,7 @@ type Txn struct {
 	again bool // a conflict will be followed by another try
 	read  kv.Seq
 	began time.Time
-	ended bool
+	done  bool // Commit or Rollback has given the outcome
 }
 
 // Begin starts a transaction.
@@ -50,7 +50,7 @@ func (n *Node) begin(ctx context.Context, o write.TxnOptions, job Job, l level) 
 func (t *Txn) Commit(ctx context.Context) (kv.Seq, error) {
 	seq, err := t.propose(ctx)
 	if seq != 0 || err != nil && !errors.Is(err, kv.ErrConflict) {
-		t.ended = true
+		t.done = true
 		t.End()
 		return seq, err
 	}
@@ -62,10 +62,10 @@ func (t *Txn) Commit(ctx context.Context) (kv.Seq, error) {
 
 // Rollback ends the transaction without its writes, once what it read is durable.
 func (t *Txn) Rollback(ctx context.Context) error {
-	if t.ended {
+	if t.done {
 		return nil
 	}
-	t.ended = true
+	t.done = true
 	t.End()
 	n := t.node
 	if r := n.route.Load(); r != nil && t.read > n.agreed.Load() {
@@ -90,8 +90,7 @@ func (t *Txn) propose(ctx context.Context) (_ kv.Seq, err error) {
 	}
 	n, ops := t.node, bytes.Clone(s.Ops)
 	p.Took = time.Since(t.began)
-	for compared := 0; ; compared++ {
-		p.Final = compared >= maxCompares
+	for compared := 1; ; compared++ {
 		seq, err := n.commit(ctx, &Request{Kind: Commit, Job: t.job, ops: ops, Merges: s.Merges, Proposal: new(p), Again: t.again}, nil)
 		if !errors.Is(err, write.ErrTooOld) {
 			return seq, err
@@ -99,9 +98,9 @@ func (t *Txn) propose(ctx context.Context) (_ kv.Seq, err error) {
 		since, err := t.compare(ctx)
 		switch {
 		case err == nil:
-			p.Since = since
+			p.Since, p.Final = since, p.Final || compared >= maxCompares
 		case t.again && !p.Final && errors.Is(err, kv.ErrConflict) && !errors.Is(err, errUndone):
-			compared = maxCompares // the writer must count the loss, or it would never make a claim
+			p.Final = true // the writer must count the loss, or it would never make a claim
 		default:
 			return 0, err
 		}

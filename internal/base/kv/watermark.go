@@ -34,6 +34,15 @@ func (s *Signal) Notify() {
 	}
 }
 
+// Poke wakes the one goroutine that receives from wake, now or when it next does so. The
+// channel has room for one value, so pokes that come together count as one.
+func Poke(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
 // A Watermark is a sequence number that only rises, and signals when it does.
 type Watermark struct {
 	Signal

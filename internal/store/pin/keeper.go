@@ -186,10 +186,7 @@ func hold[K comparable](k *Keeper, counts map[K]int, key K) (release func()) {
 		counts[key]--
 		if counts[key] == 0 {
 			delete(counts, key)
-			select {
-			case k.wake <- struct{}{}:
-			default:
-			}
+			kv.Poke(k.wake)
 		}
 	}
 }
