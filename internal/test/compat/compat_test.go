@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/internal/format/frame"
 	"github.com/slatekv/slatekv/objstore"
 	_ "github.com/slatekv/slatekv/wasm"
 )
@@ -96,7 +97,9 @@ func samples(t *testing.T) *objstore.Client {
 func load(t *testing.T, dir string) {
 	store, files := samples(t), os.DirFS(dir)
 	check(t, fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
+		if name == "folder" { // whose files are not all objects
+			return fs.SkipDir
+		} else if err == nil && !entry.IsDir() {
 			_, err = store.Put(t.Context(), name, must(fs.ReadFile(files, name)), objstore.Condition{})
 		}
 		return err
@@ -117,29 +120,30 @@ func exercise(t *testing.T, url string, o *db.Options, want map[string]string) {
 	check(t, d.Close(ctx))
 }
 
-func TestEveryReleasedFormatOpensWhole(t *testing.T) {
-	versions := must(filepath.Glob("testdata/v*"))
-	if len(versions) == 0 {
-		t.Fatal("there are no samples")
+// since runs a test on the samples of each format, from the given one to the present.
+func since(t *testing.T, first int, test func(t *testing.T, dir string)) {
+	for format := first; format <= frame.Format; format++ {
+		t.Run(fmt.Sprint("v", format), func(t *testing.T) { test(t, fmt.Sprint("testdata/v", format)) })
 	}
-	for _, dir := range versions {
-		t.Run(filepath.Base(dir), func(t *testing.T) {
-			load(t, dir)
-			for name, o := range map[string]*db.Options{"plain": {MustExist: true}, "encrypted": {MustExist: true, Keyring: keyring}} {
-				r := must(db.OpenCheckpoint(t.Context(), root+name, "middle", o))
-				expect(t, r, rows(false))
-				check(t, r.Close(t.Context()))
-				exercise(t, root+name+"-backup", o, rows(false))
-				exercise(t, root+name, o, rows(true))
-				split := rows(false)
-				maps.DeleteFunc(split, func(key, _ string) bool { return key < "row/0050" })
-				exercise(t, root+name+"-clone", o, split)
-			}
-			exercise(t, root+"wasm", &db.Options{MustExist: true}, map[string]string{"n": string(db.EncodeInt64(6))})
+}
 
-			folder := t.TempDir()
-			check(t, os.CopyFS(folder, os.DirFS(filepath.Join(dir, "plain"))))
-			exercise(t, folder, &db.Options{MustExist: true}, rows(true))
-		})
-	}
+func TestEveryReleasedFormatOpensWhole(t *testing.T) {
+	since(t, 1, func(t *testing.T, dir string) {
+		load(t, dir)
+		for name, o := range map[string]*db.Options{"plain": {MustExist: true}, "encrypted": {MustExist: true, Keyring: keyring}} {
+			r := must(db.OpenCheckpoint(t.Context(), root+name, "middle", o))
+			expect(t, r, rows(false))
+			check(t, r.Close(t.Context()))
+			exercise(t, root+name+"-backup", o, rows(false))
+			exercise(t, root+name, o, rows(true))
+			split := rows(false)
+			maps.DeleteFunc(split, func(key, _ string) bool { return key < "row/0050" })
+			exercise(t, root+name+"-clone", o, split)
+		}
+		exercise(t, root+"wasm", &db.Options{MustExist: true}, map[string]string{"n": string(db.EncodeInt64(6))})
+
+		folder := t.TempDir()
+		check(t, os.CopyFS(folder, os.DirFS(filepath.Join(dir, "plain"))))
+		exercise(t, folder, &db.Options{MustExist: true}, rows(true))
+	})
 }

@@ -6,20 +6,31 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/objstore"
 	"github.com/slatekv/slatekv/wasm"
 	"github.com/slatekv/slatekv/wasm/example"
 )
 
-var newVersion = flag.String("write", "", "write samples to this new `folder`, such as testdata/v2")
+var newVersion = flag.String("write", "", "write samples to this new `folder`, such as testdata/v3")
 
 func TestWriteNewSamples(t *testing.T) {
 	if *newVersion == "" {
 		t.Skip("needs -write")
 	}
 	check(t, os.Mkdir(*newVersion, 0o755)) // which refuses to replace a released one
+	t.Run("first format", func(t *testing.T) { writeSamples(t, *newVersion) })
+	t.Run("folder", func(t *testing.T) { writeFolder(t, filepath.Join(*newVersion, "folder")) })
+	for name, keys := range stories {
+		synctest.Test(t, func(t *testing.T) { writeStory(t, *newVersion, name, keys) })
+	}
+}
+
+// writeSamples leaves in dir the samples that every format has had.
+func writeSamples(t *testing.T, dir string) {
 	store := samples(t)
 	writeSample(t, "plain", db.Options{})
 	writeSample(t, "encrypted", db.Options{Keyring: &db.Keyring{Current: "old", Keys: keyring.Keys}, WALStore: root + "encrypted-wal"})
@@ -32,10 +43,13 @@ func TestWriteNewSamples(t *testing.T) {
 		check(t, d.Flush(t.Context()))
 	}
 	check(t, d.Close(t.Context()))
+	save(t, store, dir)
+}
 
+func save(t *testing.T, store *objstore.Client, dir string) {
 	for object, err := range store.ListAll(t.Context(), "") {
 		check(t, err)
-		path := filepath.Join(*newVersion, object.Name)
+		path := filepath.Join(dir, object.Name)
 		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
 		check(t, os.WriteFile(path, must(store.Get(t.Context(), object.Name, "")).Data, 0o644))
 	}
