@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -243,7 +244,7 @@ func TestTheManualListsEveryKeyAndItsFileLoads(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, name := range names(new(Settings).keys()) {
-		if !bytes.Contains(manual, []byte("| `"+name+"` |")) {
+		if !regexp.MustCompile(`(?m)^\| [^|]*` + "`" + name + "`").Match(manual) { // in the first cell of a row
 			t.Errorf("the manual lacks %s", name)
 		}
 	}
