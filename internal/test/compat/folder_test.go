@@ -25,6 +25,9 @@ func writeFolder(t *testing.T, dir string) {
 		defer d.Close(ctx)
 		for i := 3 * writer; i < 3*writer+3; i++ {
 			check(t, d.Put(ctx, rowKey(i), []byte(rowValue(i))))
+			if i == 3 {
+				must(d.Checkpoint(ctx, "four rows", 0))
+			}
 		}
 		if writer == 0 {
 			check(t, d.Close(ctx))
@@ -39,6 +42,9 @@ func TestFolderOfEveryReleaseOpensWhole(t *testing.T) {
 		check(t, os.CopyFS(folder, os.DirFS(dir+"/folder")))
 		past := must(db.OpenAt(t.Context(), folder, db.AtSeq(5), nil))
 		expect(t, past, folderRows(5))
+		check(t, past.Close(t.Context()))
+		past = must(db.OpenCheckpoint(t.Context(), folder, "four rows", nil))
+		expect(t, past, folderRows(4))
 		check(t, past.Close(t.Context()))
 		exercise(t, folder, &db.Options{MustExist: true}, folderRows(9))
 	})

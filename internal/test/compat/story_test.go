@@ -11,6 +11,7 @@ import (
 	"github.com/slatekv/slatekv/db"
 	"github.com/slatekv/slatekv/gc"
 	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/format/hotlist"
 	"github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore"
@@ -35,7 +36,7 @@ const (
 	unlogged         // an operand expired, and a writer without a WAL overwrote the large value; backed up
 	damaged          // a new table was lost
 	repaired         // by giving that up
-	forwarded        // one node wrote through another
+	forwarded        // a reader listed a hot row, and one node wrote through another
 )
 
 // after returns a time between a step and the next.
@@ -165,6 +166,17 @@ func TestStoryAndItsCopiesOpenWhole(t *testing.T) {
 		}
 		atCheckpoint(url+"-backup", versions[0].Name, aged(ingested))
 		exercise(t, url+"-backup", o, storyRows(unlogged))
+	})
+}
+
+func TestHotListOfAStoryNamesItsRow(t *testing.T) {
+	eachStory(t, func(t *testing.T, url string, o *db.Options) {
+		store := must(objstore.Open(t.Context(), url))
+		id := must(manifest.Open(store, nil, nil).Read(t.Context())).ID
+		list := must(hotlist.Decode(id, o.Keyring, must(store.Get(t.Context(), id.HotList(), "")).Data))
+		if hot := rowKey(1); list.Len() != 1 || list[list.Find(hot)].Count(hot) == 0 {
+			t.Errorf("the list has %d rows, and should have only %s", list.Len(), hot)
+		}
 	})
 }
 

@@ -17,9 +17,10 @@ func writeStory(t *testing.T, dir, name string, keys *db.Keyring) {
 	store, url := samples(t), root+name
 	w := harness.NewWorld(t, must(objstore.Open(t.Context(), url)))
 	harness.UsePages(t, url, 128) // which gives a small database pages and archived chapters
+	harness.ShareFewHotRows()
 	ctx, with := w.Ctx, db.Options{Keyring: keys, Logger: harness.Quiet}
 	o := db.Options{
-		Keyring: keys, MergeOperator: db.Append(), NoUpkeep: true, BlockSize: 1024,
+		Keyring: keys, MergeOperator: db.Append(), NoUpkeep: true, BlockSize: 512,
 		Retention: forAges, DefaultTTL: forAges, EraseWithin: 24 * time.Hour,
 	}
 	reach := func(step int) { time.Sleep(time.Until(after(step).Add(-30 * time.Minute))) }
@@ -81,6 +82,12 @@ func writeStory(t *testing.T, dir, name string, keys *db.Keyring) {
 	full := killed.CompactorOptions()
 	full.Full = true
 	w.Expect(harness.Failure(compactor.RunOnce(w.Within(time.Second), url, full)) != nil, "the compactor was not cut short")
+	r := w.Follow(with)
+	for range 3 {
+		w.Get(r, string(rowKey(1)))
+	}
+	time.Sleep(time.Minute) // in which it lists that row as hot
+	check(t, r.Close(ctx))
 	network := harness.NewNetwork()
 	w.Join(network, "a", o)
 	follower := w.Join(network, "b", o)
