@@ -108,6 +108,7 @@ func (b *bench) parse(args []string, ofShapes bool) ([]string, error) {
 	set.DurationVar(&f.Warmup, "warmup", f.Warmup, "how long each side runs before it is timed")
 	set.DurationVar(&f.Duration, "duration", f.Duration, "how long each side is timed")
 	set.Var((*settings.Size)(&f.Cache), "cache-ram", "the size of each side's cache")
+	set.IntVar(&b.runs, "runs", 1, "how often to run both sides; the table shows the run with the median ratio")
 	set.BoolVar(&f.Sync, "sync", false, "make Pebble sync its WAL every 100 ms, as slatekv does")
 	set.StringVar(&b.dir, "dir", os.TempDir(), "the `folder` below which both sides keep their files")
 	set.StringVar(&f.Profiles, "cpuprofile", "", "write a profile of each of slatekv's timed steps into this `folder`")
@@ -127,6 +128,8 @@ func (b *bench) parse(args []string, ofShapes bool) ([]string, error) {
 		return nil, errors.New("--records must be from 1 to 4,294,967,296")
 	case f.Clients < 1 || f.Clients > workload.MaxClients:
 		return nil, fmt.Errorf("--clients must be from 1 to %d", workload.MaxClients)
+	case b.runs < 1:
+		return nil, errors.New("--runs must be at least 1")
 	case f.Duration <= 0 || f.Warmup < 0:
 		return nil, errors.New("--duration must be positive, and --warmup not negative")
 	case f.Cache <= 0 || f.Disk <= 0 || f.Size <= 0:

@@ -54,7 +54,7 @@ func TestEveryWorkloadRunsOnBothSides(t *testing.T) {
 
 func TestABucketIsLeftEmpty(t *testing.T) {
 	url := testserver.FakeS3(t)
-	wantRows(t, []string{"balanced", "update-heavy (folder)"}, "--store", url, "balanced", "update-heavy")
+	wantRows(t, []string{"ordered-load", "balanced", "update-heavy (folder)"}, "--store", url, "--runs", "2", "ordered-load", "balanced", "update-heavy")
 	store, err := objstore.Open(t.Context(), url)
 	if err != nil {
 		t.Fatal(err)
@@ -76,10 +76,24 @@ func TestEveryShapeRunsOnBothSidesAndIsProfiled(t *testing.T) {
 	}
 }
 
+func TestTheRunWithTheMedianRatioIsShown(t *testing.T) {
+	var out strings.Builder
+	rates := []float64{900, 100, 100, 100, 600, 200}
+	b := bench{runs: 3, out: &out}
+	b.compare(t.Context(), "work", func(side) ([]measurement, error) {
+		rate := rates[0]
+		rates = rates[1:]
+		return []measurement{{PerSecond: rate}}, nil
+	})
+	if !regexp.MustCompile(`600 \| +200 \| +3\.00`).MatchString(out.String()) {
+		t.Errorf("printed %q", &out)
+	}
+}
+
 func TestBadArgumentsAreRefusedBeforeAnyWork(t *testing.T) {
 	for args, want := range map[string]string{
 		"balanced nonsense": `"nonsense"`, "shapes balanced": `"balanced"`, "shapes --store x": "--store",
-		"--records 0": "--records", "--clients 0": "--clients", "--duration 0s": "--duration", "--store data": "--dir",
+		"--records 0": "--records", "--clients 0": "--clients", "--duration 0s": "--duration", "--store data": "--dir", "--runs 0": "--runs",
 	} {
 		var out strings.Builder
 		if err := run(t.Context(), strings.Fields(args), &out); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(out.String(), "Ratio") {

@@ -70,6 +70,14 @@ func (b *bench) folderLocation(s side) *location {
 	return &location{side: s, url: dir, local: dir}
 }
 
+// erase removes one of the location's databases.
+func (h *location) erase(ctx context.Context, url string) error {
+	if h.cacheDir == "" {
+		return os.RemoveAll(url)
+	}
+	return suite.Erase(ctx, url)
+}
+
 // compareWorkloads prints one row for each benchmark. Each side loads its rows once.
 func (b *bench) compareWorkloads(ctx context.Context, names []string) (err error) {
 	theirs, folder := b.folderLocation(peer), b.folderLocation(ours)
@@ -113,6 +121,12 @@ func (b *bench) runSide(ctx context.Context, h *location, c benchmark) (_ []meas
 		t.Kind, t.Setup.Counts = patternKind, application.Counts
 	}
 	startsEmpty := spec.Ingests || isPattern
+	if h.loaded != nil && c.name == orderedLoad {
+		if err := h.erase(ctx, base); err != nil {
+			return nil, err
+		}
+		h.loaded = nil
+	}
 	if h.loaded == nil && !startsEmpty {
 		load := t
 		load.Kind, load.Name = loadKind, orderedLoad
@@ -128,9 +142,7 @@ func (b *bench) runSide(ctx context.Context, h *location, c benchmark) (_ []meas
 		if t.Setup.URL, err = objstore.Join(h.url, c.name); err != nil {
 			return nil, err
 		}
-		if h.cacheDir == "" {
-			defer func() { err = errors.Join(err, os.RemoveAll(t.Setup.URL)) }()
-		}
+		defer func() { err = errors.Join(err, h.erase(ctx, t.Setup.URL)) }()
 		t.Setup.NoWAL = spec.Ingests
 		if !startsEmpty {
 			t.Base = base
