@@ -49,6 +49,7 @@ type hotKeeper struct {
 	// When the handle last saw to the stored list, and its counts by then.
 	stored       time.Time
 	misses, gets int64
+	took         time.Duration // to make the last list
 }
 
 // ShareHotRows makes the tree start warm and, if it has a pin, help its successors to. It must
@@ -63,7 +64,7 @@ func (t *Tree) ShareHotRows(conn *store.Conn) {
 func (t *Tree) StoreHotRows(ctx context.Context) {
 	t.fail(kv.ErrClosed)
 	t.warmer.wait()
-	if k := t.warmer.hot; k != nil && errors.Is(t.Err(), kv.ErrClosed) && ctx.Err() == nil {
+	if k := t.warmer.hot; k != nil && errors.Is(t.Err(), kv.ErrClosed) && ctx.Err() == nil && k.took < closingStore {
 		ctx, cancel := context.WithTimeout(ctx, closingStore)
 		defer cancel()
 		k.offer(ctx, 0)
@@ -121,9 +122,11 @@ func (k *hotKeeper) offer(ctx context.Context, within time.Duration) {
 
 // due reports whether the cache may have changed much, or the stored list will soon be deleted.
 // A handle that has fallen behind might list keys that have been erased, and so is never due.
+// Nor is one on a database of the first format, whose programs would never delete the list.
 func (k *hotKeeper) due(misses int64) bool {
-	terms, life := k.terms(), k.tree.State().Settings.HotListLife()
-	if misses < terms.Misses || time.Since(k.opened) < terms.StoreAfter || k.tree.Freshness.Age() > life/4 {
+	state := k.tree.State()
+	terms, life := k.terms(), state.Settings.HotListLife()
+	if state.Format < 2 || misses < terms.Misses || time.Since(k.opened) < terms.StoreAfter || k.tree.Freshness.Age() > life/4 {
 		return false
 	}
 	return misses-k.misses >= max(terms.Misses, k.tree.rows.PoolRows()/rowsPerMiss) || time.Since(k.stored) > life/2
@@ -144,7 +147,9 @@ func (k *hotKeeper) store(ctx context.Context, within time.Duration) error {
 	if within > 0 && age < within {
 		return nil
 	}
+	began := time.Now()
 	list := hotlist.Build(k.tree.rows.Hot(ctx, k.tree.clock.Now()))
+	k.took = time.Since(began)
 	data, err := list.Encode(state.ID, k.conn.Keyring, state.Settings.KeyID)
 	if err != nil || ctx.Err() != nil || list.Len() == 0 || 2*int64(len(data)) < old.Size && age < richerFor {
 		return errors.Join(err, ctx.Err())

@@ -28,6 +28,9 @@ const (
 	sweepTries = 4
 	// restoreWithin ends the restoring in a handle whose few misses do not pay for it.
 	restoreWithin = 15 * time.Minute
+	// A sweep may take sweepGrace, and slowRequest for each request. A link that is slower
+	// than that is better left to the reads that are waiting.
+	sweepGrace, slowRequest = 3 * time.Second, 200 * time.Millisecond
 )
 
 var errCacheFull = errors.New("the row cache takes no more")
@@ -94,7 +97,7 @@ func (t *Tree) restoreRows(ctx context.Context, list hotlist.List, terms HotTerm
 		}
 		group.Go(func() error {
 			err := r.sweep(ctx, list.Keys(s.first, s.end))
-			if errors.Is(err, errCacheFull) {
+			if errors.Is(err, errCacheFull) || errors.Is(err, context.DeadlineExceeded) {
 				cancel()
 			}
 			if ctx.Err() != nil {
@@ -113,7 +116,10 @@ func (r *restorer) sweep(ctx context.Context, keys kv.Range) error {
 		if err := cmp.Or(misses.Await(ctx, r.spent.Add(requests*r.terms.MissesPerRequest)), err); err != nil {
 			return err
 		}
-		if keys.Start, err = r.scan(ctx, keys); keys.Start == nil {
+		scanning, cancel := context.WithTimeout(ctx, sweepGrace+time.Duration(requests)*slowRequest)
+		keys.Start, err = r.scan(scanning, keys)
+		cancel()
+		if keys.Start == nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/slatekv/slatekv/db"
 	. "github.com/slatekv/slatekv/internal/test/harness"
+	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
 // Each block holds one row, so that the first get of a row is a miss. One row in three is hot.
@@ -192,6 +193,50 @@ func TestCloseDoesNotWaitForWarming(t *testing.T) {
 		readHot(w, r, rows, 0, 1100)
 		r.Link.Hold(Puts(HotList)).Await()
 		w.TakesAtMost(3*time.Second, func() { w.OK(r.Close(w.Ctx)) })
+	})
+}
+
+func TestCloseStoresTheHotList(t *testing.T) {
+	type handle struct {
+		open   func(*World) db.Handle
+		stores bool
+	}
+	Variants(t, map[string]handle{
+		"reader": {func(w *World) db.Handle { return w.Follow(hotOptions).Reader }, true},
+		"writer": {func(w *World) db.Handle { return w.Open(hotOptions).DB }, true},
+		"node":   {func(w *World) db.Handle { return w.Join(NewNetwork(), "a", hotOptions).DB }, true},
+		"fenced writer": {func(w *World) db.Handle {
+			d := w.Open(hotOptions)
+			d.Link.Once(Gets(HotList), func() { w.Open(hotOptions) })
+			return d.DB
+		}, false},
+	}, func(w *World, c handle) {
+		d, rows := loadRows(w, hotOptions)
+		w.OK(d.Close(w.Ctx))
+		h := c.open(w)
+		opened := time.Now()
+		w.OK(Together(50, func(i int) error {
+			readHot(w, h, rows, 25*i, 25*i+25)
+			return nil
+		}))
+		Pass(65*time.Second - time.Since(opened))
+		w.SameList(w.Objects(HotList))
+		_ = h.Close(w.Ctx) // the fenced writer's fails
+		w.Expect(len(w.Objects(HotList)) == 1 == c.stores, "stored: %v", w.Objects(HotList))
+	})
+}
+
+func TestWarmingLeavesAThinLinkAlone(t *testing.T) {
+	Story(t, func(w *World) {
+		_, rows := loadRows(w, hotOptions)
+		leaveHotList(w, hotOptions, rows)
+		r := w.Follow(hotOptions)
+		readHot(w, r, rows, 0, 1100)
+		r.Link.SetFaults(storetest.Faults{Link: storetest.NewLink(1e6)})
+		Pass(time.Minute)
+		gets := r.Link.Count(Gets(Tables))
+		readHot(w, r, rows, hotRows-100, hotRows)
+		w.Expect(gets() >= 100, "the sweep went on to the end")
 	})
 }
 
