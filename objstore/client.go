@@ -67,6 +67,7 @@ func NewClient(s Store, o ClientOptions) *Client {
 		created:    time.Now(),
 		stragglers: new(stragglers),
 	}
+	c.traits.Appends = CanAppend(s)
 	c.stragglers.closing, c.stragglers.stop = context.WithCancel(context.Background())
 	return c
 }
@@ -185,6 +186,28 @@ func (c *Client) put(name string, data []byte, cond Condition) request[Version] 
 			}
 			return version, err
 		}}
+}
+
+// Append implements [Appender]. It counts as a Put.
+func (c *Client) Append(ctx context.Context, name string, data []byte, off int64) error {
+	_, err := call(ctx, c, request[struct{}]{op: opPut, name: name, object: name, size: len(data),
+		send: func(ctx context.Context, _ bool) (struct{}, error) {
+			defer c.meter.put.timer.Start().Stop()
+			c.meter.put.add(len(data))
+			return struct{}{}, Append(ctx, c.store, name, data, off)
+		}})
+	return err
+}
+
+// Tail implements [Appender]. It counts as a Get.
+func (c *Client) Tail(ctx context.Context, name string, off int64) ([]byte, error) {
+	return call(ctx, c, request[[]byte]{op: opGet, name: name, object: name,
+		send: func(ctx context.Context, _ bool) ([]byte, error) {
+			defer c.meter.get.timer.Start().Stop()
+			data, err := Tail(ctx, c.store, name, off)
+			c.meter.get.add(len(data))
+			return data, err
+		}})
 }
 
 // singleDeletes is how many run at once, which leaves most places to other writes.

@@ -20,6 +20,7 @@
 //     processes exclude each other, so [Probe] tests it.
 //   - ErrNotExist means that the store was reached and lacks the object.
 //   - A write that fails may have been applied, or may yet be.
+//   - An [Appender] puts the appends of all processes to one object in a single order.
 //   - No URL or error holds credentials.
 //
 // # Who owns what

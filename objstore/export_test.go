@@ -16,8 +16,9 @@ func FilesOpen() int64 { return filesOpen.Load() }
 
 // OnSync calls f before each fsync of the test, which fails if f does.
 func OnSync(t *testing.T, f func(path string) error) {
-	t.Cleanup(func() { fsync = (*os.File).Sync })
+	t.Cleanup(func() { fsync, syncData = (*os.File).Sync, fdatasync })
 	fsync = func(file *os.File) error { return f(file.Name()) }
+	syncData = fsync
 }
 
 // FreezeInTurn acts as a process that stops just before it renames content into

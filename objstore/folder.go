@@ -26,8 +26,8 @@ const (
 	turnsName  = address.Reserved + "turns" // see turn
 )
 
-// A folder keeps each object in a file, which is never written again once it has
-// its name. Any number of processes may share one.
+// A folder keeps each object in a file, whose bytes never change once it has its
+// name, though more may be appended. Any number of processes may share one.
 type folder struct {
 	measured sync.Once
 	capacity int64
@@ -187,7 +187,7 @@ func readNames(dir string) (names []string, err error) {
 
 func (f *folder) Traits() Traits {
 	f.measured.Do(func() { _, f.capacity, _ = f.space() })
-	return Traits{URL: f.url, Local: true, Capacity: f.capacity}
+	return Traits{URL: f.url, Local: true, Capacity: f.capacity, Appends: true}
 }
 
 func (f *folder) Room() (free int64, known bool) {

@@ -27,6 +27,19 @@ func createFile(path string) (*os.File, error) {
 	return openShared(path, windows.GENERIC_WRITE, windows.CREATE_NEW)
 }
 
+// openToAppend leaves out the right to write data, so that every write goes to the end.
+func openToAppend(path string) (*os.File, error) {
+	return openShared(path, windows.GENERIC_READ|windows.FILE_GENERIC_WRITE&^windows.FILE_WRITE_DATA, windows.OPEN_EXISTING)
+}
+
+// openToSync asks for the right to append, without which a file cannot be flushed.
+func openToSync(path string) (*os.File, error) {
+	if file, err := openToAppend(path); err == nil {
+		return file, nil
+	}
+	return openFile(path)
+}
+
 // openShared opens a file or folder that, unlike one from os.Open, can be renamed
 // and deleted meanwhile.
 func openShared(path string, access, mode uint32) (*os.File, error) {

@@ -17,8 +17,8 @@ import (
 	"github.com/slatekv/slatekv/objstore/internal/address"
 )
 
-// fsync is a variable so that tests can see what is made durable, and when.
-var fsync = (*os.File).Sync
+// These are variables so that tests can see what is made durable, and when.
+var fsync, syncData = (*os.File).Sync, fdatasync
 
 // retryMissing repeats f while it fails on a missing file: another process may prune a
 // folder, sweep a file that is not locked yet, or end a turn.

@@ -1,5 +1,10 @@
 package objstore
 
+import (
+	"context"
+	"fmt"
+)
+
 // An Occupier is a store that notices at once when a process dies. A wrapper
 // around a store passes it on by calling [Occupy] and [Vacant].
 type Occupier interface {
@@ -38,4 +43,48 @@ func Room(s Store) (free int64, known bool) {
 		return b.Room()
 	}
 	return 0, false
+}
+
+// An Appender is a store whose objects can grow, for much less than a Put costs. It applies
+// no write after the call has returned. A wrapper around a store passes it on by calling
+// [Append] and [Tail], and by setting [Traits.Appends] from [CanAppend].
+type Appender interface {
+	// Append adds data to the end of an object, and makes the whole object durable. Unless
+	// off is [Anywhere], it fails with ErrCondition if the object does not then end with data
+	// at that offset. A call that fails may have added any part of data, even in the wrong
+	// place. Repeating the call completes it.
+	Append(ctx context.Context, name string, data []byte, off int64) error
+	// Tail returns the bytes of an object from off on, having made them durable.
+	Tail(ctx context.Context, name string, off int64) ([]byte, error)
+}
+
+// Anywhere is the offset of an Append that has no condition.
+const Anywhere = -1
+
+// CanAppend reports whether s is an [Appender] whose methods work.
+func CanAppend(s Store) bool {
+	_, ok := s.(Appender)
+	return ok && s.Traits().Appends
+}
+
+// Append calls that method of an [Appender], and fails on any other store.
+func Append(ctx context.Context, s Store, name string, data []byte, off int64) error {
+	if a, ok := s.(Appender); ok {
+		return a.Append(ctx, name, data, off)
+	}
+	return fmt.Errorf("%w request: the store cannot append", ErrInvalid)
+}
+
+// Tail calls that method of an [Appender]. From any other store it gets the whole object.
+func Tail(ctx context.Context, s Store, name string, off int64) ([]byte, error) {
+	if a, ok := s.(Appender); ok {
+		return a.Tail(ctx, name, off)
+	}
+	o, err := s.Get(ctx, name, "")
+	if err != nil {
+		return nil, err
+	} else if off < 0 || off > int64(len(o.Data)) {
+		return nil, ErrShort
+	}
+	return o.Data[off:], nil
 }

@@ -14,6 +14,7 @@ type prefixed struct {
 
 func withPrefix(whole Store, prefix, url string) Store {
 	traits := whole.Traits()
+	traits.Appends = CanAppend(whole)
 	if prefix != "" {
 		traits.URL = url
 	}
@@ -46,6 +47,14 @@ func (b *prefixed) List(ctx context.Context, prefix string, token PageToken) (Pa
 		page.Objects[i].Name = strings.TrimPrefix(page.Objects[i].Name, b.prefix)
 	}
 	return page, err
+}
+
+func (b *prefixed) Append(ctx context.Context, name string, data []byte, off int64) error {
+	return Append(ctx, b.whole, b.prefix+name, data, off)
+}
+
+func (b *prefixed) Tail(ctx context.Context, name string, off int64) ([]byte, error) {
+	return Tail(ctx, b.whole, b.prefix+name, off)
 }
 
 func (b *prefixed) Occupy(name string) (func(), error) { return Occupy(b.whole, b.prefix+name) }

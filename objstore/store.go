@@ -83,6 +83,8 @@ type Traits struct {
 	ListsWholeFolders bool
 	// Capacity is the size of the disk that holds the store, or zero if it has none.
 	Capacity int64
+	// Appends means that the methods of an [Appender] work, if the store has them.
+	Appends bool
 }
 
 // An Opener turns a URL into a store, which the caller closes. [Open] is one.

@@ -124,20 +124,20 @@ func (s *session) stream(ctx context.Context, at layout.Position) {
 	}
 	timer := time.NewTimer(beat)
 	defer timer.Stop()
-	for {
+	for sent := kv.Seq(0); ; {
 		raised, edited := n.Tree.Durable.Next(), n.Conn.Manifest.Changed()
 		m := &Message{Beat: &Beat{Durable: n.Tree.Durable.Load(), Version: n.Conn.Manifest.Latest().Version, Stuck: t.stuck.Load()}}
-		slot, end := n.Hub.Find(at)
+		slot, end := n.Hub.Find(at, sent)
 		if slot != nil && slot.Last() <= m.Beat.Durable {
 			m.Beat.Slot, m.Data = slot.Stored()
-			at.Slot++
-		} else if slot == nil && at.Before(end) {
-			m.Beat.Skipped, at = true, end
+			at, sent = slot.Next().Position, slot.Last()
+		} else if slot == nil && end.Beyond(at, sent) {
+			m.Beat.Skipped, at, sent = true, end.At, end.Last
 		}
 		if t.Writer.Err() != nil || s.link.Send(ctx, m) != nil {
 			return
 		}
-		if m.Data != nil && at.Before(end) {
+		if m.Data != nil && end.Beyond(at, sent) {
 			continue
 		}
 		timer.Reset(beat)

@@ -84,18 +84,10 @@ func (f *Feed) seek(ctx context.Context, after kv.Seq) (err error) {
 // OldestFeedPosition returns the lowest position from which the WAL is still stored.
 func OldestFeedPosition(state *manifest.State) kv.Seq {
 	oldest := state.Flushed
-	for i := len(state.Segments) - 1; i >= 0 && state.Segments[i].Last >= lastLogged(state, oldest); i-- {
+	for i := len(state.Segments) - 1; i >= 0 && state.Segments[i].Last >= wal.LastLogged(state, oldest); i-- {
 		oldest = state.Segments[i].After
 	}
 	return max(oldest, state.Horizon)
-}
-
-// lastLogged returns the last number up to seq that a slot may carry.
-func lastLogged(state *manifest.State, seq kv.Seq) kv.Seq {
-	for skip := state.Skip(seq); skip != nil; skip = state.Skip(seq) {
-		seq = skip.First - 1
-	}
-	return seq
 }
 
 // locate returns a position at or before the slot that holds the batch after seq.
@@ -166,13 +158,17 @@ func (f *Feed) fill(ctx context.Context) error {
 		return &BypassError{f.fetched + 1, skip.Last}
 	}
 	f.relocate(state)
-	slot, end := f.hub.Find(f.at)
+	slot, mark := f.hub.Find(f.at, f.fetched)
 	if slot != nil {
 		loaded, err := f.conn.WAL().Load(ctx, slot)
 		if err != nil {
 			return f.explain(ctx, err)
 		}
 		return f.take(loaded)
+	}
+	end := mark.At
+	if mark.Partial {
+		end.Slot++
 	}
 	if stream := state.Stream(f.at.Epoch); stream != nil && !stream.Open {
 		end = layout.Position{Epoch: stream.Epoch, Slot: stream.End}
@@ -181,7 +177,7 @@ func (f *Feed) fill(ctx context.Context) error {
 		return f.gone()
 	}
 	bytes := 0
-	for slot, err := range f.conn.WAL().Read(ctx, f.at, min(end.Slot, f.at.Slot+fetchSlots), fetchSlots/4) {
+	for slot, err := range f.conn.WAL().Read(ctx, wal.Cursor{Position: f.at}, wal.End{Slot: min(end.Slot, f.at.Slot+fetchSlots)}, fetchSlots/4) {
 		if err == nil {
 			err = f.take(slot)
 		}
@@ -190,7 +186,9 @@ func (f *Feed) fill(ctx context.Context) error {
 		} else if err != nil {
 			break // it recurs once the batches before it have been delivered
 		}
-		bytes += slot.Size()
+		if len(f.queue) > 0 {
+			bytes += slot.Size()
+		}
 		if bytes > fetchBytes {
 			break
 		}
@@ -218,11 +216,15 @@ func (f *Feed) take(slot *wal.Slot) error {
 			batches = append(batches, *b)
 		}
 	})
-	if err == nil {
-		f.queue, f.fetched = append(f.queue, batches...), max(f.fetched, slot.Last())
+	if err != nil {
+		return err
+	}
+	f.queue, f.fetched, f.at = append(f.queue, batches...), max(f.fetched, slot.Last()), slot.Position()
+	// The next batch was durable before the slot was read, so a slot that lacks it is complete.
+	if !slot.Grows || len(batches) == 0 {
 		f.at.Slot++
 	}
-	return err
+	return nil
 }
 
 func (f *Feed) gone() error {

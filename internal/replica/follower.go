@@ -74,6 +74,7 @@ type Follower struct {
 
 	state   *manifest.State
 	at      layout.Position // the next slot to read
+	rest    wal.Cursor      // where reading goes on, if a part of that slot has been applied
 	applied kv.Seq
 	mems    []Replayed // oldest first; the last may still be filling
 	ahead   int
@@ -108,7 +109,7 @@ func (f *Follower) Adopt(ctx context.Context, state *manifest.State) error {
 	}
 	f.at = state.Resolve(f.at)
 	if !f.hidden {
-		f.hub.Reach(f.at, max(f.applied, state.Flushed))
+		f.hub.Reach(Mark{f.at, max(f.applied, state.Flushed), f.cursor().Offset > 0})
 		f.tree.Install(state, state.Flushed <= f.applied)
 	}
 	f.state, f.applied = state, max(f.applied, state.Flushed)
@@ -131,14 +132,15 @@ func (f *Follower) tail(ctx context.Context, open bool, goal layout.Position) (m
 		if stream == nil || stream.Open && !open || !stream.Open && f.at.Slot >= stream.End {
 			return false, nil
 		}
-		end, ahead := stream.End, int(min(stream.End, 1<<10))
-		if stream.Open {
-			end, ahead = wal.NoEnd, f.ahead
+		end, ahead := wal.End{Slot: wal.NoEnd}, f.ahead
+		if !stream.Open {
+			end, ahead = wal.KnownEnd(f.state, stream), int(min(stream.End, 1<<10))
 		}
-		for slot, err := range f.conn.WAL().Read(ctx, f.at, end, ahead) {
+		for slot, err := range f.conn.WAL().Read(ctx, f.cursor(), end, ahead) {
 			if err != nil {
 				return false, err
 			}
+			f.at = slot.Position()
 			if slot.Boundary && bytes > f.pause {
 				return true, nil
 			}
@@ -153,21 +155,26 @@ func (f *Follower) tail(ctx context.Context, open bool, goal layout.Position) (m
 		if stream.Open {
 			return false, nil
 		}
+		f.at.Slot = stream.End
 	}
+}
+
+func (f *Follower) cursor() wal.Cursor {
+	if f.rest.Position == f.at {
+		return f.rest
+	}
+	return wal.Cursor{Position: f.at}
 }
 
 func (f *Follower) apply(slot *wal.Slot, stream *manifest.Stream) error {
 	conn := f.conn
 	if slot.First != max(f.applied+1, stream.First) {
-		return kv.Corrupt(slot.Database.Slot(f.at), errGap)
+		return kv.Corrupt(slot.Database.Slot(slot.Position()), errGap)
 	}
 	// Decode first, so that a bad slot leaves nothing behind.
 	batches := make([]batch.Committed, 0, min(int(slot.Batches), slot.Size()))
 	if err := slot.Each(conn.Keyring, func(b *batch.Committed) { batches = append(batches, *b) }); err != nil {
 		return err
-	}
-	if !stream.Open { // a past moment may end within a slot
-		batches = batches[:min(kv.Seq(len(batches)), max(f.state.Ceiling, slot.First)-slot.First+1)]
 	}
 	fresh := slot.Boundary || len(f.mems) == 0
 	if fresh {
@@ -180,8 +187,8 @@ func (f *Follower) apply(slot *wal.Slot, stream *manifest.Stream) error {
 	if fresh && !f.hidden {
 		f.tree.Push(last.Mem)
 	}
-	f.at.Slot++
-	last.Next, f.applied = f.at, batches[len(batches)-1].Seq
+	f.rest, f.applied = slot.Next(), slot.Last()
+	f.at, last.Next = f.rest.Position, layout.Position{Epoch: slot.Epoch, Slot: slot.Slot + 1}
 	conn.Clock.Raise(batches[len(batches)-1].Time)
 	if !f.hidden {
 		f.hub.Publish(slot)

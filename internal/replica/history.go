@@ -357,18 +357,18 @@ func (h *history) events(ctx context.Context) iter.Seq2[*Event, error] {
 // slots yields the durable slots of a stream, from p on.
 func (h *history) slots(ctx context.Context, stream manifest.Stream, p layout.Position) iter.Seq2[*wal.Slot, error] {
 	const ahead = 32
+	known := wal.KnownEnd(h.state, &stream)
 	if !stream.Open {
-		return h.conn.WAL().Read(ctx, p, stream.End, ahead)
+		return h.conn.WAL().Read(ctx, wal.Cursor{Position: p}, known, ahead)
 	}
 	return func(yield func(*wal.Slot, error) bool) {
-		flushed := h.state.StreamStart(stream.Epoch).Slot
-		for _, end := range []layout.Slot{flushed, wal.NoEnd} {
-			for slot, err := range h.conn.WAL().Read(ctx, p, end, ahead) {
+		for _, end := range []wal.End{known, {Slot: wal.NoEnd}} {
+			for slot, err := range h.conn.WAL().Read(ctx, wal.Cursor{Position: p}, end, ahead) {
 				if errors.Is(err, wal.ErrSealed) || !yield(slot, err) {
 					return
 				}
 			}
-			p.Slot = max(p.Slot, flushed)
+			p.Slot = max(p.Slot, known.Slot)
 		}
 		// The first missing slot is the end, unless GC has taken it.
 		listed := h.state.Chapters()

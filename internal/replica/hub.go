@@ -19,18 +19,29 @@ const recentBytes = 16 << 20
 type Hub struct {
 	mu     sync.Mutex
 	feeds  int
-	end    layout.Position // every slot before this is durable
-	last   kv.Seq          // no batch in those slots is later than this
+	end    Mark
 	recent []*wal.Slot
 	bytes  int
 }
 
-// Reach records that every slot before p is durable, with batches up to last.
-func (h *Hub) Reach(p layout.Position, last kv.Seq) {
+// A Mark says how far the WAL is durable.
+type Mark struct {
+	At      layout.Position // every slot before this is
+	Last    kv.Seq          // no batch that is counted here is later than this
+	Partial bool            // so is a part of the slot At, which may still grow
+}
+
+// Beyond reports whether m covers more than the slots before p and the batches up to seq.
+func (m Mark) Beyond(p layout.Position, seq kv.Seq) bool {
+	return p.Before(m.At) || p == m.At && m.Partial && seq < m.Last
+}
+
+// Reach records that the WAL is durable up to m.
+func (h *Hub) Reach(m Mark) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.end.Before(p) {
-		h.end, h.last = p, last
+	if m.Beyond(h.end.At, h.end.Last) {
+		h.end = m
 	}
 }
 
@@ -38,8 +49,8 @@ func (h *Hub) Reach(p layout.Position, last kv.Seq) {
 func (h *Hub) skipTo(p layout.Position, seq kv.Seq) layout.Position {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.last <= seq && p.Before(h.end) {
-		return h.end
+	if h.end.Last <= seq && p.Before(h.end.At) {
+		return h.end.At
 	}
 	for _, slot := range slices.Backward(h.recent) {
 		if slot.First <= seq+1 && p.Before(slot.Position()) {
@@ -49,21 +60,26 @@ func (h *Hub) skipTo(p layout.Position, seq kv.Seq) layout.Position {
 	return p
 }
 
-// Publish offers the next durable slot.
-func (h *Hub) Publish(slot *wal.Slot) { h.publish(&slot.Header, func() *wal.Slot { return slot }) }
+// Publish offers the next durable slot, or the next records of one.
+func (h *Hub) Publish(slot *wal.Slot) {
+	h.publish(&slot.Header, slot.Grows, func() *wal.Slot { return slot })
+}
 
 // PublishStored is like Publish for a slot in its stored form, which it copies.
 func (h *Hub) PublishStored(header *wal.Header, data []byte) {
-	h.publish(header, func() *wal.Slot {
+	h.publish(header, wal.HasRecords(data), func() *wal.Slot {
 		slot, _ := wal.Decode(header.Database.Slot(header.Position()), bytes.Clone(data))
 		return slot // if nil, feeds read the stored slot and report what is wrong
 	})
 }
 
-func (h *Hub) publish(header *wal.Header, decode func() *wal.Slot) {
+func (h *Hub) publish(header *wal.Header, grows bool, decode func() *wal.Slot) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.end, h.last = layout.Position{Epoch: header.Epoch, Slot: header.Slot + 1}, header.Last()
+	h.end = Mark{header.Position(), header.Last(), grows}
+	if !grows {
+		h.end.At.Slot++
+	}
 	if h.feeds == 0 {
 		return
 	}
@@ -76,13 +92,17 @@ func (h *Hub) publish(header *wal.Header, decode func() *wal.Slot) {
 	}
 }
 
-// Find returns the slot at p if it is in memory, and where the durable slots end.
-func (h *Hub) Find(p layout.Position) (*wal.Slot, layout.Position) {
+// Find returns what is next for somebody who has read up to p and up to batch seq, if that is
+// in memory. It also returns how far the WAL is durable.
+func (h *Hub) Find(p layout.Position, seq kv.Seq) (*wal.Slot, Mark) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for i := len(h.recent) - 1; i >= 0 && !h.recent[i].Position().Before(p); i-- {
-		if h.recent[i].Position() == p {
-			return h.recent[i], h.end
+	for _, slot := range slices.Backward(h.recent) {
+		if slot.Position().Before(p) || slot.Last() <= seq {
+			break
+		}
+		if slot.First <= seq+1 || slot.Position() == p && slot.Offset == 0 {
+			return slot, h.end
 		}
 	}
 	return nil, h.end

@@ -16,12 +16,14 @@ func (f *Follower) Position() layout.Position { return f.state.Resolve(f.at) }
 // Offer applies a durable slot that came straight from its writer. It turns to the store
 // only for large values, and for anything that it has missed before the slot.
 func (f *Follower) Offer(ctx context.Context, stored *wal.Slot) error {
-	if stored.Position().Before(f.Position()) {
+	if stored.Position().Before(f.Position()) || stored.Last() <= f.applied {
 		return nil
 	}
 	f.at = f.Position()
 	stream := f.state.Stream(f.at.Epoch)
-	if stored.Position() != f.at || stream == nil || stored.First != max(f.applied+1, stream.First) {
+	// Where a growing slot ends, only the numbers of the batches can tell.
+	next := stored.Position() == f.at || f.cursor().Offset > 0 && stored.Position() == layout.Position{Epoch: f.at.Epoch, Slot: f.at.Slot + 1}
+	if !next || stream == nil || stored.First != max(f.applied+1, stream.First) {
 		return f.Sync(ctx)
 	}
 	slot, err := f.conn.WAL().Load(ctx, stored)
@@ -33,7 +35,7 @@ func (f *Follower) Offer(ctx context.Context, stored *wal.Slot) error {
 
 // Advance is like Adopt, unless that would skip slots, and so empty the row cache.
 func (f *Follower) Advance(ctx context.Context, state *manifest.State) error {
-	if state.Resolve(f.at).Before(state.Replay) {
+	if state.Resolve(f.at).Before(state.Replay) && (f.cursor().Offset == 0 || f.applied < state.Flushed) {
 		return nil
 	}
 	return f.Adopt(ctx, state)
@@ -43,7 +45,7 @@ func (f *Follower) Advance(ctx context.Context, state *manifest.State) error {
 // that were lost. The next Sync puts the WAL in their place, all at once.
 func (f *Follower) Restart(ctx context.Context, state *manifest.State) error {
 	f.Close()
-	f.state, f.at, f.applied, f.hidden = nil, layout.Position{}, 0, true
+	f.state, f.at, f.rest, f.applied, f.hidden = nil, layout.Position{}, wal.Cursor{}, 0, true
 	return f.Adopt(ctx, state)
 }
 
@@ -53,7 +55,7 @@ func (f *Follower) reveal() {
 		mems = append(mems, each.Mem)
 	}
 	f.hidden = false
-	f.hub.Reach(f.at, f.applied)
+	f.hub.Reach(Mark{f.at, f.applied, f.cursor().Offset > 0})
 	f.tree.Replace(f.state, mems)
 	f.tree.Durable.Raise(f.applied)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/read/memtable"
 	"github.com/slatekv/slatekv/internal/store"
+	"github.com/slatekv/slatekv/internal/store/wal"
 	"github.com/slatekv/slatekv/internal/write/build"
 	"github.com/slatekv/slatekv/manifest"
 )
@@ -30,7 +31,8 @@ func (t Imager) Image(ctx context.Context, src *store.Conn, frozen *manifest.Sta
 	r.image.Clip(keys)
 	defer r.discard()
 	for _, stream := range frozen.Unflushed() {
-		for slot, err := range src.WAL().Read(ctx, frozen.StreamStart(stream.Epoch), stream.End, int(stream.End)) {
+		start := wal.Cursor{Position: frozen.StreamStart(stream.Epoch)}
+		for slot, err := range src.WAL().Read(ctx, start, wal.KnownEnd(frozen, &stream), int(stream.End)) {
 			if err != nil {
 				return nil, err
 			}
@@ -59,9 +61,6 @@ type replay struct {
 }
 
 func (r *replay) apply(b *batch.Committed) {
-	if b.Seq > r.image.Ceiling { // a past moment may end within a slot
-		return
-	}
 	r.image.Flushed, r.image.Time = b.Seq, max(r.image.Time, b.Time)
 	kept := batch.Committed{Stamp: b.Stamp, Ops: b.Ops.Within(r.keys)}
 	if len(kept.Ops) == 0 {

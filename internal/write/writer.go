@@ -146,7 +146,7 @@ func Start(ctx context.Context, c Config, state *manifest.State, f *replica.Foll
 	w.last = c.Tree.Durable.Load()
 	w.replayed, w.history.floor = w.last, w.last
 	w.mu.Unlock()
-	w.Hub.Reach(layout.Position{Epoch: w.epoch}, w.last)
+	w.Hub.Reach(replica.Mark{At: layout.Position{Epoch: w.epoch}, Last: w.last})
 	if !c.NoWAL {
 		w.startLog()
 	}
@@ -203,6 +203,9 @@ func (w *Writer) startLog() {
 	if c.Store.Traits().Local {
 		// A disk is kept busy by a few writes, and those who wait meanwhile share the next.
 		c.Gap, c.Window, w.maxSlots = 0, 2, 4096
+	}
+	if c.Store.Traits().Appends {
+		c.Gap, c.Window, c.GrowTo = 0, 1, max(w.MemtableSize/2, 1)
 	}
 	w.log = wal.NewLog(c)
 	w.spawn("write the WAL", w.log.Run)
@@ -349,7 +352,11 @@ func (w *Writer) AwaitDurable(ctx context.Context, seq kv.Seq) error {
 	if durable() {
 		return nil
 	}
-	w.Hurry(seq)
+	if w.log != nil {
+		w.log.Send(ctx, seq)
+	} else {
+		w.Hurry(seq)
+	}
 	return w.await(ctx, &w.Tree.Durable.Signal, durable)
 }
 

@@ -24,7 +24,7 @@ type Faults struct {
 	Refused     float64 // refused with ErrDenied or ErrInvalid, as by a stray 403 or 400
 	Conflict    float64 // a conditional Put is refused, as by a 409
 	LostReply   float64 // applied, and then fails
-	Late        float64 // a Put or Delete fails, and is applied up to LateBy afterwards
+	Late        float64 // a Put or Delete fails, and is applied up to LateBy afterwards, or at once if the store appends
 	CutBody     float64 // a read breaks off, and leaves junk in its buffer
 	Hang        float64 // never applied, and not answered until its context ends
 
@@ -53,9 +53,10 @@ type Hook func(ctx context.Context, e Event) error
 // A Faulty is one process's unreliable way to a store, which others may share.
 // It works inside a synctest bubble, if it was made there.
 type Faulty struct {
-	store  objstore.Store
-	killed chan struct{}
-	late   sync.WaitGroup
+	store   objstore.Store
+	appends bool
+	killed  chan struct{}
+	late    sync.WaitGroup
 
 	mu       sync.Mutex
 	changed  sync.Cond // of frozen, dead or applying
@@ -70,7 +71,7 @@ type Faulty struct {
 
 // NewFaulty wraps s, at first with no faults. The seed fixes the series of draws.
 func NewFaulty(s objstore.Store, seed uint64) *Faulty {
-	f := &Faulty{store: s, killed: make(chan struct{}), rand: rand.New(rand.NewPCG(seed, 0)), log: log{byOp: map[Op]int{}}}
+	f := &Faulty{store: s, appends: objstore.CanAppend(s), killed: make(chan struct{}), rand: rand.New(rand.NewPCG(seed, 0)), log: log{byOp: map[Op]int{}}}
 	f.changed.L = &f.mu
 	return f
 }
@@ -116,7 +117,7 @@ func (f *Faulty) Wait() { f.late.Wait() }
 // Traits are those of the wrapped store, except that a Faulty is never Local.
 func (f *Faulty) Traits() objstore.Traits {
 	t := f.store.Traits()
-	t.Local = false
+	t.Local, t.Appends = false, f.appends
 	return t
 }
 
@@ -180,6 +181,27 @@ func (f *Faulty) Put(ctx context.Context, name string, data []byte, cond objstor
 		return "", err
 	}
 	return v, nil
+}
+
+// Append implements [objstore.Appender]. Hooks and faults take it for a Put.
+func (f *Faulty) Append(ctx context.Context, name string, data []byte, off int64) error {
+	p := f.plan(Event{Op: Put, Name: name})
+	p.upload = len(data)
+	return f.run(ctx, p, func(ctx context.Context) error { return objstore.Append(ctx, f.store, name, data, off) })
+}
+
+// Tail implements [objstore.Appender]. Hooks and faults take it for a Get.
+func (f *Faulty) Tail(ctx context.Context, name string, off int64) ([]byte, error) {
+	var data []byte
+	p := f.plan(Event{Op: Get, Name: name})
+	p.download = func() int { return len(data) }
+	if err := f.run(ctx, p, func(ctx context.Context) (err error) {
+		data, err = objstore.Tail(ctx, f.store, name, off)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	return data, nil
 }
 
 // Delete implements [objstore.Store].

@@ -74,6 +74,9 @@ func (f *Faulty) plan(e Event) plan {
 		p.fault = conflict
 	case (e.Op == Put || e.Op == Delete) && meets(p.Late):
 		p.fault = late
+		if f.appends {
+			p.fault = lostReply
+		}
 	case (e.Op == Get || e.Op == ReadAt) && meets(p.CutBody):
 		p.fault = cutBody
 	case meets(p.LostReply):

@@ -102,8 +102,8 @@ type check struct {
 	damage   map[string]*kv.CorruptError
 	suspects []suspect
 	sound    map[layout.TableID]bool
-	unsound  map[string]*manifest.TableMeta  // by name; damaged, or only suspected
-	headers  map[layout.Position]*wal.Header // of the sound slots, but for those that are only retained
+	unsound  map[string]*manifest.TableMeta // by name; damaged, or only suspected
+	headers  map[layout.Position]*wal.Slot  // of the sound slots, without their batches, but for those that are only retained
 }
 
 // Database checks all that the database needs, under a pin if
@@ -169,7 +169,7 @@ func Checkpoint(ctx context.Context, conn *store.Conn, name string, o Options) (
 func run(ctx context.Context, conn *store.Conn, o Options, work func(*check, *manifest.State) error) (Report, error) {
 	c := &check{
 		Options: o, conn: conn, report: Report{Objects: 1, DamagedTables: map[string]DamagedTable{}}, unsound: map[string]*manifest.TableMeta{},
-		damage: map[string]*kv.CorruptError{}, sound: map[layout.TableID]bool{}, headers: map[layout.Position]*wal.Header{},
+		damage: map[string]*kv.CorruptError{}, sound: map[layout.TableID]bool{}, headers: map[layout.Position]*wal.Slot{},
 	}
 	state, err := conn.LoadUnlocked(ctx)
 	if err == nil {

@@ -34,7 +34,8 @@ func (c *check) logs(ctx context.Context, views []view) error {
 			ch := chain{check: c, once: true, needs: func(p layout.Position) need {
 				return func(fresh *manifest.State) bool { return c.retained(fresh, segment, p) }
 			}}
-			if err := ch.follow(ctx, layout.Position{Epoch: segment.Epoch, Slot: segment.From}, segment.To); err != nil {
+			end := wal.SegmentEnd(v.State, segment)
+			if err := ch.follow(ctx, layout.Position{Epoch: segment.Epoch, Slot: segment.From}, end); err != nil {
 				return err
 			}
 		}
@@ -54,16 +55,16 @@ func (c *check) unflushed(ctx context.Context, v view) (err error) {
 		return func(fresh *manifest.State) bool { return !p.Before(fresh.Replay) || v.kept(fresh) }
 	}}
 	for _, stream := range v.Unflushed() {
-		start := v.StreamStart(stream.Epoch)
+		start, end := v.StreamStart(stream.Epoch), wal.KnownEnd(v.State, &stream)
 		if stream.Open {
-			if stream.End, err = c.openEnd(ctx, start); err != nil {
+			if end.Slot, err = c.openEnd(ctx, start); err != nil {
 				return err
 			}
 		}
 		if ch.next != 0 {
 			ch.next = max(ch.next, stream.First)
 		}
-		if err := ch.follow(ctx, start, stream.End); err != nil {
+		if err := ch.follow(ctx, start, end); err != nil {
 			return err
 		}
 	}
@@ -115,15 +116,16 @@ func (c *check) seals(ctx context.Context, state *manifest.State) error {
 
 // slots reads slots in parallel, and returns nil for each that is missing or damaged.
 // Unless once is set, it remembers the sound ones.
-func (c *check) slots(ctx context.Context, positions []layout.Position, once bool) ([]*wal.Header, error) {
-	headers := make([]*wal.Header, len(positions))
+func (c *check) slots(ctx context.Context, positions []layout.Position, once bool) ([]*wal.Slot, error) {
+	headers := make([]*wal.Slot, len(positions))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallel)
 	for i, p := range positions {
 		c.mu.Lock()
 		headers[i] = c.headers[p]
 		c.mu.Unlock()
-		if headers[i] != nil && !headers[i].Seal {
+		known := headers[i] != nil
+		if known && !headers[i].Seal && !headers[i].Grows {
 			continue
 		}
 		group.Go(func() error {
@@ -135,9 +137,11 @@ func (c *check) slots(ctx context.Context, positions []layout.Position, once boo
 			if err != nil || slot == nil {
 				return c.note(err, nil)
 			}
-			headers[i] = new(slot.Header)
+			headers[i] = &wal.Slot{Header: slot.Header, Grows: slot.Grows}
 			c.count(func(r *Report) {
-				r.Slots, r.Bytes = r.Slots+1, r.Bytes+int64(slot.Size())
+				if !known || slot.Seal {
+					r.Slots, r.Bytes = r.Slots+1, r.Bytes+int64(slot.Size())
+				}
 				if !once {
 					c.headers[p] = headers[i]
 				}
@@ -187,11 +191,11 @@ type chain struct {
 }
 
 // follow checks the slots from start up to end.
-func (ch *chain) follow(ctx context.Context, start layout.Position, end layout.Slot) error {
+func (ch *chain) follow(ctx context.Context, start layout.Position, end wal.End) error {
 	const window = 8 * parallel
-	for start.Slot < end {
+	for start.Slot < end.Slot {
 		var positions []layout.Position
-		for ; start.Slot < end && len(positions) < window; start.Slot++ {
+		for ; start.Slot < end.Slot && len(positions) < window; start.Slot++ {
 			positions = append(positions, start)
 		}
 		headers, err := ch.slots(ctx, positions, ch.once)
@@ -200,12 +204,15 @@ func (ch *chain) follow(ctx context.Context, start layout.Position, end layout.S
 		}
 		for i, h := range headers {
 			ch.link(positions[i], h)
+			if h != nil {
+				_ = ch.note(end.Check(h), ch.needs(positions[i])) // it is damage or nil
+			}
 		}
 	}
 	return nil
 }
 
-func (ch *chain) link(p layout.Position, h *wal.Header) {
+func (ch *chain) link(p layout.Position, h *wal.Slot) {
 	name := ch.conn.WAL().Database.Slot(p)
 	if h == nil || h.Seal {
 		ch.next = 0

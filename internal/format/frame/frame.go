@@ -34,6 +34,7 @@ const (
 	Page     Magic = "SKVG"
 	Chapter  Magic = "SKVH"
 	Slot     Magic = "SKVW"
+	Record   Magic = "SKVR"
 	Pin      Magic = "SKVP"
 	Operator Magic = "SKVO"
 	Marker   Magic = "SKVI"

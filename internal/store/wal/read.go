@@ -28,11 +28,54 @@ type fetch struct {
 	err  error
 }
 
-// Read yields the loaded data slots from p up to end, fetching many at once: ahead at
+// Read yields the loaded data slots from c up to end, fetching many at once: ahead at
 // first, then more for as long as it finds slots. With NoEnd it stops at the
 // first slot that is not there yet. A slot that should be there and is not gives
 // [Folder.Missing].
-func (f Folder) Read(ctx context.Context, p layout.Position, end layout.Slot, ahead int) iter.Seq2[*Slot, error] {
+//
+// A slot that grows may come in two parts. It is complete once a later slot is yielded.
+func (f Folder) Read(ctx context.Context, c Cursor, end End, ahead int) iter.Seq2[*Slot, error] {
+	return func(yield func(*Slot, error) bool) {
+		var previous *Slot
+		for slot, err := range f.fetchAll(ctx, c, end.Slot, ahead) {
+			if err == nil && end.Slot == NoEnd && previous != nil && previous.Grows && slot.First != previous.Last()+1 {
+				// It may have grown between the two fetches.
+				rest, err := f.getRequired(ctx, previous.Next())
+				if (err != nil || rest.Batches > 0) && !yield(rest, err) || err != nil {
+					return
+				}
+			}
+			if err == nil && slot.Slot+1 == end.Slot {
+				slot, err = slot.cut(end)
+			}
+			if (err != nil || slot.Batches > 0) && !yield(slot, err) || err != nil {
+				return
+			}
+			previous = slot
+		}
+	}
+}
+
+// cut drops the batches of a loaded slot that lie beyond the end, as those after a checkpoint or a
+// past moment do.
+func (s *Slot) cut(end End) (*Slot, error) {
+	if err := end.Check(s); err != nil {
+		return nil, err
+	}
+	if s.First <= end.Last && end.Last < s.Last() {
+		s.Batches = uint32(end.Last - s.First + 1)
+		s.loaded = s.loaded[:s.Batches]
+	}
+	return s, nil
+}
+
+func (f Folder) fetchAll(ctx context.Context, c Cursor, end layout.Slot, ahead int) iter.Seq2[*Slot, error] {
+	cursor := func(slot layout.Slot) Cursor {
+		if slot == c.Slot {
+			return c
+		}
+		return Cursor{Position: layout.Position{Epoch: c.Epoch, Slot: slot}}
+	}
 	return func(yield func(*Slot, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		var fetching sync.WaitGroup
@@ -41,9 +84,12 @@ func (f Folder) Read(ctx context.Context, p layout.Position, end layout.Slot, ah
 
 		var queue []*fetch
 		largest := 1
-		for p := p; p.Slot < end; p.Slot++ {
-			for len(queue) < max(min(ahead, maxAhead, maxAheadBytes/largest), 1) && p.Slot+layout.Slot(len(queue)) < end {
-				next, at := &fetch{done: make(chan struct{})}, layout.Position{Epoch: p.Epoch, Slot: p.Slot + layout.Slot(len(queue))}
+		if f.Store.Traits().Appends {
+			largest = fullSlot // the first slots may be small, but most are full
+		}
+		for n := c.Slot; n < end; n++ {
+			for len(queue) < max(min(ahead, maxAhead, maxAheadBytes/largest), 1) && n+layout.Slot(len(queue)) < end {
+				next, at := &fetch{done: make(chan struct{})}, cursor(n+layout.Slot(len(queue)))
 				fetching.Go(func() {
 					defer close(next.done)
 					next.slot, next.err = f.getLoaded(ctx, at)
@@ -54,7 +100,7 @@ func (f Folder) Read(ctx context.Context, p layout.Position, end layout.Slot, ah
 			slot, err := queue[0].slot, queue[0].err
 			queue = queue[1:]
 			if err == nil && (slot == nil || slot.Seal) {
-				slot, err = f.absent(ctx, p, slot != nil, end != NoEnd, queue)
+				slot, err = f.absent(ctx, cursor(n), slot != nil, end != NoEnd, queue)
 			}
 			if slot == nil && err == nil || !yield(slot, err) || err != nil {
 				return
@@ -65,7 +111,7 @@ func (f Folder) Read(ctx context.Context, p layout.Position, end layout.Slot, ah
 }
 
 // absent decides what it means that p had no data when it was fetched.
-func (f Folder) absent(ctx context.Context, p layout.Position, sealed, required bool, later []*fetch) (*Slot, error) {
+func (f Folder) absent(ctx context.Context, p Cursor, sealed, required bool, later []*fetch) (*Slot, error) {
 	if sealed && !required {
 		return nil, ErrSealed
 	}
@@ -79,9 +125,13 @@ func (f Folder) absent(ctx context.Context, p layout.Position, sealed, required 
 	if !required {
 		return nil, nil
 	}
-	slot, err := f.getLoaded(ctx, p) // it may have landed between the two fetches
+	return f.getRequired(ctx, p) // it may have landed between the two fetches
+}
+
+func (f Folder) getRequired(ctx context.Context, c Cursor) (*Slot, error) {
+	slot, err := f.getLoaded(ctx, c)
 	if err == nil && (slot == nil || slot.Seal) {
-		return nil, f.Missing(p)
+		return nil, f.Missing(c.Position)
 	}
 	return slot, err
 }

@@ -8,16 +8,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/format/frame"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/objstore"
 )
-
-// An End is where the durable part of a stream stops.
-type End struct {
-	Slot layout.Slot // the first slot that holds no data
-	Last kv.Seq      // of the last batch before it; zero if there was none to read
-}
 
 // Survey finds where the stream's durable slots end at present, looking from p
 // on. It writes nothing, and needs no key.
@@ -30,7 +24,7 @@ func (f Folder) Survey(ctx context.Context, p layout.Position) (End, error) {
 	if err != nil {
 		return End{}, err
 	}
-	return f.endAt(ctx, p, gap)
+	return f.endAt(ctx, p, gap, false)
 }
 
 // checkedGap returns the first slot without data, having made sure that no later
@@ -65,7 +59,8 @@ func (f Folder) vouched(ctx context.Context, epoch layout.Epoch, gap layout.Slot
 	return 0, nil
 }
 
-func (f Folder) endAt(ctx context.Context, from layout.Position, end layout.Slot) (End, error) {
+// endAt reads the slot before end. With stop, it makes sure that what it reads is final.
+func (f Folder) endAt(ctx context.Context, from layout.Position, end layout.Slot, stop bool) (End, error) {
 	if end == from.Slot {
 		return End{Slot: end}, nil
 	}
@@ -75,6 +70,12 @@ func (f Folder) endAt(ctx context.Context, from layout.Position, end layout.Slot
 		return End{}, err
 	} else if slot == nil || slot.Seal {
 		return End{}, f.Missing(at)
+	}
+	if stop && slot.Grows {
+		if err := f.fence(ctx, at); err != nil {
+			return End{}, err
+		}
+		return f.endAt(ctx, from, end, false)
 	}
 	return End{end, slot.Last()}, nil
 }
@@ -134,11 +135,12 @@ func (f Folder) sealHoles(ctx context.Context, epoch layout.Epoch, gap, far layo
 	return far, nil
 }
 
-// confirm checks once more that the seal at end did not fill a durable slot.
+// confirm checks once more that the seal at end did not fill a durable slot, and stops the
+// slot before it from growing.
 func (f Folder) confirm(ctx context.Context, p layout.Position, end layout.Slot) (found End, err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		found, err = f.endAt(ctx, p, end)
+		found, err = f.endAt(ctx, p, end, true)
 		return err
 	})
 	group.Go(func() error {
@@ -155,7 +157,7 @@ func (f Folder) confirm(ctx context.Context, p layout.Position, end layout.Slot)
 
 // seal makes sure that p is taken, and reports whether by a seal.
 func (f Folder) seal(ctx context.Context, p layout.Position) (bool, error) {
-	data, err := finish(begin(nil, ""), &Header{Database: f.Database, Epoch: p.Epoch, Slot: p.Slot, Seal: true}, nil, "")
+	data, err := finish(begin(nil, frame.Slot, ""), &Header{Database: f.Database, Epoch: p.Epoch, Slot: p.Slot, Seal: true}, 0, nil, "")
 	if err != nil {
 		return false, err
 	}

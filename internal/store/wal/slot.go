@@ -1,5 +1,6 @@
 // Package wal is the write-ahead log: a stream of numbered slots for each
-// writer, each slot one object that holds a group of batches or a seal.
+// writer, each slot one object that holds a group of batches or a seal. On a
+// folder a slot grows by further groups: see record.go.
 package wal
 
 import (
@@ -43,30 +44,61 @@ var (
 // IsSeal reports whether a slot of this stored size is a seal.
 func IsSeal(size int64) bool { return size == sealSize }
 
-// A Slot is a decoded slot.
+// A Slot is a decoded slot, or some neighbouring records of one that grows. The header then
+// counts the batches of them all.
 type Slot struct {
 	Header
-	KeyID crypt.KeyID
+	KeyID  crypt.KeyID
+	Grows  bool  // it is made of records, and its slot may have more
+	Offset int64 // of the first of those
 
-	name         string
-	stored, body []byte
-	loaded       []batch.Committed // set by Folder.Load
-	valueBytes   int               // that Load has put in those
+	name     string
+	stored   []byte
+	groups   []group
+	size     int
+	unproven int64             // the offset of its last record, which may not be durable unless that is zero
+	loaded   []batch.Committed // set by Folder.Load
+}
+
+// A group is batches that were stored, and encrypted, together.
+type group struct {
+	batches uint32
+	salt    crypt.Salt
+	body    []byte
 }
 
 // Size returns the size of the slot's batches, with any values that have been loaded.
-func (s *Slot) Size() int { return len(s.body) + s.valueBytes }
+func (s *Slot) Size() int { return s.size }
 
 // Stored returns the slot's name and stored form, which [Decode] takes.
 func (s *Slot) Stored() (name string, data []byte) { return s.name, s.stored }
 
-// Decode checks the named slot against its checksum and its name.
+// Decode checks the named slot against its checksums and its name. Of a slot that
+// grows, data may be any part that begins with a whole record.
 func Decode(name string, data []byte) (*Slot, error) {
+	if HasRecords(data) {
+		s, err := decodeRecord(name, data)
+		if err == nil {
+			err = s.decodeRecords(data)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return s, nil
+	}
 	payload, err := frame.Open(name, frame.Slot, data)
 	if err != nil {
 		return nil, err
 	}
-	s := &Slot{name: name, stored: data}
+	s, err := decodePayload(name, payload)
+	if err == nil {
+		s.stored = data
+	}
+	return s, err
+}
+
+func decodePayload(name string, payload []byte) (*Slot, error) {
+	s := &Slot{name: name}
 	n, err := binary.Decode(payload, binary.LittleEndian, &s.Header)
 	if err != nil || len(payload) < n+int(s.KeySize) || s.Seal != (s.Batches == 0) {
 		return nil, kv.Corrupt(name, errors.New("malformed header"))
@@ -74,7 +106,8 @@ func Decode(name string, data []byte) (*Slot, error) {
 	if actual := s.Database.Slot(s.Position()); actual != name {
 		return nil, kv.Corrupt(name, errors.New("it holds the content of "+actual))
 	}
-	s.KeyID, s.body = crypt.KeyID(payload[n:n+int(s.KeySize)]), payload[n+int(s.KeySize):]
+	body := payload[n+int(s.KeySize):]
+	s.KeyID, s.groups, s.size = crypt.KeyID(payload[n:n+int(s.KeySize)]), []group{{s.Batches, s.Salt, body}}, len(body)
 	return s, nil
 }
 
@@ -88,37 +121,55 @@ func (s *Slot) Each(keys *crypt.Keyring, f func(*batch.Committed)) error {
 		}
 		return nil
 	}
-	body := s.body
-	if s.KeyID != "" {
-		cipher, err := crypt.New(keys, s.KeyID, s.Salt)
+	var b batch.Committed
+	seq := s.First
+	for _, g := range s.groups {
+		body, err := g.open(keys, s.KeyID)
 		if err != nil {
 			return err
 		}
-		if body, err = cipher.Open(nil, body, 0); err != nil {
-			return err
+		for range g.batches {
+			if body, err = b.Decode(body); err != nil {
+				return kv.Corrupt(s.name, err)
+			}
+			b.Seq, seq = seq, seq+1
+			f(&b)
 		}
-	}
-	var b batch.Committed
-	for i := range s.Batches {
-		var err error
-		if body, err = b.Decode(body); err != nil {
-			return kv.Corrupt(s.name, err)
-		}
-		b.Seq = s.First + kv.Seq(i)
-		f(&b)
 	}
 	return nil
 }
 
+func (g group) open(keys *crypt.Keyring, key crypt.KeyID) ([]byte, error) {
+	if key == "" {
+		return g.body, nil
+	}
+	cipher, err := crypt.New(keys, key, g.salt)
+	if err != nil {
+		return nil, err
+	}
+	return cipher.Open(nil, g.body, 0)
+}
+
+// headerStart returns where the header lies in a slot or a record.
+func headerStart(magic frame.Magic) int {
+	if magic == frame.Record {
+		return frame.HeaderSize + placeSize
+	}
+	return frame.HeaderSize
+}
+
 // begin appends to an empty dst the room for a header, which finish fills in.
-func begin(dst []byte, key crypt.KeyID) []byte {
-	return append(append(frame.Begin(dst, frame.Slot), make([]byte, headerSize)...), key...)
+func begin(dst []byte, magic frame.Magic, key crypt.KeyID) []byte {
+	room := headerStart(magic) - frame.HeaderSize + headerSize
+	return append(append(frame.Begin(dst, magic), make([]byte, room)...), key...)
 }
 
 // trailerRoom is the spare capacity with which finish works in place.
 const trailerRoom = crypt.Overhead + frame.TrailerSize
 
-func finish(data []byte, h *Header, keys *crypt.Keyring, key crypt.KeyID) ([]byte, error) {
+// finish completes a slot, or a record that belongs at offset.
+func finish(data []byte, h *Header, offset int64, keys *crypt.Keyring, key crypt.KeyID) ([]byte, error) {
+	header := headerStart(frame.Magic(data[:len(frame.Record)]))
 	h.KeySize = uint8(len(key))
 	if key != "" {
 		h.Salt = crypt.Salt(layout.NewID())
@@ -126,10 +177,14 @@ func finish(data []byte, h *Header, keys *crypt.Keyring, key crypt.KeyID) ([]byt
 		if err != nil {
 			return nil, err
 		}
-		start := frame.HeaderSize + headerSize + len(key)
+		start := header + headerSize + len(key)
 		data = cipher.Seal(data[:start], data[start:], 0)
 	}
-	if _, err := binary.Encode(data[frame.HeaderSize:], binary.LittleEndian, h); err != nil {
+	if HasRecords(data) {
+		binary.LittleEndian.PutUint64(data[frame.HeaderSize:], uint64(len(data)+frame.TrailerSize))
+		binary.LittleEndian.PutUint64(data[frame.HeaderSize+8:], uint64(offset))
+	}
+	if _, err := binary.Encode(data[header:], binary.LittleEndian, h); err != nil {
 		return nil, err
 	}
 	return frame.End(data), nil
@@ -152,7 +207,16 @@ func (f Folder) Get(ctx context.Context, p layout.Position) (*Slot, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return Decode(name, object.Data)
+	slot, err := Decode(name, object.Data)
+	if err != nil {
+		return nil, err
+	} else if slot.Offset != 0 {
+		return nil, kv.Corrupt(name, errors.New("its first records are missing"))
+	}
+	if err := f.secure(ctx, slot); err != nil {
+		return nil, err
+	}
+	return slot, nil
 }
 
 // Missing is the error for a slot that was durable and is no longer there. It

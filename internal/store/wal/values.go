@@ -37,8 +37,12 @@ type extent struct {
 	data []byte
 }
 
-func (f Folder) getLoaded(ctx context.Context, p layout.Position) (*Slot, error) {
-	slot, err := f.Get(ctx, p)
+func (f Folder) getLoaded(ctx context.Context, c Cursor) (slot *Slot, err error) {
+	if c.Offset == 0 {
+		slot, err = f.Get(ctx, c.Position)
+	} else {
+		slot, err = f.getRest(ctx, c)
+	}
 	if slot == nil || slot.Seal {
 		return slot, err
 	}
@@ -133,7 +137,7 @@ func (f Folder) inline(s *Slot, ops batch.Ops, extents map[layout.TableNumber]*e
 				return nil, e.explain(err)
 			}
 			op.Value, op.Separated = value, false
-			s.valueBytes += len(value)
+			s.size += len(value)
 		}
 		whole = whole.Append(&op)
 	}

@@ -17,7 +17,7 @@ var database = layout.ID{1}
 func slotBytes(tb testing.TB, slot, durable layout.Slot) []byte {
 	b := batch.Committed{Stamp: batch.Stamp{Time: 5}, Ops: batch.Ops(nil).Append(&batch.Op{Key: []byte("k"), Value: []byte("v")})}
 	h := Header{Database: database, Epoch: 1, Slot: slot, Durable: durable, First: kv.Seq(slot) + 1, Batches: 1}
-	data, err := finish(b.AppendTo(begin(nil, "")), &h, nil, "")
+	data, err := finish(b.AppendTo(begin(nil, frame.Slot, "")), &h, 0, nil, "")
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -59,7 +59,7 @@ func TestAHoleThatALaterSlotCallsDurableIsNeverSealed(t *testing.T) {
 	f, hole := stream(t, map[layout.Slot]layout.Slot{0: 0, 2: 2}), layout.Position{Epoch: 1, Slot: 1}
 	_, sealErr := f.Seal(t.Context(), layout.Position{Epoch: 1})
 	var readErr error
-	for _, readErr = range f.Read(t.Context(), layout.Position{Epoch: 1}, NoEnd, 4) { //nolint:revive // only the last error matters
+	for _, readErr = range f.Read(t.Context(), Cursor{Position: layout.Position{Epoch: 1}}, End{Slot: NoEnd}, 4) { //nolint:revive // only the last error matters
 	}
 	for _, err := range []error{sealErr, readErr} {
 		if corrupt, ok := errors.AsType[*kv.CorruptError](err); !ok || corrupt.Object != database.Slot(hole) {

@@ -77,6 +77,9 @@ func simulateGroup(t *testing.T, seed uint64) {
 	}()
 	harness.Story(t, func(w *harness.World) {
 		d := newDice(seed)
+		if seed%3 == 1 {
+			w.Store = newFolder(w.Store)
+		}
 		g.World, g.network = w, harness.NewNetwork()
 		g.faults = storetest.Faults{Latency: d.upTo(40 * time.Millisecond), Delay: d.upTo(30 * time.Millisecond)}
 		if d.oneIn(2) {

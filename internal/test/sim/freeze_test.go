@@ -45,6 +45,9 @@ func TestFreezeAtEveryRequest(t *testing.T) {
 			t.Run(fmt.Sprintf("%s/the writer is %s", role, writer), func(t *testing.T) {
 				t.Parallel()
 				sweep(t, func(w *world, n int64) bool { return w.oversleep(role, act, n, writer) }, scenario{})
+				if role == "writer" && writer == superseded || role == "reader" && writer != idle {
+					sweep(t, func(w *world, n int64) bool { return w.oversleep(role, act, n, writer) }, scenario{appends: true})
+				}
 			})
 		}
 	}

@@ -195,6 +195,9 @@ func (p *process) call(timeout time.Duration, what string, f func(context.Contex
 	}
 	ctx, cancel := context.WithTimeout(p.alive, timeout)
 	defer cancel()
+	if p.appends && p.draw() > 0.3 {
+		ctx = undated{ctx}
+	}
 	settling := p.settling()
 	err := f(ctx)
 	if err == nil {

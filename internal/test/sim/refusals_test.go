@@ -53,6 +53,15 @@ func (n *novice) Put(ctx context.Context, name string, data []byte, cond objstor
 	return version, learn(&n.puts, name, err)
 }
 
+func (n *novice) Append(ctx context.Context, name string, data []byte, off int64) error {
+	return learn(&n.puts, name, objstore.Append(ctx, n.Store, name, data, off))
+}
+
+func (n *novice) Tail(ctx context.Context, name string, off int64) ([]byte, error) {
+	data, err := objstore.Tail(ctx, n.Store, name, off)
+	return data, learn(&n.reads, name, err)
+}
+
 func (n *novice) Delete(ctx context.Context, names []string) error {
 	return learn(&n.deletes, strings.Join(names, " "), n.Store.Delete(ctx, names))
 }

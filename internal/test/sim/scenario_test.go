@@ -54,6 +54,10 @@ type scenario struct {
 	moody      bool          // hooks misbehave on the touchy keys
 	ordeal     ordeal
 	separates  bool // every writer keeps values outside the tree, and not only some
+
+	appends bool // the store is a folder, so slots grow
+	// The shares of appends that write only a part, and of their steps at which the power fails.
+	tears, powerCuts float64
 }
 
 func randomScenario(seed uint64) scenario {
@@ -80,6 +84,7 @@ func randomScenario(seed uint64) scenario {
 		s.ordeal = pick(d, thinLink, fullStore, brokenTable)
 	}
 	s.pageUnit = pick(d, 0, 0, 4, 16, 50)
+	s.appends, s.tears, s.powerCuts = d.oneIn(3), rate(), rate()/12
 	return s
 }
 

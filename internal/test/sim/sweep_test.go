@@ -19,6 +19,7 @@ func TestCrashAtEveryRequest(t *testing.T) {
 		"plain":                        {},
 		"without a WAL":                {noWAL: 1},
 		"encrypted, paged, WAL placed": {encrypted: true, pageUnit: 16, separateWAL: true},
+		"on a folder":                  {appends: true, encrypted: true, retention: 2 * time.Minute},
 		"with large values":            {separates: true},
 		"with history and restores":    {retention: 2 * time.Minute, pageUnit: 16},
 	}

@@ -27,8 +27,10 @@ type world struct {
 	disk  string   // the folder of the disk caches
 	names []string // every key of the model, in order
 
+	memory  objstore.Store    // beneath all wrappers
 	network *storetest.Link   // nil unless bandwidth is limited
 	capped  *storetest.Capped // nil unless the disk is small
+	folder  *folder           // nil unless the store appends
 
 	storming context.Context // ends when the faults stop
 	calm     context.CancelFunc
@@ -56,11 +58,15 @@ type entry struct {
 func newWorld(t *testing.T, s scenario) *world {
 	w := &world{scenario: s, dice: newDice(s.seed), names: keyNames(s.keys), pins: map[string]lease{}}
 	w.World = harness.NewWorld(t, objstore.NewMemory())
+	w.memory = w.Store
 	if s.smallDisk {
 		w.capped = storetest.WithCapacity(w.Store, ampleDisk)
 		w.Store = w.capped
 	}
-	if s.rewriteGap > 0 {
+	if s.appends {
+		w.folder = newFolder(w.Store)
+		w.Store = w.folder
+	} else if s.rewriteGap > 0 {
 		w.Store = storetest.WithRewriteGap(w.Store, s.rewriteGap)
 	}
 	if s.bandwidth > 0 {

@@ -1,0 +1,95 @@
+package objstore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+
+	"github.com/slatekv/slatekv/objstore/internal/address"
+)
+
+// Append relies on the operating system to put the appends to one file in an order. A
+// process cannot be stopped in the middle of one, so it holds up no other.
+func (f *folder) Append(ctx context.Context, name string, data []byte, off int64) error {
+	if err := cmp.Or(ctx.Err(), address.CheckName(name)); err != nil {
+		return err
+	}
+	file, err := openToAppend(f.path(name))
+	if err != nil {
+		return readError(err)
+	}
+	defer file.Close()
+	if off == Anywhere {
+		_, err = file.Write(data)
+	} else {
+		err = appendAt(file, data, off)
+	}
+	if err != nil {
+		return fileError(err)
+	}
+	// This is never ErrUnavailable: a second sync may succeed although the bytes are lost.
+	if err := syncData(file); err != nil {
+		return fmt.Errorf("the bytes are written but may not survive a power cut: %w", err)
+	}
+	return nil
+}
+
+// appendAt writes as much of data as an earlier attempt has not.
+func appendAt(file *os.File, data []byte, off int64) error {
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	end := off + int64(len(data))
+	if size < off || size > end {
+		return ErrCondition
+	}
+	written := make([]byte, size-off)
+	if _, err := file.ReadAt(written, off); err != nil {
+		return err
+	} else if !bytes.HasPrefix(data, written) {
+		return ErrCondition
+	}
+	if _, err := file.Write(data[len(written):]); err != nil {
+		return err
+	}
+	// Only this shows that no other append came first.
+	if size, err = file.Seek(0, io.SeekEnd); err == nil && size != end {
+		return ErrCondition
+	}
+	return err
+}
+
+func (f *folder) Tail(ctx context.Context, name string, off int64) ([]byte, error) {
+	if err := cmp.Or(ctx.Err(), address.CheckRange(name, off, 0)); err != nil {
+		return nil, err
+	}
+	file, err := openToSync(f.path(name))
+	if err != nil {
+		return nil, readError(err)
+	}
+	defer file.Close()
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return nil, readError(err)
+	} else if size < off {
+		return nil, ErrShort
+	} else if size == off {
+		return nil, nil
+	}
+	data := make([]byte, size-off)
+	if _, err := file.ReadAt(data, off); err != nil {
+		return nil, readError(err)
+	}
+	// A file system that cannot be written has nothing to sync.
+	err = syncData(file)
+	if err != nil && !errors.Is(err, syscall.EROFS) && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, os.ErrPermission) {
+		return nil, fileError(err)
+	}
+	return data, nil
+}
