@@ -18,7 +18,10 @@ func key(i int) []byte { return fmt.Appendf(nil, "secret%07d", i) }
 // evenKeys yields n even keys, last first. One in five has a count of 9, and the rest 1.
 func evenKeys(n int) iter.Seq2[[]byte, Count] {
 	return func(yield func([]byte, Count) bool) {
-		for i := 2 * (n - 1); i >= 0 && yield(key(i), countOf(i)); i -= 2 {
+		for i := 2 * (n - 1); i >= 0; i -= 2 {
+			if !yield(key(i), countOf(i)) {
+				return
+			}
 		}
 	}
 }
