@@ -25,18 +25,37 @@ func (f *folder) Append(ctx context.Context, name string, data []byte, off int64
 	}
 	defer file.Close()
 	if off == Anywhere {
-		_, err = file.Write(data)
+		err = appendAndRewrite(file, data)
 	} else {
 		err = appendAt(file, data, off)
 	}
 	if err != nil {
-		return fileError(err)
+		return readError(err)
 	}
 	// This is never ErrUnavailable: a second sync may succeed although the bytes are lost.
 	if err := syncData(file); err != nil {
 		return fmt.Errorf("the bytes are written but may not survive a power cut: %w", err)
 	}
 	return nil
+}
+
+// appendAndRewrite also writes again, unchanged, all that is before data. After a failed
+// sync, Linux may go on showing bytes that no later sync would store.
+func appendAndRewrite(file *os.File, data []byte) error {
+	if _, err := file.Write(data); err != nil {
+		return err
+	}
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	again, err := os.OpenFile(file.Name(), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer again.Close()
+	_, err = io.Copy(io.NewOffsetWriter(again, 0), io.NewSectionReader(again, 0, size))
+	return err
 }
 
 // appendAt writes as much of data as an earlier attempt has not.

@@ -1,6 +1,8 @@
 package objstore_test
 
 import (
+	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"syscall"
@@ -76,5 +78,24 @@ func TestNoAppendSucceedsBehindAnother(t *testing.T) {
 		if before := strings.Index(content(s, "a"), "!"); int64(before) < landed {
 			t.Fatalf("%d appends succeeded, but only %d precede the rival's", landed, before)
 		}
+	}
+}
+
+func TestAnUnconditionalAppendWritesTheWholeObjectAgain(t *testing.T) {
+	written := func() (bytes int) {
+		counts, err := os.ReadFile("/proc/self/io")
+		if err != nil {
+			t.Skip("the system does not count writes")
+		}
+		var read int
+		must(fmt.Sscanf(string(counts), "rchar: %d\nwchar: %d", &read, &bytes))
+		return bytes
+	}
+	s, old := open(t, t.TempDir()), strings.Repeat("0123456789", 100_000)
+	must(s.Put(t.Context(), "a", []byte(old), absent))
+	before := written()
+	wantError(t, objstore.Append(t.Context(), s, "a", []byte("!"), objstore.Anywhere), nil, "")
+	if n := written() - before; n < len(old) || content(s, "a") != old+"!" {
+		t.Errorf("it wrote %d bytes, and left %d", n, len(content(s, "a")))
 	}
 }

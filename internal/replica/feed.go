@@ -46,6 +46,7 @@ type Feed struct {
 
 	fetched kv.Seq // every batch up to this is in the queue, delivered or lost
 	at      layout.Position
+	rest    wal.Cursor // follows what has been taken of a growing slot
 	queue   []batch.Committed
 }
 
@@ -176,8 +177,16 @@ func (f *Feed) fill(ctx context.Context) error {
 	if end.Epoch != f.at.Epoch || end.Slot <= f.at.Slot {
 		return f.gone()
 	}
-	bytes := 0
-	for slot, err := range f.conn.WAL().Read(ctx, wal.Cursor{Position: f.at}, wal.End{Slot: min(end.Slot, f.at.Slot+fetchSlots)}, fetchSlots/4) {
+	return f.fetch(ctx, end)
+}
+
+// fetch takes slots from the store.
+func (f *Feed) fetch(ctx context.Context, end layout.Position) error {
+	from, bytes := wal.Cursor{Position: f.at}, 0
+	if f.rest.Position == f.at {
+		from = f.rest
+	}
+	for slot, err := range f.conn.WAL().Read(ctx, from, wal.End{Slot: min(end.Slot, f.at.Slot+fetchSlots)}, fetchSlots/4) {
 		if err == nil {
 			err = f.take(slot)
 		}
@@ -192,6 +201,9 @@ func (f *Feed) fill(ctx context.Context) error {
 		if bytes > fetchBytes {
 			break
 		}
+	}
+	if len(f.queue) == 0 && from.Offset > 0 && f.at == from.Position && f.rest == from {
+		f.at.Slot++ // as in take
 	}
 	return nil
 }
@@ -220,6 +232,7 @@ func (f *Feed) take(slot *wal.Slot) error {
 		return err
 	}
 	f.queue, f.fetched, f.at = append(f.queue, batches...), max(f.fetched, slot.Last()), slot.Position()
+	f.rest = slot.Next()
 	// The next batch was durable before the slot was read, so a slot that lacks it is complete.
 	if !slot.Grows || len(batches) == 0 {
 		f.at.Slot++

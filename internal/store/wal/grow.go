@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"time"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/format/layout"
@@ -13,6 +14,9 @@ import (
 // fruitlessYields is how often in a row a group gives way to other goroutines without gaining
 // a waiter, before it goes out. With nothing else to run that takes some microseconds.
 const fruitlessYields = 100
+
+// longestGather ends the yielding on busy cores, where each yield may take a time slice.
+const longestGather = time.Millisecond
 
 // Send is like [Log.Hurry], but if the batch's record can be appended at once the caller
 // does that itself, which saves waking one goroutine and being woken by it. Any trouble
@@ -54,7 +58,8 @@ func (l *Log) Send(ctx context.Context, seq kv.Seq) {
 func (l *Log) gather(p *pending) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for yields := 0; p == l.open && p.waiters > 0 && p.waiters < l.crowd && yields < fruitlessYields; yields++ {
+	expectsMore := func() bool { return p == l.open && p.waiters > 0 && p.waiters < l.crowd }
+	for yields, began := 0, time.Now(); expectsMore() && yields < fruitlessYields && time.Since(began) < longestGather; yields++ {
 		before := p.waiters
 		l.mu.Unlock()
 		runtime.Gosched()
@@ -74,13 +79,15 @@ func (l *Log) extend(ctx context.Context, p *pending) error {
 	err := l.Store.Append(ctx, l.Database.Slot(p.Position()), p.data, p.offset)
 	if errors.Is(err, objstore.ErrCondition) || errors.Is(err, objstore.ErrNotExist) {
 		return errReplaced
+	} else if err != nil {
+		return err
 	}
-	return err
+	return l.checkUnsealed(ctx, p)
 }
 
-// checkUnsealed makes sure that the slot which p has begun may grow. An earlier attempt may have
-// landed, and been fenced and collected, so that this one has made a new slot without a fence. But
-// the seal comes before the fence, and is never deleted.
+// checkUnsealed makes sure that no successor has read the slot before p was in it. The fence
+// alone is not proof: a successor's store may be unable to append, or GC may have taken the
+// slot before a repeated Put. But the seal comes before that reading, and is never deleted.
 func (l *Log) checkUnsealed(ctx context.Context, p *pending) error {
 	seal, err := l.Get(ctx, layout.Position{Epoch: p.Epoch, Slot: p.Slot + 1})
 	if seal != nil {

@@ -64,6 +64,7 @@ type pending struct {
 // but become durable only in an unbroken run, so a crash leaves a prefix.
 type Log struct {
 	Config
+	mark    mark
 	pump    Pump
 	senders sync.WaitGroup // the callers of Send that are storing a record
 
@@ -87,7 +88,10 @@ type Log struct {
 }
 
 // NewLog returns a log whose slots upload once Run is called.
-func NewLog(c Config) *Log { return &Log{Config: c, pump: NewPump(), boundary: true} }
+func NewLog(c Config) *Log {
+	random := layout.NewID()
+	return &Log{Config: c, mark: mark(random[:]), pump: NewPump(), boundary: true}
+}
 
 // Values are the separated values of one batch, on their way to the store.
 type Values interface {
@@ -292,7 +296,7 @@ func (l *Log) close(p *pending) error {
 	if l.GrowTo > 0 {
 		l.gather(p)
 	}
-	data, err := finish(p.data, &p.Header, p.offset, l.Keyring, l.KeyID)
+	data, err := finish(p.data, &p.Header, p.offset, l.mark, l.Keyring, l.KeyID)
 	if err == nil {
 		p.data, p.finished = data, true
 	}

@@ -25,20 +25,25 @@ import (
 //   - A successor appends a few random bytes, the fence. Whatever the writer appends after
 //     them is out of place, which both it and every reader can tell.
 
-// placeSize is the size of a record's length and offset.
-const placeSize = 16
+// A record begins with its length, its offset and its mark.
+const markStart, placeSize = 16, 24
+
+// A mark is random, and the same in all the records of a stream. No value can foresee it,
+// so none can pass for a record.
+type mark [placeSize - markStart]byte
 
 // A Cursor is where the reading of a stream goes on.
 type Cursor struct {
 	layout.Position
 	Offset int64  // not zero within a growing slot
 	After  kv.Seq // the last batch before that offset
+	mark   mark
 }
 
 // Next returns the place after s, which is within its slot if that may have grown since.
 func (s *Slot) Next() Cursor {
 	if s.Grows {
-		return Cursor{s.Position(), s.Offset + int64(len(s.stored)), s.Last()}
+		return Cursor{s.Position(), s.Offset + int64(len(s.stored)), s.Last(), s.mark}
 	}
 	return Cursor{Position: layout.Position{Epoch: s.Epoch, Slot: s.Slot + 1}}
 }
@@ -65,6 +70,7 @@ func decodeRecord(name string, data []byte) (*Slot, error) {
 		return nil, err
 	}
 	s.Grows, s.Offset, s.stored = true, int64(binary.LittleEndian.Uint64(payload[8:])), data[:size]
+	s.mark = mark(payload[markStart:])
 	if s.Seal || s.Offset < 0 {
 		return nil, kv.Corrupt(name, errors.New("malformed record"))
 	}
@@ -77,9 +83,9 @@ func (s *Slot) decodeRecords(data []byte) error {
 		due, rest := s.Next(), data[len(s.stored):]
 		r, err := decodeRecord(s.name, rest)
 		if err != nil || r.Offset != due.Offset {
-			return checkTorn(s.name, rest, due.Offset)
+			return checkTorn(s.name, rest, due)
 		}
-		if r.First != due.After+1 || s.Batches > 0 && r.KeyID != s.KeyID {
+		if r.First != due.After+1 || r.mark != due.mark || s.Batches > 0 && r.KeyID != s.KeyID {
 			return kv.Corrupt(s.name, fmt.Errorf("the record at byte %d does not follow the one before it", due.Offset))
 		}
 		s.KeyID, s.Batches, s.groups = r.KeyID, s.Batches+r.Batches, append(s.groups, r.groups...)
@@ -87,19 +93,21 @@ func (s *Slot) decodeRecords(data []byte) error {
 	}
 }
 
-// checkTorn makes sure that rest, the bytes from offset on, hides no durable record. A
-// record that belongs further on proves that the one at offset was once whole.
-func checkTorn(name string, rest []byte, offset int64) error {
-	for {
-		i := bytes.Index(rest, []byte(frame.Record))
+// checkTorn makes sure that rest, the bytes from due on, hides no durable record. A
+// record that belongs further on proves that the one that is due was once whole.
+func checkTorn(name string, rest []byte, due Cursor) error {
+	const before = frame.HeaderSize + markStart
+	for ; len(rest) > before; rest = rest[1:] {
+		i := bytes.Index(rest[before:], due.mark[:])
 		if i < 0 {
-			return nil
+			break
 		}
-		if r, err := decodeRecord(name, rest[i:]); err == nil && r.Offset > offset {
-			return kv.Corrupt(name, fmt.Errorf("the record at byte %d is damaged", offset))
+		rest = rest[i:]
+		if r, err := decodeRecord(name, rest); err == nil && r.Offset > due.Offset {
+			return kv.Corrupt(name, fmt.Errorf("the record at byte %d is damaged", due.Offset))
 		}
-		rest = rest[i+1:]
 	}
+	return nil
 }
 
 // getRest returns the records from c on, which may be none, or nil if the slot is missing.
@@ -114,7 +122,7 @@ func (f Folder) getRest(ctx context.Context, c Cursor) (*Slot, error) {
 	case err != nil:
 		return nil, err
 	}
-	s := &Slot{Header: Header{Database: f.Database, Epoch: c.Epoch, Slot: c.Slot, First: c.After + 1}, Grows: true, Offset: c.Offset, name: name}
+	s := &Slot{Header: Header{Database: f.Database, Epoch: c.Epoch, Slot: c.Slot, First: c.After + 1}, Grows: true, Offset: c.Offset, mark: c.mark, name: name}
 	if err := s.decodeRecords(data); err != nil {
 		return nil, err
 	}
@@ -139,7 +147,7 @@ func (f Folder) fence(ctx context.Context, p layout.Position) error {
 	store := f.Store
 	if traits := store.Traits(); !traits.Appends {
 		if !strings.HasPrefix(traits.URL, "file:") {
-			return nil // the slot was copied here, out of its writer's reach
+			return nil // its writer is out of reach, and stops at the seal
 		}
 		// A wrapper hides that the folder can append, but the writer may have no such wrapper.
 		folder, err := objstore.Open(ctx, traits.URL)

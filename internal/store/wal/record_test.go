@@ -21,7 +21,7 @@ func records(tb testing.TB, slot layout.Slot, seqs ...kv.Seq) (data []byte, ends
 	b := batch.Committed{Stamp: batch.Stamp{Time: 5}, Ops: batch.Ops(nil).Append(&batch.Op{Key: []byte("k"), Value: []byte(frame.Record)})}
 	for _, seq := range seqs {
 		h := Header{Database: database, Epoch: 1, Slot: slot, Durable: slot, First: seq, Batches: 1}
-		record, err := finish(b.AppendTo(begin(nil, frame.Record, "")), &h, int64(len(data)), nil, "")
+		record, err := finish(b.AppendTo(begin(nil, frame.Record, "")), &h, int64(len(data)), mark([]byte("any mark")), nil, "")
 		if err != nil {
 			tb.Fatal(err)
 		}

@@ -157,7 +157,7 @@ func (f Folder) confirm(ctx context.Context, p layout.Position, end layout.Slot)
 
 // seal makes sure that p is taken, and reports whether by a seal.
 func (f Folder) seal(ctx context.Context, p layout.Position) (bool, error) {
-	data, err := finish(begin(nil, frame.Slot, ""), &Header{Database: f.Database, Epoch: p.Epoch, Slot: p.Slot, Seal: true}, 0, nil, "")
+	data, err := finish(begin(nil, frame.Slot, ""), &Header{Database: f.Database, Epoch: p.Epoch, Slot: p.Slot, Seal: true}, 0, mark{}, nil, "")
 	if err != nil {
 		return false, err
 	}

@@ -53,6 +53,7 @@ type Slot struct {
 	Offset int64 // of the first of those
 
 	name     string
+	mark     mark
 	stored   []byte
 	groups   []group
 	size     int
@@ -168,7 +169,7 @@ func begin(dst []byte, magic frame.Magic, key crypt.KeyID) []byte {
 const trailerRoom = crypt.Overhead + frame.TrailerSize
 
 // finish completes a slot, or a record that belongs at offset.
-func finish(data []byte, h *Header, offset int64, keys *crypt.Keyring, key crypt.KeyID) ([]byte, error) {
+func finish(data []byte, h *Header, offset int64, m mark, keys *crypt.Keyring, key crypt.KeyID) ([]byte, error) {
 	header := headerStart(frame.Magic(data[:len(frame.Record)]))
 	h.KeySize = uint8(len(key))
 	if key != "" {
@@ -183,6 +184,7 @@ func finish(data []byte, h *Header, offset int64, keys *crypt.Keyring, key crypt
 	if HasRecords(data) {
 		binary.LittleEndian.PutUint64(data[frame.HeaderSize:], uint64(len(data)+frame.TrailerSize))
 		binary.LittleEndian.PutUint64(data[frame.HeaderSize+8:], uint64(offset))
+		copy(data[frame.HeaderSize+markStart:], m[:])
 	}
 	if _, err := binary.Encode(data[header:], binary.LittleEndian, h); err != nil {
 		return nil, err

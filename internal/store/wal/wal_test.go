@@ -17,7 +17,7 @@ var database = layout.ID{1}
 func slotBytes(tb testing.TB, slot, durable layout.Slot) []byte {
 	b := batch.Committed{Stamp: batch.Stamp{Time: 5}, Ops: batch.Ops(nil).Append(&batch.Op{Key: []byte("k"), Value: []byte("v")})}
 	h := Header{Database: database, Epoch: 1, Slot: slot, Durable: durable, First: kv.Seq(slot) + 1, Batches: 1}
-	data, err := finish(b.AppendTo(begin(nil, frame.Slot, "")), &h, 0, nil, "")
+	data, err := finish(b.AppendTo(begin(nil, frame.Slot, "")), &h, 0, mark{}, nil, "")
 	if err != nil {
 		tb.Fatal(err)
 	}

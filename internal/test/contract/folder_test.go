@@ -3,13 +3,17 @@ package contract
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/slatekv/slatekv/db"
+	"github.com/slatekv/slatekv/internal/format/frame"
 	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore"
 )
@@ -188,4 +192,87 @@ func TestACheckpointEndsWithinASlotThatGrowsOn(t *testing.T) {
 	w.OK(err)
 	defer r.Close(w.Ctx)
 	w.wantRows(r, "a", "b")
+}
+
+// ownScheme hides that a store is a folder.
+type ownScheme struct{ objstore.Store }
+
+func (s ownScheme) Traits() objstore.Traits {
+	t := s.Store.Traits()
+	t.URL = "metered://" + strings.TrimPrefix(t.URL, "file://")
+	return t
+}
+
+func TestASuccessorThatCannotAppendStillStopsTheWriter(t *testing.T) {
+	w := onFolder(t)
+	old := w.openThrough(w.Store)
+	w.putRows(old, "a")
+	successor := w.openThrough(ownScheme{w.Store})
+	w.Fails(old.Put(context.Background(), []byte("b"), nil), db.ErrFenced)
+	w.wantRows(successor, "a")
+}
+
+func TestATornValueCannotPassForARecord(t *testing.T) {
+	w := onFolder(t)
+	d := w.openThrough(w.Store)
+	w.putRows(d, "a")
+	w.copied(func(slot []byte) []byte {
+		// All of a record can be foreseen but its mark.
+		forged := bytes.Clone(slot[:len(slot)-frame.TrailerSize])
+		binary.LittleEndian.PutUint64(forged[frame.HeaderSize+8:], 1<<40)
+		binary.LittleEndian.PutUint64(forged[frame.HeaderSize+16:], 12345)
+		w.OK(d.Put(w.Ctx, []byte("b"), append(frame.End(forged), make([]byte, 100)...)))
+		return slot
+	})
+	dir, _ := w.copied(func(slot []byte) []byte { return slot[:len(slot)-9] })
+	again, err := db.Open(w.Ctx, dir, nil)
+	w.OK(err)
+	w.wantRows(again, "a")
+	w.OK(again.Close(w.Ctx))
+}
+
+// A walMeter counts the bytes of WAL that are read.
+type walMeter struct {
+	objstore.Store
+	read *atomic.Int64
+}
+
+func (m walMeter) Get(ctx context.Context, name string, v objstore.Version) (objstore.Object, error) {
+	o, err := m.Store.Get(ctx, name, v)
+	if strings.Contains(name, "/wal/") {
+		m.read.Add(int64(len(o.Data)))
+	}
+	return o, err
+}
+
+func (m walMeter) Append(ctx context.Context, name string, data []byte, off int64) error {
+	return objstore.Append(ctx, m.Store, name, data, off)
+}
+
+func (m walMeter) Tail(ctx context.Context, name string, off int64) ([]byte, error) {
+	data, err := objstore.Tail(ctx, m.Store, name, off)
+	m.read.Add(int64(len(data)))
+	return data, err
+}
+
+func TestALaggingFeedReadsAGrowingSlotOnce(t *testing.T) {
+	const behind = 1100 // more records than a writer keeps for its feeds
+	w := onFolder(t)
+	var read atomic.Int64
+	d := w.openThrough(walMeter{w.Store, &read})
+	feed, err := d.Feed(w.Ctx, 0)
+	w.OK(err)
+	defer feed.Close()
+	for range 3 {
+		for range behind {
+			w.putRows(d, "k")
+		}
+		for range behind {
+			w.OK(Failure(feed.Next(w.Ctx)))
+		}
+	}
+	w.copied(func(slot []byte) []byte {
+		w.Expect(0 < read.Load() && read.Load() < int64(len(slot))*5/4, "it read %d bytes of a slot of %d", read.Load(), len(slot))
+		return slot
+	})
 }

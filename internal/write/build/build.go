@@ -162,7 +162,6 @@ func (b *Builder) Add(e *kv.Entry) error {
 	return b.writer.Add(e)
 }
 
-
 // Cut ends the current table, so that none spans the keys before the next entry.
 func (b *Builder) Cut() error {
 	if b.writer == nil && len(b.deleted) > 0 {
