@@ -23,6 +23,7 @@ func writeFolder(t *testing.T, dir string) {
 	for writer := range 3 {
 		d := must(db.Open(ctx, live, &db.Options{NoUpkeep: true, Retention: forAges}))
 		defer d.Close(ctx)
+		check(t, d.Flush(ctx)) // what it has recovered, so that no commit runs while the files are copied
 		for i := 3 * writer; i < 3*writer+3; i++ {
 			check(t, d.Put(ctx, rowKey(i), []byte(rowValue(i))))
 			if i == 3 {
