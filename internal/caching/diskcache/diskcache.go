@@ -1,7 +1,7 @@
 // Package diskcache keeps pages of immutable objects on a local disk.
 //
 // All pages live in the equal slots of one data file, so any number of objects
-// need three open files, and an index file says what each slot holds. Nothing is
+// need only a few open files, and an index file says what each slot holds. Nothing is
 // synced. A kill loses only the pages being written, but after a power cut or
 // outside damage a slot may hold wrong bytes: callers must verify what they read,
 // and call [File.Discard] when it is wrong.

@@ -4,6 +4,8 @@ import (
 	"container/list"
 	"fmt"
 	"sync/atomic"
+
+	"github.com/slatekv/slatekv/internal/base/percore"
 )
 
 // A File is the cached part of one object, shared by everyone who has it open.
@@ -144,9 +146,10 @@ func (f *File) Read(dst []byte, off int64) (done int) {
 		run := f.spanOf(first, n)
 		part := dst[done:min(int64(len(dst)), run.End-off)]
 		at := int64(places[0].slot())*c.pageSize + off + int64(done) - run.Start
-		if _, err := c.folder.data.ReadAt(part, at); err != nil {
+		data := *percore.Mine(c.folder.readers)
+		if _, err := data.ReadAt(part, at); err != nil {
 			if !c.closed.Load() {
-				c.report(fmt.Errorf("read %s: %w", c.folder.data.Name(), err))
+				c.report(fmt.Errorf("read %s: %w", data.Name(), err))
 				f.Discard(run)
 			}
 			break

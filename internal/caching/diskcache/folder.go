@@ -12,15 +12,22 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/slatekv/slatekv/internal/base/owner"
+	"github.com/slatekv/slatekv/internal/base/percore"
 )
 
 // maxFolders bounds the caches that can use one directory at a time.
 const maxFolders = 64
 
+// maxReaders bounds the descriptors of the data file.
+const maxReaders = 16
+
 // A folder is the files of one cache, which no other uses while lock is held.
 type folder struct {
 	lock        *flock.Flock
 	index, data *os.File
+	// readers are data and further descriptors of it. Every read counts itself in its
+	// descriptor, once in Go and once in the kernel, so cores should not share one.
+	readers []*os.File
 }
 
 // claimFolder opens the first sub-folder of dir that is neither in use nor another user's.
@@ -87,8 +94,18 @@ func (f *folder) open(path string) error {
 	if f.index, err = root.OpenFile("index", os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return err
 	}
-	f.data, err = root.OpenFile("data", os.O_RDWR|os.O_CREATE, 0o600)
-	return err
+	if f.data, err = root.OpenFile("data", os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return err
+	}
+	f.readers = []*os.File{f.data}
+	for len(f.readers) < min(percore.Stripes(), maxReaders) {
+		reader, err := root.Open("data")
+		if err != nil {
+			return err
+		}
+		f.readers = append(f.readers, reader)
+	}
+	return nil
 }
 
 // load cuts both files down to the given number of slots, and returns the records
@@ -153,7 +170,7 @@ func (f *folder) store(r record, page []byte, pageSize int64) error {
 
 func (f *folder) close() error {
 	var errs []error
-	for _, file := range []*os.File{f.index, f.data} {
+	for _, file := range append(f.readers, f.index) {
 		if file != nil {
 			errs = append(errs, file.Close())
 		}

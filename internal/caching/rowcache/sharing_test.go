@@ -24,7 +24,7 @@ func TestHotRowsAreReadWithoutTheShardsLock(t *testing.T) {
 	c.Touch(h)
 	s.mu.Unlock()
 	touches := s.stripes[0].touches
-	if hits := p.Stats().Hits-before.Hits; touches != 1 || hits != 500 {
+	if hits := p.Stats().Hits - before.Hits; touches != 1 || hits != 500 {
 		t.Errorf("%d touches and %d hits were counted, want 1 and 500", touches, hits)
 	}
 }
