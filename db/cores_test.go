@@ -2,6 +2,7 @@ package db_test
 
 import (
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
 	"testing"
 
@@ -30,6 +31,13 @@ func BenchmarkParallelGet(b *testing.B) {
 			})
 		})
 	}
+	b.Run("control", func(b *testing.B) { // shares nothing, and so shows what the machine allows
+		b.RunParallel(func(pb *testing.PB) {
+			for data := make([]byte, 4096); pb.Next(); {
+				data[0] = byte(crc32.ChecksumIEEE(data))
+			}
+		})
+	})
 	write(b, d, rows, func(b *db.Batch, key []byte) { b.Put(key, value) })
 	run("memtable/zipfian", skewed)
 	run("memtable/one key", []int32{7})

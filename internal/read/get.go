@@ -65,7 +65,7 @@ func (snap *Snapshot) get(ctx context.Context, g *getter, dst, key []byte) (cach
 	g.upper.Reset()
 	e, settled := snap.fromMemory(g)
 	if settled {
-		snap.tree.rows.Touch(g.hash)
+		defer snap.tree.rows.Touch(g.hash) // its lock would keep the cache misses of the row from overlapping
 	} else if row, hit := snap.cachedRow(g, dst); hit && g.upper.Empty() {
 		if row.Expires != 0 && row.Expires.Passed(snap.now()) {
 			return cache.Row{}, kv.ErrNotFound

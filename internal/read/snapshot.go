@@ -27,7 +27,7 @@ func (t *Tree) Snapshot(durableOnly bool) (Snapshot, error) {
 		if err != nil {
 			return snap, err
 		}
-		snap.Seq = max(t.Durable.Load(), snap.view.state.Flushed)
+		snap.Seq = max(snap.Seq, t.Durable.Load())
 		if !durableOnly {
 			snap.Seq = max(snap.Seq, kv.Seq(t.shown.Load()))
 		}
@@ -38,7 +38,8 @@ func (t *Tree) Snapshot(durableOnly bool) (Snapshot, error) {
 	}
 }
 
-// SnapshotAt returns the database as of seq, which must be the last batch applied.
+// SnapshotAt returns the database as of seq, which has been applied, or as of the last batch
+// in tables if that is later.
 func (t *Tree) SnapshotAt(seq kv.Seq) (Snapshot, error) {
 	if err := t.Err(); err != nil {
 		return Snapshot{}, err
@@ -47,7 +48,7 @@ func (t *Tree) SnapshotAt(seq kv.Seq) (Snapshot, error) {
 	if v.view == nil {
 		return Snapshot{}, t.Err()
 	}
-	return Snapshot{Seq: seq, Now: t.Moment, tree: t, view: v}, nil
+	return Snapshot{Seq: max(seq, v.state.Flushed), Now: t.Moment, tree: t, view: v}, nil
 }
 
 // Share returns a second hold on the moment, with own, if not nil, laid over it.

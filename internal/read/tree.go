@@ -33,6 +33,7 @@ import (
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/base/meter"
 	"github.com/slatekv/slatekv/internal/base/percore"
+	"github.com/slatekv/slatekv/internal/format/batch"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/read/memtable"
 	"github.com/slatekv/slatekv/internal/read/run"
@@ -164,6 +165,19 @@ func (t *Tree) Wrote(key []byte, seq kv.Seq) bool {
 	defer t.release(v)
 	hash := kv.HashOf(key)
 	return v.state.Flushed > seq || slices.ContainsFunc(v.mems, func(mem *memtable.Memtable) bool { return mem.Wrote(key, hash, seq) })
+}
+
+// Prepare makes a batch ready for the newest memtable.
+func (t *Tree) Prepare(ops batch.Ops) *memtable.Prepared {
+	v := t.acquire()
+	if v.view == nil {
+		return memtable.Prepare(ops, nil)
+	}
+	defer t.release(v)
+	if len(v.mems) == 0 {
+		return memtable.Prepare(ops, nil)
+	}
+	return memtable.Prepare(ops, v.mems[0])
 }
 
 // State returns the version of the manifest that new reads use.

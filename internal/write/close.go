@@ -14,6 +14,7 @@ import (
 func (w *Writer) Drain(ctx context.Context, flush bool) error {
 	w.mu.Lock()
 	w.closed = true
+	w.barred.Store(true)
 	if flush || w.log == nil {
 		w.freeze()
 	}
@@ -58,6 +59,7 @@ func unlessFenced(err error) error {
 func (w *Writer) halt() {
 	w.mu.Lock()
 	w.closed = true
+	w.barred.Store(true)
 	w.stop()
 	w.mu.Unlock()
 	w.workers.Wait()

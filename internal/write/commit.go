@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
 	"time"
 
 	"github.com/slatekv/slatekv/internal/base/hook"
@@ -38,6 +39,7 @@ type Request struct {
 	origin batch.Origin
 	place  *place         // in the line, if the batch has one
 	waited *time.Duration // if not nil, gains the time spent waiting for claims
+	chore  func()         // left by the commit, for after the lock
 	staged *build.Staged  // nil unless the batch has large values
 }
 
@@ -97,10 +99,7 @@ func (w *Writer) commit(ctx context.Context, ops batch.Ops, reserved int64, r Re
 		now, err = w.now(ctx)
 	}
 	if err == nil {
-		err = w.lock(ctx)
-	}
-	if err == nil {
-		seq, err = w.applyAndUnlock(ops, now, reserved, r)
+		seq, err = w.apply(ctx, ops, now, reserved, &r)
 	}
 	if err != nil {
 		w.account.Refund(reserved)
@@ -109,6 +108,29 @@ func (w *Writer) commit(ctx context.Context, ops batch.Ops, reserved int64, r Re
 		}
 	} else if w.throttle.waiting.Load() > 0 {
 		w.progress.Notify() // the first in line may now have a memtable to flush
+	}
+	return seq, err
+}
+
+// apply does all that it can for a batch before it takes the commit lock.
+func (w *Writer) apply(ctx context.Context, ops batch.Ops, now kv.Time, reserved int64, r *Request) (kv.Seq, error) {
+	prepared := w.Tree.Prepare(ops)
+	defer prepared.Release()
+	if err := w.lock(ctx); err != nil {
+		return 0, err
+	}
+	cost := int64(len(ops) + perBatch)
+	w.written += cost
+	yield := w.written%yieldBytes < cost
+	seq, err := w.applyAndUnlock(ops, prepared, now, reserved, r)
+	if r.chore != nil {
+		r.chore()
+	}
+	// Writers that never block would each keep a processor for Go's 10 ms, and a few dozen
+	// of them would hold up every step of every upload. A yield before the commit would
+	// make a transaction conflict.
+	if yield {
+		runtime.Gosched()
 	}
 	return seq, err
 }
@@ -150,7 +172,7 @@ func (w *Writer) now(ctx context.Context) (kv.Time, error) {
 // applyAndUnlock is all that happens under the commit lock. None of it is the program's
 // code. A panic here may have left half a batch in the memtable, so it ends the writer
 // before anything more can be shown, logged or flushed.
-func (w *Writer) applyAndUnlock(ops batch.Ops, now kv.Time, reserved int64, r Request) (seq kv.Seq, err error) {
+func (w *Writer) applyAndUnlock(ops batch.Ops, prepared *memtable.Prepared, now kv.Time, reserved int64, r *Request) (seq kv.Seq, err error) {
 	var panicked error
 	defer w.mu.Unlock()
 	defer func() {
@@ -177,12 +199,13 @@ func (w *Writer) applyAndUnlock(ops batch.Ops, now kv.Time, reserved int64, r Re
 	cost := -reserved
 	if w.mem == nil {
 		w.mem, w.memBegan = memtable.New(w.Hooks.Current().Operator), time.Now()
-		w.mem.Apply(&b)
+		w.mem.Expect(w.lastKeys)
+		w.mem.ApplyPrepared(b.Stamp, prepared)
 		w.Tree.Push(w.mem)
 		w.history.hold(w.mem)
 	} else {
 		cost -= w.mem.Size()
-		w.mem.Apply(&b)
+		w.mem.ApplyPrepared(b.Stamp, prepared)
 	}
 	size := w.mem.Size()
 	cost += size
@@ -195,11 +218,14 @@ func (w *Writer) applyAndUnlock(ops batch.Ops, now kv.Time, reserved int64, r Re
 	}
 	w.account.Charge(cost)
 	w.last = b.Seq
+	w.logged.Store(uint64(b.Seq))
 	if r.Show {
 		w.Tree.Show(b.Seq)
 	}
 	if w.full(size) {
 		w.freeze()
+	} else {
+		r.chore = w.mem.Chore()
 	}
 	return b.Seq, nil
 }

@@ -52,7 +52,7 @@ func (w *Writer) freeze() {
 		return
 	}
 	w.enqueue(w.mem, w.cut(), w.log == nil)
-	w.mem = nil
+	w.mem, w.lastKeys = nil, w.mem.Keys()
 	w.history.turn()
 }
 
@@ -191,6 +191,7 @@ func (w *Writer) publish(ctx context.Context) error {
 			w.lastTime = max(w.lastTime, w.Tree.State().Time) // which is no earlier than its base
 			close(w.gate)
 			w.gate = nil
+			w.barred.Store(w.closed)
 		}
 		w.history.published = ready[len(ready)-1].Last
 		w.history.trim()

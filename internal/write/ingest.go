@@ -89,6 +89,7 @@ func (w *Writer) enqueueIngest(f *flush, ops batch.Ops) kv.Seq {
 	}
 	w.push(f)
 	w.last, w.gate = seq, make(chan struct{})
+	w.barred.Store(true)
 
 	w.watches.notify(ops)
 	record := memtable.New(nil)

@@ -2,7 +2,6 @@ package write
 
 import (
 	"context"
-	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -28,7 +27,6 @@ const (
 // A throttle spaces writes out in time.
 type throttle struct {
 	next    atomic.Int64        // when the next batch may pass, in Unix nanoseconds
-	bytes   atomic.Int64        // admitted so far
 	waiting atomic.Int32        // the writes that have found no room
 	blocked atomic.Bool         // the first of them has looked again, and still found none
 	line    *semaphore.Weighted // held by the first of them
@@ -65,11 +63,6 @@ func (w *Writer) pressure() float64 {
 func (w *Writer) admit(ctx context.Context, bytes int) (reserved int64, err error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err
-	}
-	// Writers that never block would each keep a processor for Go's 10 ms, and a few
-	// dozen of them would hold up every step of every upload.
-	if cost := int64(bytes + perBatch); w.throttle.bytes.Add(cost)%yieldBytes < cost {
-		runtime.Gosched()
 	}
 	reserved = int64(bytes)
 	if w.log != nil {

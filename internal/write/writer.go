@@ -4,8 +4,9 @@
 // A batch passes through these steps:
 //
 //  1. It waits for room on the disk (disk.go) and in memory (throttle.go).
-//  2. Under the commit lock it gets its number, enters the memtable and is appended to the
-//     open slot of the WAL (commit.go). So all three agree on the order.
+//  2. It is decoded and hashed, and its keys are looked up in the memtable. Under the commit
+//     lock it then gets its number, is linked into the memtable and is appended to the open
+//     slot of the WAL (commit.go). So all three agree on the order.
 //  3. The WAL uploads the slot. Once that and all earlier slots are stored, the batch is
 //     durable: [Writer.startLog] raises the tree's mark, and [Writer.AwaitDurable] returns.
 //  4. Its memtable is frozen, written as tables, and published in the manifest (flush.go).
@@ -108,9 +109,14 @@ type Writer struct {
 	onDisk       bool                // the store can say how much room it has
 	diskCredit   atomic.Int64        // the bytes that may be written before it is asked again
 	diskReported atomic.Bool         // a full disk has been reported since the last poll
+	barred       atomic.Bool         // it is closed or has a gate; set under mu
 
-	mu       sync.Mutex
+	_        [64]byte // commits only read what is above
+	mu       commitLock
+	written  int64              // about how many bytes have been committed
+	lastKeys int                // in the memtable before mem
 	last     kv.Seq             // the last batch applied
+	logged   atomic.Uint64      // the last that is no ingest, for those without the lock
 	lastTime kv.Time            // when it committed
 	mem      *memtable.Memtable // nil until its first batch
 	memSlot  layout.Slot        // the first slot of mem

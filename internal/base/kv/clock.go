@@ -72,7 +72,8 @@ func (c *Clock) Watch() (jumped func() bool) {
 }
 
 func (c *Clock) jumpedSince(r *reading, now time.Time) bool {
-	return (c.wall(now).Sub(r.local) - now.Sub(r.at)).Abs() > tolerance
+	shown := time.Duration(c.wall(now).UnixNano() - r.local.UnixNano()) // Sub is slow without a monotonic reading
+	return (shown - now.Sub(r.at)).Abs() > tolerance
 }
 
 // Jumps counts the times that the clock was doubtful, until a reading settled it.

@@ -25,11 +25,15 @@ type ref uint32
 // ref it has loaded atomically.
 type arena struct {
 	chunks  atomic.Pointer[[][]byte]
+	_       [64]byte // readers load only what is above
 	buffers [][]byte
 	sides   [][]byte // the buffers that hold no records
 	free    []byte   // the rest of the last buffer
 	next    ref
 	size    int64
+
+	spare     atomic.Pointer[[]byte] // a full chunk whose pages are resident
+	wantSpare bool
 }
 
 func (a *arena) alloc(n int) (ref, []byte) {
@@ -51,13 +55,24 @@ func (a *arena) grow(n int) {
 		chunks = *old
 	}
 	size := max(min(firstChunk<<min(len(a.buffers), 11), fullChunk), n, min(8*n, int(a.size), 8*fullChunk))
-	buffer := offheap.Alloc(size)
+	buffer := a.buffer(size)
 	a.size += int64(len(a.free))
 	a.buffers, a.free, a.next = append(a.buffers, buffer), buffer[:cap(buffer)], ref(len(chunks))<<offsetBits
 	for at := 0; at < len(a.free); at += fullChunk {
 		chunks = append(chunks, a.free[at:])
 	}
 	a.chunks.Store(&chunks)
+}
+
+// buffer returns the spare if that will do, and in a large arena asks for the next.
+func (a *arena) buffer(size int) []byte {
+	if size == fullChunk {
+		a.wantSpare = a.size >= 4*fullChunk
+		if spare := a.spare.Swap(nil); spare != nil {
+			return *spare
+		}
+	}
+	return offheap.Alloc(size)
 }
 
 // side returns n zero bytes that last as long as the arena, and that no ref can locate.
@@ -74,6 +89,9 @@ func (a *arena) at(r ref) []byte {
 
 func (a *arena) release() {
 	a.chunks.Store(nil)
+	if spare := a.spare.Swap(nil); spare != nil {
+		offheap.Free(*spare)
+	}
 	for _, buffer := range slices.Concat(a.buffers, a.sides) {
 		offheap.Free(buffer)
 	}

@@ -8,6 +8,9 @@ import (
 	"github.com/slatekv/slatekv/internal/base/kv"
 )
 
+// maxLeap bounds the growth of an index in one step, in case fewer keys come than expected.
+const maxLeap = 16
+
 // An index is an open-addressed hash table of nodes. Each cell holds the top
 // half of a key's hash and the ref of its node, or zero. It is replaced, never
 // resized, so readers need no lock.
@@ -27,7 +30,7 @@ func newIndex(a *arena, cells int) *index {
 
 func (x *index) size() int64 { return int64(4 * len(x.nodes)) }
 
-// home scales a hash to a cell, keeping order, so that doubling walks both
+// home scales a hash to a cell, keeping order, so that growing walks both
 // tables from start to end.
 func (x *index) home(tag uint64) int { return int(tag * uint64(len(x.cells)) >> 32) }
 
@@ -47,7 +50,8 @@ func (x *index) find(a *arena, key []byte, h kv.Hash) (*node, *atomic.Uint64) {
 	}
 }
 
-// warm fetches the cells of ops, and then their nodes, into the processor's cache.
+// warm fetches the cells of ops, and then their nodes, into the processor's cache. A miss
+// takes as long as the rest of a write, but the processor can wait for many together.
 func (x *index) warm(a *arena, ops []hashedOp) {
 	for i := range ops {
 		x.cells[x.home(uint64(ops[i].hash)>>32)].Load()
@@ -67,8 +71,14 @@ func (x *index) warm(a *arena, ops []hashedOp) {
 
 func cellOf(h kv.Hash, r ref) uint64 { return uint64(h)>>32<<32 | uint64(r) }
 
-func (x *index) doubled(a *arena) *index {
-	y := newIndex(a, 2*len(x.cells))
+// grown returns an index of twice the size or, once there is a good part of the expected
+// number of keys, one that holds them all.
+func (x *index) grown(a *arena, expected int) *index {
+	cells := 2 * len(x.cells)
+	for room := 2 * len(x.nodes); room < expected && expected <= maxLeap*len(x.nodes); room *= 2 {
+		cells *= 2
+	}
+	y := newIndex(a, cells)
 	copy(y.nodes, x.nodes)
 	for i := range x.cells {
 		if cell := x.cells[i].Load(); cell != 0 {

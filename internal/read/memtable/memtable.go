@@ -20,24 +20,15 @@ import (
 // Latest is the sequence number at which a read sees every write.
 const Latest = kv.Seq(math.MaxUint64)
 
-// groupSize is how many keys' memory is asked for at once. A cache miss takes as
-// long as the rest of a write, but the processor can wait for many together.
-const groupSize = 16
-
-type hashedOp struct {
-	batch.Op
-	hash kv.Hash
-}
-
 // A Memtable is a memtable. It keeps every version of each key, so that it can be
 // read at any sequence number.
 type Memtable struct {
-	arena   arena
 	index   atomic.Pointer[index]
-	keys    atomic.Int32
-	order   order
 	deletes atomic.Pointer[deletes]
 	timed   atomic.Bool // hasOperands and hasExpiries, for readers
+	arena   arena       // whose padding keeps what every read loads apart from what every write stores
+	keys    atomic.Int32
+	order   order
 
 	milestones milestones
 	puts       putLog
@@ -51,7 +42,7 @@ type Memtable struct {
 	hasExpiries bool
 	largest     atomic.Int64
 	scratch     Scratch
-	group       [groupSize]hashedOp
+	expected    int // how many keys it will probably get
 	first       kv.Seq
 	last        atomic.Uint64
 	size        atomic.Int64
@@ -70,6 +61,10 @@ func New(operator kv.MergeOperator) *Memtable {
 	t.refs.Store(1)
 	return t
 }
+
+// Expect says how many keys the table will probably get, which saves growing its index
+// step by step. Only the writer may call it.
+func (t *Memtable) Expect(keys int) { t.expected = keys }
 
 // Ref keeps the table's memory until a matching Unref.
 func (t *Memtable) Ref() { t.refs.Add(1) }
@@ -103,28 +98,32 @@ func (t *Memtable) Keys() int { return int(t.keys.Load()) }
 // Apply adds a batch, whose sequence number must exceed all before it. It runs none of
 // the program's code.
 func (t *Memtable) Apply(b *batch.Committed) {
+	p := Prepare(b.Ops, t)
+	defer p.Release()
+	t.ApplyPrepared(b.Stamp, p)
+}
+
+// ApplyPrepared is like Apply, and uses up p.
+func (t *Memtable) ApplyPrepared(b batch.Stamp, p *Prepared) {
 	if t.first == 0 {
 		t.first = b.Seq
 	}
 	stamped := t.arena.addStamp(stamp{b.Seq, b.Time})
-	for ops, n := b.Ops, groupSize; n == groupSize; {
-		for n = 0; n < len(t.group) && ops.Next(&t.group[n].Op); n++ {
-			t.group[n].hash = kv.HashOf(t.group[n].Key)
+	for done := 0; len(p.ops) > 0; p.next() {
+		for i := range p.ops {
+			if done > 0 && i%warmSize == 0 {
+				p.warm(t, i)
+			}
+			t.apply(&p.ops[i], &b, stamped)
+			done++
 		}
-		if n > 2 {
-			t.index.Load().warm(&t.arena, t.group[:n])
-		}
-		for i := range n {
-			t.apply(&t.group[i], b, stamped)
-		}
-		clear(t.group[:n])
 	}
 	t.puts.publish()
 	t.size.Store(t.arena.size + t.index.Load().size() + t.deleteBytes + t.puts.size() + t.derived.Load())
 	t.last.Store(uint64(b.Seq))
 }
 
-func (t *Memtable) apply(op *hashedOp, b *batch.Committed, stamped ref) {
+func (t *Memtable) apply(op *hashedOp, b *batch.Stamp, stamped ref) {
 	if op.Verb == batch.DeleteRange {
 		t.deleteRange(op.Range(), b.Seq)
 		return
@@ -140,7 +139,7 @@ func (t *Memtable) apply(op *hashedOp, b *batch.Committed, stamped ref) {
 	}
 	x, keys := t.index.Load(), t.Keys()
 	if keys == len(x.nodes) {
-		x = x.doubled(&t.arena)
+		x = x.grown(&t.arena, t.expected)
 		t.index.Store(x)
 	}
 	n, cell := x.find(&t.arena, op.Key, op.hash)
