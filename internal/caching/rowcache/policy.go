@@ -87,6 +87,7 @@ func (s *shard) tick(n int64) {
 func (s *shard) age() {
 	s.ticks = 0
 	s.unshare()
+	s.collectAll() // the caller may be an unshare that has not yet passed every stripe
 	s.sketch.halve()
 	s.index.halveCounts()
 	old := s.byCount

@@ -73,3 +73,31 @@ func TestReadersOfASharedShardSeeWholeRows(t *testing.T) {
 		t.Errorf("%d of %d hits were counted", counted, hits.Load())
 	}
 }
+
+func TestCountsAreNotHalvedUnderAReader(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	p := newPool(t, 1<<20)
+	runtime.GOMAXPROCS(1)
+	c, s := newClient(p, 100), &p.shards[0]
+	c.hitRate(0, 1, 40)
+	p.Stats()
+	c.read(0)
+	s.ticks = period*int64(s.minSketch) - 1 // counting the first stripe makes the shard age
+	s.stripes[1].mu.Lock()                  // as a reader on the other core does
+	var change sync.WaitGroup
+	change.Go(func() { c.Remove(keyOf(&c.key, 0)) })
+	for s.shared.Load() {
+		runtime.Gosched()
+	}
+	for range 100 {
+		runtime.Gosched()
+	}
+	for i := range s.index.slots.at {
+		if e := s.index.get(i); e != 0 && e.count() != maxCount {
+			t.Errorf("a count became %d while a reader had the index", e.count())
+		}
+	}
+	s.stripes[1].mu.Unlock()
+	change.Wait()
+	audit(t, p)
+}
