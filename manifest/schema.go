@@ -32,6 +32,7 @@ func stateFields(c *record.Codec, s *State) {
 	record.List(c, 21, &s.Compactions, compactionFields)
 	record.List(c, 22, &s.Changes, changeFields)
 	record.Int(c, 23, &s.ChangesAfter)
+	record.Int(c, 80, &s.Erasures)
 	record.List(c, 24, &s.Retired, retiredFields)
 	record.List(c, 25, &s.Segments, segmentFields)
 	record.List(c, 26, &s.Checkpoints, checkpointFields)

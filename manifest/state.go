@@ -65,6 +65,7 @@ type State struct {
 	Compactions  []Compaction
 	Changes      []Change       // recent changes to rows that no batch made
 	ChangesAfter layout.Version // changes up to this version have been forgotten
+	Erasures     uint64         // how many erasures of a range have finished
 
 	Retired     []Retired
 	Segments    []Segment // the flushed WAL that is still stored, oldest first

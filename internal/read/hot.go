@@ -110,7 +110,8 @@ func (k *hotKeeper) restore(ctx context.Context, terms HotTerms) error {
 // offer stores the list if that is due, unless another process has within the given time.
 func (k *hotKeeper) offer(ctx context.Context, within time.Duration) {
 	misses, gets := k.tree.tables.Limits().Misses.Load(), k.conn.Monitor.Gets.Load().Count+k.conn.Monitor.GetManys.Load().Count
-	if k.mute || gets == k.gets || !k.due(misses) {
+	// The release that writes an earlier format would never delete the list.
+	if k.mute || gets == k.gets || !k.tree.State().Current() || !k.due(misses) {
 		return
 	}
 	err := k.store(ctx, within)
@@ -162,11 +163,12 @@ func (k *hotKeeper) store(ctx context.Context, within time.Duration) error {
 }
 
 // retract deletes a list that was just stored if the database has been destroyed meanwhile,
-// or has gone on to another key.
+// has had a range erased, or has gone on to another key.
 func (k *hotKeeper) retract(ctx context.Context, listed *manifest.State) error {
 	state, err := k.conn.Manifest.Read(ctx)
 	if errors.Is(err, kv.ErrFenced) || errors.Is(err, kv.ErrNoDatabase) || errors.Is(err, objstore.ErrNotExist) ||
-		err == nil && (state.Status != manifest.Live || state.ID != listed.ID || state.Settings.KeyID != listed.Settings.KeyID) {
+		err == nil && (state.Status != manifest.Live || state.ID != listed.ID ||
+			state.Erasures != listed.Erasures || state.Settings.KeyID != listed.Settings.KeyID) {
 		return k.conn.Store.Delete(ctx, []string{listed.ID.HotList()})
 	}
 	return err

@@ -9,6 +9,7 @@ import (
 	"github.com/slatekv/slatekv/db"
 	. "github.com/slatekv/slatekv/internal/test/harness"
 	"github.com/slatekv/slatekv/objstore/storetest"
+	"github.com/slatekv/slatekv/manifest"
 )
 
 // Each block holds one row, so that the first get of a row is a miss. One row in three is hot.
@@ -284,6 +285,44 @@ func TestAHotListDoesNotOutliveItsDatabase(t *testing.T) {
 		readHot(w, r, rows, 0, 1100)
 		r.Link.Once(Puts(HotList), func() { w.OK(db.Destroy(w.Ctx, w.URL, &d.Options)) })
 		Pass(2 * time.Minute)
+		w.SameList(w.Objects(HotList))
+	})
+}
+
+func TestAReaderThatIsBehindDoesNotListErasedKeys(t *testing.T) {
+	Story(t, func(w *World) {
+		d, rows := loadRows(w, hotOptions)
+		o := hotOptions
+		o.PollInterval = time.Hour
+		r := w.Follow(o)
+		readHot(w, r, rows, 0, hotRows)
+		erased := db.Prefix([]byte("row"))
+		b := new(db.Batch)
+		b.DeleteRange(erased)
+		w.OK(Failure(d.Write(w.Ctx, b, nil)))
+		w.OK(d.Compact(w.Ctx, &db.CompactOptions{Keys: &erased}))
+		Pass(2 * time.Minute)
+		w.OK(r.Close(w.Ctx))
+		w.Collect()
+		w.SameList(w.Objects(HotList))
+	})
+}
+
+// The release that writes such a database would neither collect the list nor destroy it.
+func TestAnEarlierFormatGetsNoHotList(t *testing.T) {
+	Story(t, func(w *World) {
+		d, rows := loadRows(w, hotOptions)
+		w.OK(d.Close(w.Ctx))
+		object := manifest.Open(w.Store, nil, nil).KeepFormat()
+		w.OK(Failure(object.Read(w.Ctx)))
+		w.OK(Failure(object.Commit(w.Ctx, 0, func(s *manifest.State) error {
+			s.Format = 1
+			return nil
+		})))
+		r := w.Follow(hotOptions)
+		readHot(w, r, rows, 0, hotRows)
+		Pass(2 * time.Minute)
+		w.OK(r.Close(w.Ctx))
 		w.SameList(w.Objects(HotList))
 	})
 }

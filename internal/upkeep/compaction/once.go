@@ -71,7 +71,9 @@ func (c *Compactor) Erase(ctx context.Context, workers int, interval time.Durati
 			}
 			var added bool
 			done, added = c.addErasure(s, keys, by)
-			if !added {
+			if done {
+				s.Erasures++ // whoever stores a hot list from an earlier state deletes it again
+			} else if !added {
 				return manifest.ErrUnchanged
 			}
 			return nil
