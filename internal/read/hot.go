@@ -110,8 +110,7 @@ func (k *hotKeeper) restore(ctx context.Context, terms HotTerms) error {
 // offer stores the list if that is due, unless another process has within the given time.
 func (k *hotKeeper) offer(ctx context.Context, within time.Duration) {
 	misses, gets := k.tree.tables.Limits().Misses.Load(), k.conn.Monitor.Gets.Load().Count+k.conn.Monitor.GetManys.Load().Count
-	// The release that writes an earlier format would never delete the list.
-	if k.mute || gets == k.gets || !k.tree.State().Current() || !k.due(misses) {
+	if k.mute || gets == k.gets || !k.due(misses) {
 		return
 	}
 	err := k.store(ctx, within)

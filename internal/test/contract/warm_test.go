@@ -8,8 +8,8 @@ import (
 
 	"github.com/slatekv/slatekv/db"
 	. "github.com/slatekv/slatekv/internal/test/harness"
-	"github.com/slatekv/slatekv/objstore/storetest"
 	"github.com/slatekv/slatekv/manifest"
+	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
 // Each block holds one row, so that the first get of a row is a miss. One row in three is hot.
