@@ -89,6 +89,35 @@ func TestASlotThatGrowsBetweenTwoFetchesIsReadWhole(t *testing.T) {
 	}
 }
 
+// A syncCounter counts the calls that make a growing object durable.
+type syncCounter struct {
+	*objstore.Client
+	syncs int
+}
+
+func (s *syncCounter) Tail(ctx context.Context, name string, off int64) ([]byte, error) {
+	data, err := s.Client.Tail(ctx, name, off)
+	s.syncs += min(len(data), 1)
+	return data, err
+}
+
+func TestAReaderSyncsTheRecordsThatItFinds(t *testing.T) {
+	folder, err := objstore.Open(t.Context(), t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	store := &syncCounter{Client: objstore.NewClient(folder, objstore.ClientOptions{})}
+	defer store.Close()
+	data, _ := records(t, 0, 1, 2)
+	if _, err := store.Put(t.Context(), firstSlot, data, objstore.Condition{}); err != nil {
+		t.Fatal(err)
+	}
+	f := Folder{Store: objstore.NewClient(store, objstore.ClientOptions{}), Database: database}
+	if end, err := f.Survey(t.Context(), layout.Position{Epoch: 1}); err != nil || end != (End{1, 2}) || store.syncs != 1 {
+		t.Errorf("Survey = %+v, %v, after %d syncs", end, err, store.syncs)
+	}
+}
+
 // FuzzRecords tries a second record behind a valid checksum, and then any bytes.
 func FuzzRecords(f *testing.F) {
 	data, ends := records(f, 0, 1, 2, 3)

@@ -37,6 +37,23 @@ func TestRealKills(t *testing.T) {
 	})
 }
 
+// TestRealFrozenWriterOnAFolder lets each replaced writer wake and run until it gives up.
+func TestRealFrozenWriterOnAFolder(t *testing.T) {
+	a := &arena{T: t, dice: newDice(*first), url: t.TempDir(), acknowledged: map[string]int{}}
+	a.hear = a.acknowledge
+	for range share(0, 6, 3) {
+		sleeper := a.start(writerRole)
+		sleeper.awaitWrite()
+		sleeper.freeze()
+		d, err := db.Open(t.Context(), a.url, nil)
+		must(t, err)
+		sleeper.signal(syscall.SIGCONT)
+		<-sleeper.exited
+		a.audit(d, a.promised())
+		must(t, d.Close(t.Context()))
+	}
+}
+
 // An arena is one database, and the real processes that work on it.
 type arena struct {
 	*testing.T
