@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/slatekv/slatekv/objstore/internal/address"
@@ -35,6 +36,8 @@ type folder struct {
 	root  string
 	url   string
 	files openFiles
+
+	appended atomic.Pointer[appendFile] // the last file that grew, while no call is using it
 }
 
 func openFileURL(_ context.Context, raw string) (Store, error) {
@@ -207,6 +210,7 @@ func (f *folder) space() (free, total int64, err error) {
 
 func (f *folder) Close() error {
 	f.files.closeAll()
+	f.keepAppended(nil)
 	return nil
 }
 

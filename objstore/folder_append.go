@@ -19,21 +19,21 @@ func (f *folder) Append(ctx context.Context, name string, data []byte, off int64
 	if err := cmp.Or(ctx.Err(), address.CheckName(name)); err != nil {
 		return err
 	}
-	file, err := openToAppend(f.path(name))
+	file, err := f.takeAppended(f.path(name))
 	if err != nil {
 		return readError(err)
 	}
-	defer file.Close()
+	defer f.keepAppended(file)
 	if off == Anywhere {
-		err = appendAndRewrite(file, data)
+		err = appendAndRewrite(file.File, data)
 	} else {
-		err = appendAt(file, data, off)
+		err = file.appendAt(data, off)
 	}
 	if err != nil {
 		return readError(err)
 	}
 	// This is never ErrUnavailable: a second sync may succeed although the bytes are lost.
-	if err := syncData(file); err != nil {
+	if err := syncData(file.File); err != nil {
 		return fmt.Errorf("the bytes are written but may not survive a power cut: %w", err)
 	}
 	return nil
@@ -58,13 +58,44 @@ func appendAndRewrite(file *os.File, data []byte) error {
 	return err
 }
 
-// appendAt writes as much of data as an earlier attempt has not.
-func appendAt(file *os.File, data []byte, off int64) error {
-	size, err := file.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
+// An appendFile stays open from one append to the next, since opening it would add
+// about a twentieth to the time of a fast sync.
+type appendFile struct {
+	*os.File
+	info os.FileInfo // as of the start of the present append
+}
+
+// takeAppended returns the file that is now at path.
+func (f *folder) takeAppended(path string) (*appendFile, error) {
+	if file := f.appended.Swap(nil); file != nil {
+		if info, err := os.Stat(path); err == nil && os.SameFile(info, file.info) {
+			file.info = info
+			return file, nil
+		}
+		file.Close()
 	}
-	end := off + int64(len(data))
+	file, err := openToAppend(path)
+	if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	return &appendFile{file, info}, nil
+}
+
+// keepAppended keeps file, which may be nil, and closes the one that was kept before.
+func (f *folder) keepAppended(file *appendFile) {
+	if old := f.appended.Swap(file); old != nil {
+		old.Close()
+	}
+}
+
+// appendAt writes as much of data as an earlier attempt has not.
+func (file *appendFile) appendAt(data []byte, off int64) error {
+	size, end := file.info.Size(), off+int64(len(data))
 	if size < off || size > end {
 		return ErrCondition
 	}
@@ -78,7 +109,8 @@ func appendAt(file *os.File, data []byte, off int64) error {
 		return err
 	}
 	// Only this shows that no other append came first.
-	if size, err = file.Seek(0, io.SeekEnd); err == nil && size != end {
+	size, err := file.Seek(0, io.SeekEnd)
+	if err == nil && size != end {
 		return ErrCondition
 	}
 	return err

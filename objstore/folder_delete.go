@@ -20,6 +20,7 @@ func (f *folder) Delete(ctx context.Context, names []string) error {
 		dir, base := filepath.Split(f.path(name))
 		byDir[dir] = append(byDir[dir], base)
 	}
+	f.keepAppended(nil) // or it might hold on to its space
 	defer func() {
 		for _, name := range names {
 			f.files.drop(name)

@@ -22,17 +22,7 @@ func createFile(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 }
 
-// openToAppend avoids os.OpenFile, whose four further system calls would slow every durable write.
-func openToAppend(path string) (*os.File, error) {
-	for {
-		fd, err := unix.Open(path, unix.O_RDWR|unix.O_APPEND|unix.O_CLOEXEC, 0)
-		if err == nil {
-			return os.NewFile(uintptr(fd), path), nil
-		} else if !errors.Is(err, unix.EINTR) {
-			return nil, &os.PathError{Op: "open", Path: path, Err: err}
-		}
-	}
-}
+func openToAppend(path string) (*os.File, error) { return os.OpenFile(path, os.O_RDWR|os.O_APPEND, 0) }
 
 func openToSync(path string) (*os.File, error) { return openFile(path) }
 
