@@ -117,7 +117,7 @@ func New(o Options) (*Cache, error) {
 	c := &Cache{logger: cmp.Or(o.Logger, slog.Default()), reads: quota.ForReads(ram), withdrawSpare: offheap.AllowSpare(ram / 8)}
 	c.rows = rowcache.New(ram, ram, c.offered)
 	c.blocks.init(ram, c.offered)
-	c.meta.limit = ram / 2
+	c.meta.limit, c.meta.trialShare = ram/2, ram/32
 	c.split.ram = ram
 	if o.Dir != "" {
 		c.fetchMemory = semaphore.NewWeighted(min(max(ram/8, minFetchMemory), maxFetchMemory))

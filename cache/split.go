@@ -47,9 +47,11 @@ func (c *Cache) offered(n int64) {
 		return
 	}
 	s.pending.Store(0)
-	rows, blocks := s.decide(Tier(c.rows.Stats()), c.blocks.stats(), c.blocks.nearMisses.Swap(0), c.meta.bytes.Load())
-	c.rows.SetLimit(rows)
-	c.blocks.setLimit(blocks)
+	rows, blocks := Tier(c.rows.Stats()), c.blocks.stats()
+	meta := c.meta.giveWay(s.ram - rows.Bytes - blocks.Bytes - 2*s.ram/steps)
+	rowLimit, blockLimit := s.decide(rows, blocks, c.blocks.nearMisses.Swap(0), meta)
+	c.rows.SetLimit(rowLimit)
+	c.blocks.setLimit(blockLimit)
 }
 
 // decide moves the shares by at most one step, and returns the limits.

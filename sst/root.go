@@ -103,7 +103,21 @@ func (r *Root) ReadPartition(i int, frame []byte) (*Partition, error) {
 }
 
 // MayHold reports false only if p has no key that the probe asks for.
-func (p *Partition) MayHold(probe *Probe) bool { return p.filter.mayHold(probe) }
+func (p *Partition) MayHold(probe *Probe) bool { return p.filter == nil || p.filter.mayHold(probe) }
 
 // Footprint returns about how many bytes of memory p holds.
 func (p *Partition) Footprint() int { return int(unsafe.Sizeof(*p)) + p.footprint() + 8*len(p.filter) }
+
+// Split returns p without its filter, and the filter, so that either can be kept alone.
+func (p *Partition) Split() (*Partition, *Filter) {
+	return &Partition{Index: p.Index}, &Filter{p.filter}
+}
+
+// A Filter is that of one [Partition].
+type Filter struct{ words filter }
+
+// MayHold reports false only if the partition has no key that the probe asks for.
+func (f *Filter) MayHold(probe *Probe) bool { return f.words.mayHold(probe) }
+
+// Footprint returns about how many bytes of memory f holds.
+func (f *Filter) Footprint() int { return int(unsafe.Sizeof(*f)) + 8*len(f.words) }

@@ -66,14 +66,19 @@ func (l *Lookup) block() *block {
 	return &l.decoder.block
 }
 
-// locate returns the only block of p that can hold the key, unless the filter
-// rules it out.
-func (l *Lookup) locate(p *sst.Partition) (sst.Span, bool) {
+// hash returns the key as filters take it.
+func (l *Lookup) hash() *sst.Probe {
 	if !l.hashed {
 		l.probe.SetKey(l.Key)
 		l.hashed = true
 	}
-	if !p.MayHold(&l.probe) {
+	return &l.probe
+}
+
+// locate returns the only block of p that can hold the key, unless p has a filter
+// that rules it out.
+func (l *Lookup) locate(p *sst.Partition) (sst.Span, bool) {
+	if !p.MayHold(l.hash()) {
 		return sst.Span{}, false
 	}
 	return p.Data(p.Find(l.Key)), true
@@ -95,10 +100,26 @@ func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
 			return nil, err
 		}
 	}
-	p, err := r.partition(ctx, m, m.Find(l.Key), metaMode(l.NoFill))
-	if err != nil {
-		return nil, err
+	i := m.Find(l.Key)
+	mayHold, filtered := m.consult(i, l)
+	if !mayHold {
+		return nil, nil
 	}
+	p := m.forGet(i, filtered)
+	if p == nil {
+		if p, err = r.fetchPartition(ctx, m, i, metaMode(l.NoFill)); err != nil {
+			return nil, err
+		}
+	}
+	e, err := r.getFrom(ctx, m, p, l)
+	if !filtered {
+		m.noteUnfiltered(e != nil)
+	}
+	return e, err
+}
+
+// getFrom looks for the key in the block to which p leads.
+func (r *Reader) getFrom(ctx context.Context, m *meta, p *sst.Partition, l *Lookup) (*kv.Entry, error) {
 	span, ok := l.locate(p)
 	if !ok {
 		return nil, nil
@@ -125,12 +146,8 @@ func (r *Reader) MayHold(l *Lookup) bool {
 	if m == nil || r.info.Rows == 0 {
 		return r.info.Rows > 0
 	}
-	p := m.partitions[m.Find(l.Key)].Get()
-	if p == nil {
-		return true
-	}
-	_, ok := l.locate(p)
-	return ok
+	mayHold, _ := m.consult(m.Find(l.Key), l)
+	return mayHold
 }
 
 // openWarm opens the block at span if it is at hand, and needs little memory.

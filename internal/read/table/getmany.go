@@ -24,8 +24,11 @@ type batch struct {
 	keys   [][]byte
 	noFill bool
 
+	unfiltered bool // some key's filter was not in memory
+
 	mu    sync.Mutex
 	found func(int, *kv.Entry)
+	finds int
 }
 
 // A want is the block that may hold keys[key].
@@ -53,10 +56,13 @@ func (r *Reader) GetMany(ctx context.Context, keys [][]byte, noFill bool, found 
 		return err
 	}
 	fetches, err := b.readWarm(ctx, groups)
-	if err != nil || len(fetches) == 0 {
-		return err
+	if err == nil && len(fetches) > 0 {
+		err = b.readCold(ctx, fetches)
 	}
-	return b.readCold(ctx, fetches)
+	if b.unfiltered {
+		b.m.noteUnfiltered(2*b.finds > len(keys))
+	}
+	return err
 }
 
 // A keyGroup is a partition, and the run of keys that belong to it.
@@ -78,7 +84,9 @@ func (b *batch) partitions(ctx context.Context) (groups []keyGroup, err error) {
 		if index, n := b.m.Find(key), len(groups); n > 0 && groups[n-1].index == index {
 			groups[n-1].end = i + 1
 		} else {
-			groups = append(groups, keyGroup{b.m.partitions[index].Get(), index, i, i + 1})
+			filtered := b.m.filters[index].Peek() != nil
+			b.unfiltered = b.unfiltered || !filtered
+			groups = append(groups, keyGroup{b.m.forGet(index, filtered), index, i, i + 1})
 		}
 	}
 	var loads errgroup.Group
@@ -86,7 +94,7 @@ func (b *batch) partitions(ctx context.Context) (groups []keyGroup, err error) {
 	for i := range groups {
 		if g := &groups[i]; g.Partition == nil {
 			loads.Go(func() (err error) {
-				g.Partition, err = b.partition(ctx, b.m, g.index, metaMode(b.noFill))
+				g.Partition, err = b.fetchPartition(ctx, b.m, g.index, metaMode(b.noFill))
 				return err
 			})
 		}
@@ -106,6 +114,9 @@ func (b *batch) readWarm(ctx context.Context, groups []keyGroup) (fetches []fetc
 		}
 		for i := g.first; i < g.end; i++ {
 			l.Reset(b.keys[i])
+			if mayHold, _ := b.m.consult(g.index, l); !mayHold {
+				continue
+			}
 			span, ok := l.locate(g.Partition)
 			if !ok {
 				continue
@@ -184,6 +195,7 @@ func (b *batch) answer(l *Lookup, i int) error {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.found(i, e)
+		b.finds++
 	}
 	return b.explain(err)
 }

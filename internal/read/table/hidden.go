@@ -17,12 +17,21 @@ const mostRowsRead = 256
 // then says little of the size of a row, and its own blocks are small in comparison.
 func (h *Handle) mostlySeparated() bool { return h.referenced >= h.info.Size }
 
-// MetadataToLoad returns how many bytes [Handle.RowSizes] would have to fetch first.
-func (h *Handle) MetadataToLoad() int64 {
-	if h.meta.Load() != nil {
-		return 0
+// MetadataToLoad returns how many requests and bytes it would take to fetch the filters and
+// indexes that [Handle.RowSizes] needs for the sorted keys.
+func (h *Handle) MetadataToLoad(keys [][]byte) (requests, bytes int64) {
+	m, last := h.meta.Load(), -1
+	if m == nil {
+		return 1, h.info.Size - h.info.MetaOffset
 	}
-	return h.info.Size - h.info.MetaOffset
+	for _, key := range keys {
+		i := m.Find(key)
+		if i != last && (m.filters[i].Peek() == nil || m.partitions[i].Peek() == nil) {
+			requests, bytes = requests+1, bytes+int64(m.Frame(i).Len())
+		}
+		last = i
+	}
+	return requests, bytes
 }
 
 // RowSizes returns, for each of the sorted keys, about how many stored bytes the table has
@@ -36,11 +45,18 @@ func (h *Handle) RowSizes(ctx context.Context, keys [][]byte) ([]int64, error) {
 	var found []int
 	var l Lookup
 	for i, key := range keys {
-		p, err := h.partition(ctx, m, m.Find(key), cache.Metadata)
-		if err != nil {
-			return nil, err
-		}
 		l.Reset(key)
+		part := m.Find(key)
+		mayHold, filtered := m.consult(part, &l)
+		if !mayHold {
+			continue
+		}
+		p := m.partitions[part].Get()
+		if p == nil || !filtered {
+			if p, err = h.fetchPartition(ctx, m, part, cache.Metadata); err != nil {
+				return nil, err
+			}
+		}
 		if block, ok := l.locate(p); ok {
 			at := p.Find(key)
 			rows := p.RowsBefore(at+1) - p.RowsBefore(at)

@@ -246,7 +246,7 @@ func (it *iterator) enterPartition(ctx context.Context, wait bool) (bool, error)
 		if err != nil {
 			return false, err
 		}
-		if !it.filtered || p.MayHold(&it.probe) {
+		if !it.filtered || it.mayHoldPrefix(p) {
 			it.partition, it.child = p, it.edge(p.Len())
 			return true, nil
 		}
@@ -254,11 +254,19 @@ func (it *iterator) enterPartition(ctx context.Context, wait bool) (bool, error)
 	return false, nil
 }
 
+// mayHoldPrefix asks the filter of p, the current partition, wherever that is.
+func (it *iterator) mayHoldPrefix(p *sst.Partition) bool {
+	if filter := it.m.filters[it.part].Get(); filter != nil {
+		return filter.MayHold(&it.probe)
+	}
+	return p.MayHold(&it.probe)
+}
+
 func (it *iterator) loadPartition(ctx context.Context, wait bool) (*sst.Partition, error) {
 	if i := it.part - it.batchFirst; 0 <= i && i < len(it.batch) {
 		return it.batch[i], nil
 	}
-	if p := it.m.partitions[it.part].Get(); p != nil {
+	if p := it.m.partitions[it.part].Get(); p != nil && (!it.filtered || it.m.filters[it.part].Peek() != nil) {
 		return p, nil
 	}
 	if !wait {
@@ -268,7 +276,7 @@ func (it *iterator) loadPartition(ctx context.Context, wait bool) (*sst.Partitio
 		it.batched = it.pool().Buffers.Take(batchMemory)
 	}
 	if it.short() || !it.batched {
-		return it.r.partition(ctx, it.m, it.part, metaMode(it.opts.NoFill))
+		return it.r.fetchPartition(ctx, it.m, it.part, metaMode(it.opts.NoFill))
 	}
 	far := it.part
 	for n := 1; n < partitionBatch && it.wanted(&it.m.Index, far+it.step); n++ {

@@ -17,9 +17,14 @@ const tinyData = 64 << 10
 
 // A meta is what a reader keeps in memory. The root stays until Close; the cache
 // may evict the rest.
+//
+// Filters are kept apart from indexes, and count as used only when they rule a key out. So
+// where reads find their keys, as they do in the oldest run, the filters leave memory.
 type meta struct {
 	*sst.Root
-	partitions  []cache.Resident[sst.Partition]
+	partitions  []cache.Resident[sst.Partition] // without their filters
+	filters     []cache.Resident[sst.Filter]
+	finding     atomic.Bool            // the last key that no filter in memory could judge was found
 	tiny        cache.Resident[[]byte] // all the data blocks of a tiny table, unchecked
 	suspect     atomic.Bool            // some bytes failed a check, so tiny is not to be used
 	hasPrefixes bool                   // the filters know this database's prefixes
@@ -68,8 +73,9 @@ func (r *Reader) install(tail []byte, off int64) error {
 		return err
 	}
 	m := &meta{Root: root, partitions: make([]cache.Resident[sst.Partition], root.Len()), hasPrefixes: root.Filters(r.env.Prefixes)}
+	m.filters = make([]cache.Resident[sst.Filter], root.Len())
 	for i, p := range partitions {
-		m.partitions[i].Keep(r.object, p, int64(p.Footprint()))
+		r.keepPartition(m, i, p)
 	}
 	if off < r.info.MetaOffset {
 		data := bytes.Clone(tail[:r.info.MetaOffset])
@@ -101,17 +107,54 @@ func (r *Reader) readPartitions(ctx context.Context, m *meta, first, end int, mo
 	return partitions, err
 }
 
-// partition returns partition i, reading it again if it has been evicted.
+// partition returns partition i, reading it again if its index has been evicted.
 func (r *Reader) partition(ctx context.Context, m *meta, i int, mode cache.Mode) (*sst.Partition, error) {
 	if p := m.partitions[i].Get(); p != nil {
 		return p, nil
 	}
+	return r.fetchPartition(ctx, m, i, mode)
+}
+
+// fetchPartition reads partition i, and returns it with its filter.
+func (r *Reader) fetchPartition(ctx context.Context, m *meta, i int, mode cache.Mode) (*sst.Partition, error) {
 	read, err := r.readPartitions(ctx, m, i, i+1, mode)
 	if err != nil {
 		return nil, err
 	}
 	if mode != cache.NoFill {
-		m.partitions[i].Keep(r.object, read[0], int64(read[0].Footprint()))
+		r.keepPartition(m, i, read[0])
 	}
 	return read[0], nil
+}
+
+func (r *Reader) keepPartition(m *meta, i int, p *sst.Partition) {
+	index, filter := p.Split()
+	m.partitions[i].Keep(r.object, index, int64(index.Footprint()))
+	m.filters[i].KeepOnTrial(r.object, filter, int64(filter.Footprint()))
+}
+
+// consult asks the filter of partition i about a key, and reports whether it is in memory.
+func (m *meta) consult(i int, l *Lookup) (mayHold, filtered bool) {
+	filter := m.filters[i].Peek()
+	if filter == nil || filter.MayHold(l.hash()) {
+		return true, filter != nil
+	}
+	m.filters[i].Get() // it has saved a read
+	return false, true
+}
+
+// forGet returns partition i, or nil if a get should fetch it. Fetching a filter costs as
+// much as fetching the block, so it is worth it only where keys tend to be absent.
+func (m *meta) forGet(i int, filtered bool) *sst.Partition {
+	if filtered || m.finding.Load() {
+		return m.partitions[i].Get()
+	}
+	return nil
+}
+
+// noteUnfiltered records whether a key that no filter in memory could judge was found.
+func (m *meta) noteUnfiltered(found bool) {
+	if m.finding.Load() != found {
+		m.finding.Store(found)
+	}
 }

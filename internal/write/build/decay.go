@@ -188,10 +188,16 @@ func (v victim) rowSizes(ctx context.Context, handle *table.Handle, probes []wei
 	for i, p := range probes {
 		keys[i], stake = p.item.key, stake+p.weight*float64(max(average, int64(v.Largest.Value)))
 	}
-	if handle != nil && (handle.MetadataToLoad() == 0 || stake >= float64(max(handle.MetadataToLoad(), worthARequest))) {
+	if handle != nil && worthFetching(handle, keys, stake) {
 		if sizes, err := handle.RowSizes(ctx, keys); err == nil {
 			return sizes
 		}
 	}
 	return slices.Repeat([]int64{average}, len(probes))
+}
+
+// worthFetching reports whether stake, in dead bytes, pays for the metadata that keys need.
+func worthFetching(handle *table.Handle, keys [][]byte, stake float64) bool {
+	requests, bytes := handle.MetadataToLoad(keys)
+	return stake >= float64(max(bytes, requests*worthARequest))
 }
