@@ -73,6 +73,14 @@ func (o *Object) Charge(n int64) {
 func (r *Resident[T]) wasUsed() bool { return r.used.Swap(false) }
 func (r *Resident[T]) evict()        { r.value.Store(nil) }
 
+// MetadataLimit returns the most RAM that all pieces take together. It is for the engine.
+func (c *Cache) MetadataLimit() int64 {
+	if c == nil {
+		return DefaultRAM / 2
+	}
+	return c.meta.limit
+}
+
 // A piece is a Resident of any type.
 type piece interface {
 	wasUsed() bool // since the last call

@@ -139,9 +139,12 @@ type Budget = budget.Budget
 
 // Limits size a [Budget]. The zero value of a field is its default.
 type Limits struct {
-	Memory      int64 // for writes that are not yet in tables; 256 MiB
-	Requests    int   // in flight; 512
-	Compactions int   // running; 2
+	Memory   int64 // for writes that are not yet in tables; 256 MiB
+	Requests int   // in flight; 512
+	// Compactions is how many may run at once. One database runs up to three quarters of
+	// them, and at most 64. The default is half of GOMAXPROCS, but no more than one for each
+	// 32 MiB of Memory, and at least 2.
+	Compactions int
 }
 
 // NewBudget returns a budget to put in the [Options] of many databases.

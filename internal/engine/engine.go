@@ -88,7 +88,7 @@ func (p *Parts) Output() build.Output {
 func (p *Parts) NewTree(pins *pin.Keeper) *read.Tree {
 	return read.NewTree(read.Config{
 		Manifest: p.Manifest, Clock: p.Clock, Hooks: p.Hooks, Tables: p.Tables, Rows: p.Cache.Rows(),
-		Pins: pins, Remote: !p.Store.Traits().Local,
+		Pins: pins, Remote: !p.Store.Traits().Local, MetadataLimit: p.Cache.MetadataLimit(),
 	})
 }
 

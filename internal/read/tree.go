@@ -111,13 +111,15 @@ type Config struct {
 	Rows     *cache.Rows // which the tree closes
 	Pins     *pin.Keeper // may be nil
 	Remote   bool        // requests are slow, so fetching indexes ahead pays
+	// MetadataLimit is how many bytes of filters and indexes the cache holds.
+	MetadataLimit int64
 }
 
 // NewTree returns a tree with nothing in it.
 func NewTree(c Config) *Tree {
 	t := &Tree{
 		manifest: c.Manifest, clock: c.Clock, hooks: c.Hooks, tables: c.Tables, rows: c.Rows, pins: c.Pins,
-		remote: c.Remote, Freshness: newFreshness(c.Clock),
+		remote: c.Remote, warmer: warmer{mostRows: c.MetadataLimit / metadataPerRow}, Freshness: newFreshness(c.Clock),
 	}
 	t.Life, t.fail = context.WithCancelCause(context.Background())
 	empty := &view{tableSet: &tableSet{state: &manifest.State{}, unpin: func() {}}}

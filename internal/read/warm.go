@@ -2,6 +2,7 @@ package read
 
 import (
 	"context"
+	"math/bits"
 	"sync"
 	"sync/atomic"
 
@@ -16,14 +17,18 @@ const (
 	// filter and index are fetched. A process that reads a row or two and exits
 	// pays only for what it touches.
 	warmAfter = 16
-	// warmRows bounds that fetching to about 64 MiB.
-	warmRows = 16 << 20
+	// Each read earns the fetching of this many rows' metadata, about 4 MiB, until
+	// there have been warmUntil reads or the cache would hold no more.
+	warmRowsPerRead, warmUntil = 1 << 20, 1 << 14
+	// metadataPerRow is the usual size of a row's share of a filter and an index.
+	metadataPerRow = 4
 )
 
 // A warmer loads tables' metadata in the background, one pass at a time.
 type warmer struct {
-	reads atomic.Int32
-	hot   *hotKeeper // may be nil
+	reads    atomic.Int32
+	mostRows int64      // whose metadata the cache can hold
+	hot      *hotKeeper // may be nil
 
 	mu             sync.Mutex
 	running, again bool
@@ -31,8 +36,15 @@ type warmer struct {
 }
 
 func (t *Tree) noteTableRead() {
-	if w := &t.warmer; w.reads.Load() < warmAfter && w.reads.Add(1) == warmAfter {
+	w := &t.warmer
+	if w.reads.Load() >= warmUntil {
+		return
+	}
+	reads := w.reads.Add(1)
+	if reads >= warmAfter && bits.OnesCount32(uint32(reads)) == 1 {
 		t.warmAgain()
+	}
+	if reads == warmAfter {
 		t.keepHotRows()
 	}
 }
@@ -60,8 +72,9 @@ func (t *Tree) warmAgain() {
 	w.running = true
 	w.passes.Go(func() {
 		for w.next() {
+			rows := min(int64(w.reads.Load())*warmRowsPerRead, w.mostRows)
 			// A failure here is met again, and reported, by the read that needs the table.
-			_ = t.eachTable(t.Life, kv.Range{}, warmRows, (*table.Handle).Load)
+			_ = t.eachTable(t.Life, kv.Range{}, rows, (*table.Handle).Load)
 		}
 	})
 }

@@ -12,12 +12,18 @@ import (
 	"github.com/slatekv/slatekv/internal/bench/result"
 )
 
+// steadySeconds is the shortest run whose seconds are worth comparing.
+const steadySeconds = 20
+
 // Print writes the answer of one run, which fits a screen: the verdict, the rate, the
 // latency and the bill.
 func Print(w io.Writer, r *result.Run) error {
 	var s screen
 	s.line("== %s: %s ==", r.Workload, string(judge(r)))
 	s.line("Rate     %s operations a second", number(r.PerSecond))
+	if len(r.Series.Measured) >= steadySeconds {
+		s.line("         the worst second in a hundred makes %s%% of the median", number(100*r.Series.Steadiness()))
+	}
 	heading := "Latency"
 	for _, row := range latencies(r).Rows {
 		l := r.Ops[row.Label].Latency

@@ -111,6 +111,21 @@ func (r *Run) SummarizeSeries() {
 	}
 }
 
+// Steadiness returns the rate of calls in the worst measured second in a hundred, over that
+// in the median one. It is zero if the median second has no call.
+func (s Series) Steadiness() float64 {
+	rates := summarize(s.Measured, func(second Second) (rate float64) {
+		for _, tick := range second.Ops {
+			rate += second.Rate(tick.Count)
+		}
+		return rate
+	})
+	if rates.P50 == 0 {
+		return 0
+	}
+	return rates.P1 / rates.P50
+}
+
 func (f *Flow) spread(seconds []Second, tick func(Second) Tick) {
 	f.Rate = summarize(seconds, func(s Second) float64 { return s.Rate(tick(s).Count) })
 	f.ByteRate = summarize(seconds, func(s Second) float64 { return s.Rate(tick(s).Bytes) })

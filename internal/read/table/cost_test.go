@@ -223,6 +223,43 @@ func TestEvictedPartitionsAreReadSingly(t *testing.T) {
 	})
 }
 
+// crowded returns a loaded table whose filters are larger than the cache's room for metadata.
+func crowded(t *testing.T) (*fixture, *table.Reader) {
+	f := newFixture(t, sst.WriterOptions{}, tabletest.Numbered(400_000, 8)).cached(cache.Options{RAM: 1 << 20})
+	return f, f.loaded()
+}
+
+func TestGetsOfPresentKeysNeedNoFilter(t *testing.T) {
+	f, r := crowded(t)
+	const gets = 1000
+	for i := range gets {
+		f.must(f.get(r, key(i*7919%len(f.rows))))
+	}
+	if reads := len(f.take()); reads > gets+1 {
+		t.Errorf("%d gets took %d reads", gets, reads)
+	}
+	if meta := f.env.Cache.Stats().MetaBytes; meta > 128<<10 {
+		t.Errorf("metadata still takes %d bytes, though blocks want them", meta)
+	}
+}
+
+func TestFiltersComeBackAndStayWhereKeysAreAbsent(t *testing.T) {
+	f, r := crowded(t)
+	for round := range 3 {
+		for i := range 300 {
+			f.must(f.get(r, key(200_000+i*499)))
+		}
+		f.take()
+		for i := range 300 {
+			f.must(f.get(r, kv.After(key(i*199))))
+		}
+		// One block is read in vain, and then the filters of three partitions.
+		if reads := len(f.take()); reads > 5 || round == 2 && reads > 1 {
+			t.Errorf("round %d: gets of absent keys took %d reads", round, reads)
+		}
+	}
+}
+
 func TestNoFillLeavesNothingBehind(t *testing.T) {
 	f := newFixture(t, sst.WriterOptions{}, tabletest.Numbered(10_000, 400)).cached(cache.Options{Dir: t.TempDir()})
 	r := f.loaded()

@@ -110,6 +110,9 @@ func (r *Reader) Get(ctx context.Context, l *Lookup) (*kv.Entry, error) {
 		if p, err = r.fetchPartition(ctx, m, i, metaMode(l.NoFill)); err != nil {
 			return nil, err
 		}
+		if !l.NoFill && !p.MayHold(l.hash()) {
+			r.keepFilter(m, i, p)
+		}
 	}
 	e, err := r.getFrom(ctx, m, p, l)
 	if !filtered {

@@ -133,6 +133,14 @@ func (r *Reader) keepPartition(m *meta, i int, p *sst.Partition) {
 	m.filters[i].KeepOnTrial(r.object, filter, int64(filter.Footprint()))
 }
 
+// keepFilter keeps the filter of p, which has ruled a key out.
+func (r *Reader) keepFilter(m *meta, i int, p *sst.Partition) {
+	if m.filters[i].Get() == nil {
+		_, filter := p.Split()
+		m.filters[i].Keep(r.object, filter, int64(filter.Footprint()))
+	}
+}
+
 // consult asks the filter of partition i about a key, and reports whether it is in memory.
 func (m *meta) consult(i int, l *Lookup) (mayHold, filtered bool) {
 	filter := m.filters[i].Peek()

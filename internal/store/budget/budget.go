@@ -5,6 +5,7 @@ package budget
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
@@ -16,10 +17,19 @@ import (
 
 // The limits that apply unless a program sets its own.
 const (
-	defaultMemory      = 256 << 20
-	defaultRequests    = 512
-	defaultCompactions = 2
+	defaultMemory   = 256 << 20
+	defaultRequests = 512
 )
+
+// maxJobs bounds the workers of one database, however many compactions a budget allows.
+const maxJobs = 64
+
+// defaultCompactions gives compaction half of the processors. Each job fills a table in
+// memory, so a small budget runs fewer. With two, a long job cannot hold up the short ones.
+func defaultCompactions(memory int64) int {
+	const memoryPerJob = 32 << 20
+	return max(2, min(runtime.GOMAXPROCS(0)/2, int(memory/memoryPerJob)))
+}
 
 // A Budget is a Pool as programs hold it, with nothing for them to call.
 type Budget struct{ pool *Pool }
@@ -58,7 +68,8 @@ type Pool struct {
 
 // New returns a pool with these limits. A zero limit stands for the default.
 func New(memory int64, requests, compactions int) *Pool {
-	memory, requests, compactions = cmp.Or(memory, defaultMemory), cmp.Or(requests, defaultRequests), cmp.Or(compactions, defaultCompactions)
+	memory, requests = cmp.Or(memory, defaultMemory), cmp.Or(requests, defaultRequests)
+	compactions = cmp.Or(compactions, defaultCompactions(memory))
 	return &Pool{
 		Requests: objstore.NewLimiter(requests), Upkeep: quota.ForUpkeep(memory),
 		memory: memory, compactions: compactions, slots: semaphore.NewWeighted(int64(compactions)),
@@ -69,12 +80,12 @@ func New(memory int64, requests, compactions int) *Pool {
 func (b *Pool) Memory() int64 { return b.memory }
 
 // Jobs returns how many compactions one database should run at once. One that
-// shares the budget leaves room for the others.
+// shares the budget leaves a quarter of them to the others.
 func (b *Pool) Jobs() int {
 	if b.private {
 		return b.compactions
 	}
-	return min(max(b.compactions-1, 1), defaultCompactions)
+	return min(max(b.compactions-max(b.compactions/4, 1), 1), maxJobs)
 }
 
 // A Lane is one database's way to the pool's compactions.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/slatekv/slatekv/db"
 	. "github.com/slatekv/slatekv/internal/test/harness"
+	"github.com/slatekv/slatekv/manifest"
 	"github.com/slatekv/slatekv/objstore/storetest"
 )
 
@@ -142,6 +143,31 @@ func TestFiveMinuteOutageUnderLoad(t *testing.T) {
 		for _, each := range acked {
 			includes(w, r, each)
 		}
+	})
+}
+
+func TestWriterRunsAsManyCompactionsAsItsLimitsAllow(t *testing.T) {
+	Variants(t, map[string]int{"few": 2, "many": 8}, func(w *World, compactions int) {
+		budget, err := db.NewBudget(db.Limits{Compactions: compactions})
+		w.OK(err)
+		d := w.Open(db.Options{Budget: budget, MemtableSize: 64 << 10, CacheRAM: 1})
+		var reads *Hold
+		for run := range 6 {
+			rows := Rows{}
+			for i := range 500 {
+				rows[Key(6*i+run)] = Noise(Key(6*i+run), 800)
+			}
+			if run == 5 { // which starts a compaction of many parts
+				reads = d.Link.Hold(Gets(Tables))
+			}
+			d.MustWrite(rows, noWait)
+			d.MustFlush()
+		}
+		Pass(2 * time.Second)
+		state, err := manifest.Open(w.Store, nil, nil).Read(w.Ctx)
+		w.OK(err)
+		w.Expect(len(state.Compactors) == compactions*3/4, "%d compactions are running on %d runs", len(state.Compactors), len(state.Runs))
+		reads.Release()
 	})
 }
 

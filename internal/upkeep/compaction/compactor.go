@@ -197,17 +197,22 @@ func (c *Compactor) Run(ctx context.Context, workers int, interval time.Duration
 	c.delayStart(ctx)
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range workers {
-		group.Go(func() error { return c.newWorker(i == 0 && c.writer == 0).run(ctx, i == 0, interval) })
+		group.Go(func() error { return c.newWorker(i == 0 && c.writer == 0).run(ctx, i, interval) })
 	}
 	return group.Wait()
 }
 
-func (w *worker) run(ctx context.Context, leads bool, interval time.Duration) error {
+// run is the life of the worker that comes after rank others.
+func (w *worker) run(ctx context.Context, rank int, interval time.Duration) error {
 	defer w.retire(ctx)
 	for ctx.Err() == nil {
 		changed := w.Conn.Manifest.Changed()
+		if state := w.Conn.Manifest.Latest(); rank > len(state.Compactors) && w.epoch == 0 && w.find(state) == nil {
+			_ = kv.Sleep(ctx, interval, changed) // an earlier worker is idle too, and will do the planning
+			continue
+		}
 		worked, err := w.step(ctx)
-		if err == nil && !worked && leads {
+		if err == nil && !worked && rank == 0 {
 			err = w.evict(ctx)
 		}
 		switch {
