@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/format/layout"
@@ -51,6 +52,7 @@ func (w *Writer) freeze() {
 	if w.mem == nil || w.ctx.Err() != nil {
 		return
 	}
+	w.brake.filled(w.mem.Size(), time.Since(w.memBegan))
 	w.enqueue(w.mem, w.cut(), w.log == nil)
 	w.mem, w.lastKeys = nil, w.mem.Keys()
 	w.history.turn()

@@ -31,7 +31,7 @@ func (w *Writer) maintain(ctx context.Context) error {
 	var last kv.Seq
 	for quietSince := time.Now(); ; {
 		pause := w.PollInterval
-		if w.debt.Load() > manifest.SlowRuns {
+		if w.brake.limit.Load() > 0 {
 			pause = min(pause, pressedPoll)
 		}
 		if err := kv.Sleep(ctx, pause, nil); err != nil {

@@ -1,6 +1,7 @@
 package write
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -34,11 +35,9 @@ type throttle struct {
 	stalled atomic.Int64
 }
 
-// delay books a batch in, and returns how long it must wait. The rate falls
-// smoothly as pressure rises, so writers find the pace that upkeep can hold.
-func (t *throttle) delay(bytes int, pressure float64) time.Duration {
-	ease := 1 - pressure
-	cost := int64(float64(bytes+perBatch) * float64(time.Second) / (slowRate + fastRate*ease*ease*ease))
+// delay books a batch in at a rate, and returns how long it must wait.
+func (t *throttle) delay(bytes int, rate float64) time.Duration {
+	cost := int64(float64(bytes+perBatch) * float64(time.Second) / rate)
 	for now := time.Now().UnixNano(); ; {
 		booked := t.next.Load()
 		start := min(max(booked, now), now+int64(time.Second/4))
@@ -48,14 +47,22 @@ func (t *throttle) delay(bytes int, pressure float64) time.Duration {
 	}
 }
 
-// pressure is positive when writes must slow, and at least 1 when they must stop.
-func (w *Writer) pressure() float64 {
-	if w.queued.Load() >= maxQueue {
-		return 1
+// stopped reports whether writes must wait for a flush or a compaction to end.
+func (w *Writer) stopped() bool {
+	return w.queued.Load() >= maxQueue || w.debt.Load() >= manifest.MaxRuns
+}
+
+// allowedRate returns the bytes a second to which writes must slow, or zero if they need not.
+// The rate falls smoothly as memory fills, so writers find the pace that flushes can hold.
+func (w *Writer) allowedRate() float64 {
+	braked := float64(w.brake.limit.Load())
+	ease := (1 - w.account.Load()) / (1 - slowLoad)
+	if ease >= 1 {
+		return braked
 	}
-	memory := (w.account.Load() - slowLoad) / (1 - slowLoad)
-	runs := float64(w.debt.Load()-manifest.SlowRuns) / (manifest.MaxRuns - manifest.SlowRuns)
-	return max(min(memory, 0.99), runs) // it is Reserve that stops a write for want of memory
+	ease = max(ease, 0.01) // it is Reserve that stops a write for want of memory
+	rate := slowRate + fastRate*ease*ease*ease
+	return min(rate, cmp.Or(braked, rate))
 }
 
 // admit holds a batch back for as long as flushing and compaction need. It then reserves
@@ -69,11 +76,11 @@ func (w *Writer) admit(ctx context.Context, bytes int) (reserved int64, err erro
 		reserved *= 2 // one copy in the memtable, and one in the WAL
 	}
 	var delay time.Duration
-	pressure := w.pressure()
-	if pressure > 0 && pressure < 1 {
-		delay = w.throttle.delay(bytes, pressure)
+	stopped := w.stopped()
+	if rate := w.allowedRate(); rate > 0 && !stopped {
+		delay = w.throttle.delay(bytes, rate)
 	}
-	if pressure < 1 && delay < time.Millisecond && !w.throttle.blocked.Load() && w.account.Reserve(reserved) {
+	if !stopped && delay < time.Millisecond && !w.throttle.blocked.Load() && w.account.Reserve(reserved) {
 		return reserved, nil
 	}
 	start := time.Now()
@@ -101,7 +108,7 @@ func (w *Writer) waitForRoom(ctx context.Context, bytes int64) error {
 		freed, progress := w.account.Freed.Next(), w.progress.Next()
 		w.mu.Lock()
 		err := w.refusal()
-		mayWrite := err == nil && w.pressure() < 1
+		mayWrite := err == nil && !w.stopped()
 		fits := mayWrite && w.account.Reserve(bytes)
 		if mayWrite && !fits && len(w.queue) == 0 {
 			w.freeze() // nothing else is going to free this writer's memory

@@ -103,6 +103,7 @@ type Writer struct {
 	durableSlots atomic.Uint64 // how many slots are durable
 	abandoned    atomic.Bool   // the mark that was committed keeps objects that need it no more
 	throttle     throttle
+	brake        brake
 	line         line
 	measuring    *semaphore.Weighted // held by a submission whose merges must be measured
 	restoring    *semaphore.Weighted // held from the start of a restore until it is published or has failed
@@ -268,7 +269,9 @@ func (w *Writer) Bind(ctx context.Context) (context.Context, context.CancelFunc)
 func (w *Writer) observe(state *manifest.State) {
 	if state.Writer.Epoch == w.epoch {
 		w.Tree.Install(state, true)
-		w.debt.Store(int32(len(w.Tree.State().Runs)))
+		latest := w.Tree.State()
+		w.debt.Store(int32(len(latest.Runs)))
+		w.brake.observe(len(latest.Runs), len(latest.Compactions) > 0)
 		w.progress.Notify()
 	} else if (state.Epoch >= w.epoch || state.Status != manifest.Live) && !w.ending.Load() {
 		w.fail("keep the writer's role", fmt.Errorf("%w: another writer has taken over", kv.ErrFenced))

@@ -150,12 +150,12 @@ func TestWriterRunsAsManyCompactionsAsItsLimitsAllow(t *testing.T) {
 	Variants(t, map[string]int{"few": 2, "many": 8}, func(w *World, compactions int) {
 		budget, err := db.NewBudget(db.Limits{Compactions: compactions})
 		w.OK(err)
-		d := w.Open(db.Options{Budget: budget, MemtableSize: 64 << 10, CacheRAM: 1})
+		d := w.Open(db.Options{Budget: budget, MemtableSize: 320 << 10})
 		var reads *Hold
 		for run := range 6 {
 			rows := Rows{}
-			for i := range 500 {
-				rows[Key(6*i+run)] = Noise(Key(6*i+run), 800)
+			for i := range 200 {
+				rows[Key(6*i+run)] = Noise(Key(6*i+run), 8000)
 			}
 			if run == 5 { // which starts a compaction of many parts
 				reads = d.Link.Hold(Gets(Tables))

@@ -42,7 +42,7 @@ func overwrites(n int) []manifest.TableMeta {
 	return tables
 }
 
-// write returns how much it wrote, slowing with the runs as the writer does.
+// write returns how much it wrote, slowing as the runs pile up.
 func (o *overload) write() float64 {
 	ease := max(0, float64(manifest.MaxRuns-len(o.Runs))/(manifest.MaxRuns-manifest.SlowRuns))
 	written := min(writeRate, 8*ease*ease*ease)

@@ -178,7 +178,7 @@ func (v victim) rangeSize(ctx context.Context, handle *table.Handle, keys kv.Ran
 }
 
 // rowSizes asks the table's index, unless too little is at stake to fetch that. It then
-// supposes that each probe hides a row of the average size.
+// supposes that each probe hides a row of the average size, unless a filter in memory denies it.
 func (v victim) rowSizes(ctx context.Context, handle *table.Handle, probes []weighted[probe]) []int64 {
 	if len(probes) == 0 || v.Rows == 0 {
 		return nil
@@ -193,7 +193,15 @@ func (v victim) rowSizes(ctx context.Context, handle *table.Handle, probes []wei
 			return sizes
 		}
 	}
-	return slices.Repeat([]int64{average}, len(probes))
+	sizes := make([]int64, len(keys))
+	var lookup table.Lookup
+	for i, key := range keys {
+		lookup.Reset(key)
+		if handle == nil || handle.MayHold(&lookup) {
+			sizes[i] = average
+		}
+	}
+	return sizes
 }
 
 // worthFetching reports whether stake, in dead bytes, pays for the metadata that keys need.
