@@ -131,12 +131,12 @@ func (t *metaTier) endTrial() {
 	t.add(c)
 }
 
-// giveWay ends trials until the tier fits in room, if that is possible. It returns the
-// bytes that the tier would not give up to rows and blocks.
+// giveWay ends trials until the tier fits in room, if that is possible, and they take no more
+// than half of its limit. It returns the bytes that it would not give up to rows and blocks.
 func (t *metaTier) giveWay(room int64) int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for t.trialBytes > t.trialShare && t.bytes.Load() > room {
+	for t.trialBytes > t.trialShare && (t.bytes.Load() > room || t.trialBytes > t.limit/2) {
 		t.endTrial()
 	}
 	return t.bytes.Load() - max(t.trialBytes-t.trialShare, 0)
