@@ -23,6 +23,7 @@ type flush struct {
 	mem     *memtable.Memtable // nil for an ingest
 	builder *build.Builder     // nil until it is built
 	staged  []*build.Staged    // those of its batches that have large values
+	hurried bool               // its tables are to be of half the size
 	built   bool               // guarded by Writer.mu
 }
 
@@ -44,7 +45,15 @@ func (w *Writer) Flush(ctx context.Context) error {
 func (w *Writer) full(size int64) bool {
 	large := size >= w.MemtableSize && (w.mem.Payload() >= w.MemtableSize/2 || size >= min(2*w.MemtableSize, w.Budget.Memory()/2))
 	slowToReplay := w.log != nil && layout.Slot(w.durableSlots.Load()) >= w.memSlot+w.maxSlots
-	return large || slowToReplay || w.account.Crowded(size)
+	early := w.mem.Payload() >= w.MemtableSize/3 && size >= w.MemtableSize/2 && w.hurried()
+	return large || early || slowToReplay || w.account.Crowded(size)
+}
+
+// hurried reports whether flushes that are under way fill most of the memory. Writes are then
+// bound by how long a flush takes, so memtables and tables are halved. The caller holds mu.
+func (w *Writer) hurried() bool {
+	const flushes, load = 2, 0.625
+	return len(w.queue) >= flushes && w.account.Load() >= load
 }
 
 // freeze queues the memtable, if it holds anything. The caller holds mu.
@@ -82,7 +91,7 @@ func (w *Writer) newBuilder(ctx context.Context, hooks hook.Set) *build.Builder 
 
 // enqueue takes over the hold on mem and starts to build its tables.
 func (w *Writer) enqueue(mem *memtable.Memtable, next layout.Position, unlogged bool) {
-	f := &flush{mem: mem, staged: w.staged}
+	f := &flush{mem: mem, staged: w.staged, hurried: w.hurried()}
 	w.staged = nil
 	f.First, f.Last, f.Replay, f.Unlogged = mem.First(), mem.Last(), next, unlogged
 	f.Time, f.Bytes = cmp.Or(w.lastTime, w.Conn.Clock.Now()), mem.Size()
@@ -122,6 +131,9 @@ func (w *Writer) write(ctx context.Context, f *flush, hooks hook.Set) (done *bui
 			builder.Release()
 		}
 	}()
+	if f.hurried {
+		builder.Settings.TableSize = (builder.Settings.TableSize + 1) / 2
+	}
 	builder.Reuse(f.staged)
 	if w.settings.Filter == "" || w.settings.Retention <= 0 { // else history may have a row that the filter has dropped
 		builder.Beneath = w.Tree.Beneath(mem)

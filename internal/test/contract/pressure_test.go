@@ -171,6 +171,17 @@ func TestWriterRunsAsManyCompactionsAsItsLimitsAllow(t *testing.T) {
 	})
 }
 
+func TestFlushesAreHalvedWhileTheyFillTheMemory(t *testing.T) {
+	Story(t, func(w *World) {
+		d := w.Open(db.Options{Memory: 4 << 20, NoWAL: true})
+		uploads := d.Link.Hold(Puts(Tables))
+		fillMemory(d)
+		uploads.Release()
+		d.MustFlush()
+		w.Expect(d.Stats().Flushes >= 6, "four memtables' worth of rows made %d flushes", d.Stats().Flushes)
+	})
+}
+
 func TestBounded(t *testing.T) {
 	t.Run("memory and requests in flight", func(t *testing.T) {
 		Story(t, func(w *World) {
