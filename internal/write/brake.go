@@ -12,7 +12,7 @@ import (
 const (
 	// The brake aims at steadyRuns runs, and lets go at releaseRuns. Beyond hardRuns it
 	// closes to a stop.
-	releaseRuns, steadyRuns, hardRuns = manifest.SlowRuns - 8, manifest.SlowRuns + 4, manifest.MaxRuns - 8
+	releaseRuns, steadyRuns, hardRuns = manifest.SlowRuns / 2, manifest.SlowRuns + 4, manifest.MaxRuns - 8
 	// perRun is the share of the rate that each further run costs.
 	perRun = 0.03
 	// firstRate is the least rate to begin at, since a writer that has been slow so far has

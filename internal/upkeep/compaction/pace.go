@@ -22,10 +22,11 @@ const (
 	// contended is the time that a yield takes, at least, if others want the processor.
 	contended = 200 * time.Microsecond
 
-	// leastShare is the share of all processors that jobs may always take.
-	leastShare = 1.0 / 10
+	// leastShare is the share of all processors that jobs may always take for merging. Their
+	// downloads and uploads cost about twice as much again.
+	leastShare = 1.0 / 16
 	// headroom is how many times their recent share they may take.
-	headroom = 1.3
+	headroom = 1.5
 	// recently is the time over which that share is averaged.
 	recently = 40 * time.Second
 	// From hurryRuns runs on, their share doubles with every doublingRuns more.

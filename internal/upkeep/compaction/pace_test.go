@@ -31,9 +31,9 @@ func TestJobsGiveWayOnlyToABusyProgram(t *testing.T) {
 		least, most  float64
 	}{
 		"an idle program":           {8, 10 * time.Second, 0, 0.99, 1},
-		"a burst beside a busy one": {8, 10 * time.Second, busyWait, 0.19, 0.22},
+		"a burst beside a busy one": {8, 10 * time.Second, busyWait, 0.12, 0.15},
 		"work that never ends":      {8, 10 * time.Minute, busyWait, 0.6, 1},
-		"far behind":                {hurryRuns + 3*doublingRuns, 10 * time.Second, busyWait, 0.99, 1},
+		"far behind":                {hurryRuns + 4*doublingRuns, 10 * time.Second, busyWait, 0.99, 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			p := &pacer{runs: func() int { return c.runs }}
