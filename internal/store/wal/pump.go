@@ -18,12 +18,7 @@ type Upload func(context.Context) error
 func NewPump() Pump { return Pump{make(chan struct{}, 1)} }
 
 // Poke says that an upload may have fallen due.
-func (p Pump) Poke() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
-}
+func (p Pump) Poke() { kv.Poke(p.wake) }
 
 // Run goes on until ctx ends or an upload fails, and then waits for the others. Take returns
 // the next upload if it is due, or else how long to wait.
