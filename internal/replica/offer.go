@@ -35,7 +35,7 @@ func (f *Follower) Offer(ctx context.Context, stored *wal.Slot) error {
 
 // Advance is like Adopt, unless that would skip slots, and so empty the row cache.
 func (f *Follower) Advance(ctx context.Context, state *manifest.State) error {
-	if state.Resolve(f.at).Before(state.Replay) && (f.cursor().Offset == 0 || f.applied < state.Flushed) {
+	if state.Resolve(f.at).Before(state.Replay) && (f.cursor().Offset == 0 || f.applied < wal.LastLogged(state, state.Flushed)) {
 		return nil
 	}
 	return f.Adopt(ctx, state)
