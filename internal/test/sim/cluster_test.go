@@ -239,7 +239,8 @@ func (g *group) trouble(d dice, n *harness.Node) {
 func (g *group) mustWork(n *harness.Node) {
 	ctx := g.Within(time.Minute)
 	_ = n.Sync(ctx) // it may have a loss to report
-	if err := errors.Join(n.Put(ctx, []byte("calm"), nil), harness.Failure(n.Get(ctx, []byte("calm")))); err != nil {
+	put, ingest := n.Put(ctx, []byte("calm"), nil), harness.Failure(n.Ingest(ctx, harness.Rows{"calm": ""}.Sorted()))
+	if err := errors.Join(put, ingest, harness.Failure(n.Get(ctx, []byte("calm")))); err != nil {
 		g.Errorf("%s does not work after the faults have stopped: %v", n.Host, err)
 	}
 }
