@@ -10,6 +10,7 @@ import (
 	"github.com/slatekv/slatekv/internal/base/kv"
 	"github.com/slatekv/slatekv/internal/base/offheap"
 	"github.com/slatekv/slatekv/internal/format/batch"
+	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/read/table"
 	"github.com/slatekv/slatekv/internal/replica"
 	"github.com/slatekv/slatekv/manifest"
@@ -60,8 +61,7 @@ func (w *Writer) prepareRestore(ctx context.Context, at replica.Moment, keys kv.
 	if err != nil {
 		return nil, err
 	}
-	_, err = w.Conn.Manifest.Commit(ctx, w.epoch, func(state *manifest.State) error { return state.BeginRestore(past.Versions[0]) })
-	if err != nil {
+	if err := w.claimHistory(ctx, past.Versions[0]); err != nil {
 		return nil, err
 	}
 	imager := Imager{Output: w.Output, Hooks: w.Hooks, Namer: w.names, MemtableSize: w.MemtableSize}
@@ -80,7 +80,24 @@ func (w *Writer) prepareRestore(ctx context.Context, at replica.Moment, keys kv.
 			}
 		}
 	}
+	// GC drops the claim of a writer that has been silent. Until the restore has its number, it
+	// can still fail without ending the writer.
+	if err := w.claimHistory(ctx, past.Versions[0]); err != nil {
+		return nil, err
+	}
 	return &manifest.Restore{Keys: keys, Base: past.Versions[0], Runs: image.Runs}, nil
+}
+
+// claimHistory keeps a full base from GC, for as long as the writer keeps its present pin.
+func (w *Writer) claimHistory(ctx context.Context, base layout.Version) error {
+	_, err := w.Conn.Manifest.Commit(ctx, w.epoch, func(state *manifest.State) error {
+		if state.Writer.Restoring == base && state.Writer.Pin == w.Pins.ID() {
+			return manifest.ErrUnchanged
+		}
+		state.Writer.Pin = w.Pins.ID()
+		return state.BeginRestore(base)
+	})
+	return err
 }
 
 // checkMended fails unless an object that a repair gave up has been put back since.

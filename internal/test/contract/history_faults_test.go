@@ -2,6 +2,7 @@ package contract
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -31,20 +32,30 @@ func TestHistoryEndsAfterAWriterIsKilledInARestore(t *testing.T) {
 }
 
 func TestRestoreThatOutsleepsItsPinNeverListsWhatGCHasTaken(t *testing.T) {
-	Variants(t, map[string]time.Duration{"within the retention": 10 * time.Minute, "beyond it": 2 * time.Hour}, func(w *World, sleep time.Duration) {
+	type sleep struct {
+		after  string // the upload of such an object
+		length time.Duration
+		want   error
+	}
+	Variants(t, map[string]sleep{
+		"within the retention":              {".sst", 10 * time.Minute, nil},
+		"beyond it":                         {".sst", 2 * time.Hour, db.ErrExpired},
+		"beyond it, once it has its number": {".base", 2 * time.Hour, db.ErrFenced},
+	}, func(w *World, s sleep) {
 		rows, at := wronged(w)
 		d := w.Open(db.Options{NoUpkeep: true})
-		d.Link.Once(Puts(".sst").Replies(), d.Link.Freeze)
+		d.Link.Once(Puts(s.after).Replies(), d.Link.Freeze)
 		restoring := Start(func() error { return Failure(d.Restore(w.Ctx, at, db.Everything())) })
 		for range 2 {
-			Pass(sleep)
+			Pass(s.length)
 			w.Collect()
 		}
 		d.Link.Thaw()
-		if sleep < time.Hour {
+		if s.want == nil {
 			w.OK(restoring())
 		} else {
-			w.Fails(restoring(), db.ErrFenced, "open the database again")
+			w.Fails(restoring(), s.want)
+			w.Expect((d.Err() != nil) == errors.Is(s.want, db.ErrFenced), "the writer's Err is %v", d.Err())
 			rows = Rows{}
 		}
 		w.Holds(w.Open(db.Options{}), rows)

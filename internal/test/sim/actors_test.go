@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -129,7 +130,7 @@ func (c *client) act() {
 		if !o.Full && c.dice.oneIn(2) {
 			o.Keys = new(c.someKeys(c.dice))
 		}
-		c.try("compact", c.excuseMood(func(ctx context.Context) error { return c.db.Compact(ctx, o) }))
+		c.try("compact", c.excuseMood(func(ctx context.Context) error { return c.excuseRestores(c.db.Compact(ctx, o)) }))
 	}
 }
 
@@ -246,8 +247,16 @@ func (p *process) compactOnce(full bool) bool {
 		if errors.Is(err, db.ErrConflict) && strings.Contains(err.Error(), "some rows are still stored") {
 			return nil // the work is done, but writers have changed the key
 		}
-		return err
+		return p.excuseRestores(err)
 	}), append(p.unborn(), errExcused)...)
+}
+
+// excuseRestores lets a full compaction give up, if there were enough restores to stop each try.
+func (p *process) excuseRestores(err error) error {
+	if errors.Is(err, db.ErrConflict) && strings.Contains(err.Error(), "given up 6 times") && p.restores.Load() >= 6 {
+		return fmt.Errorf("%w, %w", err, errExcused)
+	}
+	return err
 }
 
 func (p *process) runCompactor() {

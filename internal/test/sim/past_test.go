@@ -122,6 +122,7 @@ func (c *client) restore() bool {
 	keys := db.Range{Start: []byte(keyName(first)), End: []byte(keyName(first + 1 + c.dice.IntN(c.keys-first)))}
 	w, refused := &write{unlogged: true, restores: &restoration{m.seq, keys}}, false
 	return c.commit(fmt.Sprintf("restore %q to %d as", keys, m.seq), w, false, func(ctx context.Context) (db.Seq, error) {
+		c.restores.Add(1)
 		seq, err := c.db.Restore(ctx, db.AtSeq(m.seq), keys)
 		if seq == 0 {
 			err = c.excusePast(m, err)

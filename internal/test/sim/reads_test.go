@@ -43,6 +43,10 @@ func (h *handle) excuse(err error) error {
 	h.record(func() {
 		excused = h.rivalled && errors.Is(err, db.ErrFenced) || h.closing && errors.Is(err, db.ErrClosed)
 	})
+	// Only a writer that has lost its pin can have lost the history that it was restoring.
+	if errors.Is(err, db.ErrFenced) && strings.Contains(err.Error(), "the history that it was restoring") && h.unpinned.Load() {
+		excused = true
+	}
 	if excused {
 		return fmt.Errorf("%w, %w", err, errExcused)
 	}

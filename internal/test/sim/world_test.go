@@ -19,6 +19,8 @@ import (
 
 // A world is one store, the processes that share it, and all that they have seen.
 type world struct {
+	restores atomic.Int32 // that have begun
+
 	*harness.World
 	scenario
 	history

@@ -88,7 +88,7 @@ func (c *Compactor) Erase(ctx context.Context, workers int, interval time.Durati
 		}
 	}
 	_, cause := c.Conn.Monitor.Failure()
-	return fmt.Errorf("the erasure is not finished after %d compactions; call it again to go on: %w", maxErasureRounds, cmp.Or(cause, kv.ErrConflict))
+	return fmt.Errorf("the erasure is not finished after %d compactions; call it again to go on: %w", maxErasureRounds, cmp.Or(cause, errInterrupted))
 }
 
 // addErasure replaces all compactions with the next that the erasure needs, if it is not done.
@@ -139,6 +139,8 @@ func (c *Compactor) rounds(ctx context.Context, workers int, interval time.Durat
 	_, cause := c.Conn.Monitor.Failure()
 	return fmt.Errorf("the full compaction was given up %d times: %w", maxRounds, cmp.Or(cause, kv.ErrConflict))
 }
+
+var errInterrupted = fmt.Errorf("%w: each restore or repair makes it start again", kv.ErrConflict)
 
 // rewritten reports whether s has no table left that version before had. Another worker
 // may have given the compaction up.
