@@ -104,7 +104,10 @@ func (k *hotKeeper) restore(ctx context.Context, terms HotTerms) error {
 	if err != nil {
 		return err
 	}
-	return k.tree.restoreRows(ctx, list, terms)
+	if err := k.tree.restoreRows(ctx, list, terms); err != nil {
+		return k.tree.Explain(ctx, err)
+	}
+	return nil
 }
 
 // offer stores the list if that is due, unless another process has within the given time.
