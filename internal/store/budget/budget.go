@@ -89,18 +89,10 @@ func (b *Pool) Jobs() int {
 }
 
 // A Lane is one database's way to the pool's compactions.
-type Lane struct {
-	own, shared *semaphore.Weighted
-	private     bool
-}
+type Lane struct{ own, shared *semaphore.Weighted }
 
 // Lane returns a lane that may run this many compactions at once.
-func (b *Pool) Lane(jobs int) Lane {
-	return Lane{semaphore.NewWeighted(int64(jobs)), b.slots, b.private}
-}
-
-// Shared reports whether other databases may be waiting for the same compactions.
-func (l Lane) Shared() bool { return !l.private }
+func (b *Pool) Lane(jobs int) Lane { return Lane{semaphore.NewWeighted(int64(jobs)), b.slots} }
 
 // Compact waits, first come first served, until one more compaction may run.
 func (l Lane) Compact(ctx context.Context) (done func(), err error) {

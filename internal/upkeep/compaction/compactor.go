@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -52,8 +51,7 @@ type Config struct {
 // A Compactor is one process's compaction of one database.
 type Compactor struct {
 	Config
-	pins  *pin.Keeper
-	pacer *pacer // nil unless it runs in the background of a writer
+	pins *pin.Keeper
 
 	writer  layout.Epoch   // if embedded, the writer that it serves
 	standby bool           // it works only when writes are about to slow
@@ -197,9 +195,6 @@ func (c *Compactor) addCompactions(s *manifest.State) (changed bool) {
 // cannot mend, and never when embedded.
 func (c *Compactor) Run(ctx context.Context, workers int, interval time.Duration) error {
 	c.delayStart(ctx)
-	if c.writer != 0 && !c.Lane.Shared() { // a paced job would keep other databases from the lane
-		c.pacer = &pacer{runs: func() int { return len(c.Conn.Manifest.Latest().Runs) }, yield: runtime.Gosched}
-	}
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range workers {
 		group.Go(func() error { return c.newWorker(i == 0 && c.writer == 0).run(ctx, i, interval) })

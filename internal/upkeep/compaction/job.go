@@ -34,7 +34,6 @@ type job struct {
 	state   *manifest.State
 	hooks   hook.Set
 	builder *build.Builder
-	stride  stride
 	manifest.Result
 
 	runs           span
@@ -183,7 +182,6 @@ func (j *job) merge(ctx context.Context, keys kv.Range) error {
 		} else if e == nil {
 			return j.builder.Cut()
 		}
-		j.stride.advance(ctx, len(e.Key)+len(e.Value))
 		if e = j.filtered(e, rows.Origin()); e == nil {
 			continue
 		}

@@ -152,14 +152,10 @@ func (w *worker) step(ctx context.Context) (worked bool, err error) {
 // a full compaction, whose caller counts on the filter meeting every row.
 func (w *worker) runJob(ctx context.Context, state *manifest.State, claim manifest.Claim) (*job, error) {
 	names := w.names
-	compaction, _ := state.Claimed(claim)
 	work := hook.Work[*job]{
 		Hooks: w.Hooks.Current().Set,
 		Attempt: func(ctx context.Context, hooks hook.Set) (done *job, err error) {
 			j := newJob(ctx, &w.Config, state, claim, names, hooks)
-			if !compaction.Rewrite {
-				j.stride.pacer = w.pacer
-			}
 			defer func() {
 				if done == nil {
 					j.builder.Release()
@@ -171,7 +167,7 @@ func (w *worker) runJob(ctx context.Context, state *manifest.State, claim manife
 			return j, nil
 		},
 	}
-	if !compaction.Rewrite {
+	if compaction, _ := state.Claimed(claim); !compaction.Rewrite {
 		work.Urgent = func() bool { return len(w.Conn.Manifest.Latest().Runs) >= urgentRuns }
 	}
 	return hook.Supervise(ctx, &w.Hooks.Supervisor, work)
