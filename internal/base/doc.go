@@ -7,6 +7,7 @@
 //   - crypt encrypts stored bytes.
 //   - flight lets concurrent callers share one attempt at the same work.
 //   - percore gives each core its own stripe of some state. With it, meter counts and times calls.
+//   - spin is a mutex for locks that are held only briefly.
 //   - quota reserves working memory, and offheap lends buffers outside Go's heap. Whoever
 //     takes from either gives back exactly once.
 //   - owner and lineage give new objects the owner, or the server's key, of the old ones.

@@ -39,6 +39,7 @@ import (
 
 	"github.com/slatekv/slatekv/internal/base/hook"
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/spin"
 	"github.com/slatekv/slatekv/internal/format/layout"
 	"github.com/slatekv/slatekv/internal/read"
 	"github.com/slatekv/slatekv/internal/read/memtable"
@@ -113,7 +114,7 @@ type Writer struct {
 	barred       atomic.Bool         // it is closed or has a gate; set under mu
 
 	_        [64]byte // commits only read what is above
-	mu       commitLock
+	mu       spin.Mutex
 	written  int64              // about how many bytes have been committed
 	lastKeys int                // in the memtable before mem
 	last     kv.Seq             // the last batch applied

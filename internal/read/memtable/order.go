@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"iter"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/slatekv/slatekv/internal/base/kv"
+	"github.com/slatekv/slatekv/internal/base/spin"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 // The keys of a page never change. A page that gains some is replaced by a copy, so
 // readers take no lock, and any page that one holds has all the keys that it needs.
 type order struct {
-	mu   sync.Mutex // held while keys are added
+	mu   spin.Mutex // held while keys are added
 	root atomic.Pointer[page]
 	keys atomic.Int32 // how many of the table's keys it holds
 }

@@ -1,4 +1,5 @@
-package write
+// Package spin has a mutex for locks that are held only briefly.
+package spin
 
 import (
 	"sync"
@@ -12,21 +13,22 @@ const (
 	spins = 3000
 )
 
-// A commitLock is a mutex that is held for less time than it takes to sleep and wake. So
+// A Mutex is for a lock that is held for less time than it takes to sleep and wake. So
 // a goroutine first tries it for a few microseconds. A sync.Mutex does that only while
 // its processor has nothing else to run, which is never so in a busy server.
-type commitLock struct {
+type Mutex struct {
 	sync.Mutex
 	spinners atomic.Int32
 }
 
-func (l *commitLock) Lock() {
+// Lock takes the lock.
+func (l *Mutex) Lock() {
 	if !l.TryLock() && !l.spin() {
 		l.Mutex.Lock()
 	}
 }
 
-func (l *commitLock) spin() (locked bool) {
+func (l *Mutex) spin() (locked bool) {
 	if l.spinners.Add(1) <= maxSpinners {
 		for i := 0; i < spins && !locked; i++ {
 			locked = l.TryLock()
