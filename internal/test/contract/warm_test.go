@@ -2,7 +2,9 @@ package contract
 
 import (
 	"bytes"
+	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -178,6 +180,27 @@ func TestABadHotListCostsOnlySpeed(t *testing.T) {
 		w.Verify()
 		bulk, later := startAndRead(w, hotOptions, rows)
 		w.Expect(bulk == 0 && later > 1000, "%d requests in bulk, and then %d misses", bulk, later)
+	})
+}
+
+func TestWarmingAnExpiredViewReportsNoDamage(t *testing.T) {
+	Story(t, func(w *World) {
+		d, rows := loadRows(w, hotOptions)
+		leaveHotList(w, hotOptions, rows)
+		var log bytes.Buffer
+		p := w.Process(hotOptions)
+		p.Logger, p.NoPin, p.PollInterval = slog.New(slog.NewTextHandler(&log, nil)), true, time.Hour
+		r, err := db.OpenReader(w.Ctx, w.URL, &p.Options)
+		w.OK(err)
+		readHot(w, r, rows, 0, 1100)
+		p.Link.Once(Gets(Tables), func() {
+			old := w.Objects(Tables)
+			w.OK(d.Compact(w.Ctx, &db.CompactOptions{Full: true}))
+			w.Remove(old...)
+		})
+		Pass(time.Minute)
+		w.OK(r.Close(w.Ctx))
+		w.Expect(strings.Contains(log.String(), db.ErrExpired.Error()), "the log says %q", &log)
 	})
 }
 
