@@ -53,11 +53,15 @@ func (t *blockTier) noteOffer(p place) {
 	}
 }
 
+func blockKey(off int64) (key [8]byte, hash kv.Hash) {
+	binary.LittleEndian.PutUint64(key[:], uint64(off))
+	return key, kv.HashOf(key[:])
+}
+
 // AppendBlock appends to dst the block that was kept for offset off, if there is one.
 func (o *Object) AppendBlock(dst []byte, off int64) ([]byte, bool) {
-	var key [8]byte
-	binary.LittleEndian.PutUint64(key[:], uint64(off))
-	row, ok := o.blocks.Load().Get(key[:], kv.HashOf(key[:]), 0, dst)
+	key, hash := blockKey(off)
+	row, ok := o.blocks.Load().Get(key[:], hash, 0, dst)
 	return row.Value, ok
 }
 
@@ -77,18 +81,19 @@ func (o *Object) OfferBlock(off int64, block []byte, cheap bool) {
 	if !cheap {
 		t.noteOffer(place{o.id.Key, off})
 	}
-	var key [8]byte
-	binary.LittleEndian.PutUint64(key[:], uint64(off))
-	o.blocks.Load().Add(key[:], kv.HashOf(key[:]), 0, Row{Value: block})
+	key, hash := blockKey(off)
+	o.blocks.Load().Add(key[:], hash, 0, Row{Value: block})
 }
 
 // Local reports whether the table is in a store on this machine.
 func (o *Object) Local() bool { return o.local }
 
 // setLimit lets blocks and values each use what the other does not, and at least half.
-func (t *blockTier) setLimit(limit int64) {
-	t.pool.SetLimit(limit - min(t.values.bytes.Load(), limit/2))
-	t.values.setLimit(max(limit-t.pool.Stats().Bytes, limit/2))
+// Together they now use held bytes.
+func (t *blockTier) setLimit(limit, held int64) {
+	values := t.values.bytes.Load()
+	t.pool.SetLimit(limit - min(values, limit/2))
+	t.values.setLimit(max(limit-max(held-values, 0), limit/2))
 }
 
 func (t *blockTier) stats() Tier {

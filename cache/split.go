@@ -51,7 +51,7 @@ func (c *Cache) offered(n int64) {
 	meta := c.meta.giveWay(s.ram - rows.Bytes - blocks.Bytes - 2*s.ram/steps)
 	rowLimit, blockLimit := s.decide(rows, blocks, c.blocks.nearMisses.Swap(0), meta)
 	c.rows.SetLimit(rowLimit)
-	c.blocks.setLimit(blockLimit)
+	c.blocks.setLimit(blockLimit, blocks.Bytes)
 }
 
 // decide moves the shares by at most one step, and returns the limits.

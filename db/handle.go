@@ -53,7 +53,7 @@ func newHandle(ctx context.Context, url string, o *Options) (h *handle, err erro
 	if o, err = o.resolved(); err != nil {
 		return nil, err
 	}
-	h = &handle{options: o, ownCache: o.Cache == nil, hub: new(replica.Hub), open: new(open)}
+	h = &handle{options: o, ownCache: o.Cache == nil, hub: new(replica.Hub), open: newOpen()}
 	if h.parts, err = engine.Open(ctx, url, o.config()); err != nil {
 		return nil, err
 	}

@@ -11,10 +11,11 @@ import (
 // open is what a program has taken from one handle and must close.
 type open struct{ snapshots, cursors, transactions, feeds openSet }
 
+func newOpen() *open { return &open{newOpenSet(), newOpenSet(), newOpenSet(), newOpenSet()} }
+
 // An openSet lists things of one kind that are open. Every scan enters and leaves one, so
 // that allocates nothing, and takes only a lock of the caller's own core.
 type openSet struct {
-	once    sync.Once
 	origin  time.Time
 	stripes []openStripe
 }
@@ -38,12 +39,9 @@ type listing struct {
 	place  int
 }
 
-func (s *openSet) init() {
-	s.once.Do(func() { s.origin, s.stripes = time.Now(), make([]openStripe, percore.Stripes()) })
-}
+func newOpenSet() openSet { return openSet{time.Now(), make([]openStripe, percore.Stripes())} }
 
 func (s *openSet) add(snapshot *Snapshot) listing {
-	s.init()
 	item, stripe := openItem{true, time.Since(s.origin), snapshot}, percore.Mine(s.stripes)
 	stripe.mu.Lock()
 	defer stripe.mu.Unlock()
@@ -69,7 +67,6 @@ func (l *listing) remove() {
 }
 
 func (s *openSet) all() (items []openItem) {
-	s.init()
 	for i := range s.stripes {
 		stripe := &s.stripes[i]
 		stripe.mu.Lock()

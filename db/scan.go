@@ -186,12 +186,10 @@ func (c *Cursor) fill(row *Row) {
 	row.set(c.entry)
 	if c.options.KeysOnly {
 		row.Value, row.Size = nil, c.scan.Size()
-	}
-	switch {
-	case c.options.Borrow:
-	case c.options.KeysOnly:
-		row.Key = bytes.Clone(row.Key)
-	default:
+		if !c.options.Borrow {
+			row.Key = bytes.Clone(row.Key)
+		}
+	} else if !c.options.Borrow {
 		row.own()
 	}
 }

@@ -125,11 +125,11 @@ func (k *hotKeeper) offer(ctx context.Context, within time.Duration) {
 
 // due reports whether the cache may have changed much, or the stored list will soon be deleted.
 // A handle that has fallen behind might list keys that have been erased, and so is never due.
-// Nor is one on a database of the first format, whose programs would never delete the list.
+// Nor is one on a database of an earlier format, whose programs would never delete the list.
 func (k *hotKeeper) due(misses int64) bool {
 	state := k.tree.State()
 	terms, life := k.terms(), state.Settings.HotListLife()
-	if state.Format < 2 || misses < terms.Misses || time.Since(k.opened) < terms.StoreAfter || k.tree.Freshness.Age() > life/4 {
+	if !state.Current() || misses < terms.Misses || time.Since(k.opened) < terms.StoreAfter || k.tree.Freshness.Age() > life/4 {
 		return false
 	}
 	return misses-k.misses >= max(terms.Misses, k.tree.rows.PoolRows()/rowsPerMiss) || time.Since(k.stored) > life/2

@@ -182,10 +182,7 @@ func (f *Feed) fill(ctx context.Context) error {
 
 // fetch takes slots from the store.
 func (f *Feed) fetch(ctx context.Context, end layout.Position) error {
-	from, bytes := wal.Cursor{Position: f.at}, 0
-	if f.rest.Position == f.at {
-		from = f.rest
-	}
+	from, bytes := f.rest.For(f.at), 0
 	for slot, err := range f.conn.WAL().Read(ctx, from, wal.End{Slot: min(end.Slot, f.at.Slot+fetchSlots)}, fetchSlots/4) {
 		if err == nil {
 			err = f.take(slot)

@@ -159,12 +159,7 @@ func (f *Follower) tail(ctx context.Context, open bool, goal layout.Position) (m
 	}
 }
 
-func (f *Follower) cursor() wal.Cursor {
-	if f.rest.Position == f.at {
-		return f.rest
-	}
-	return wal.Cursor{Position: f.at}
-}
+func (f *Follower) cursor() wal.Cursor { return f.rest.For(f.at) }
 
 func (f *Follower) apply(slot *wal.Slot, stream *manifest.Stream) error {
 	conn := f.conn

@@ -40,6 +40,14 @@ type Cursor struct {
 	mark   mark
 }
 
+// For returns c if it lies within the slot at p, and otherwise the start of that slot.
+func (c Cursor) For(p layout.Position) Cursor {
+	if c.Position == p {
+		return c
+	}
+	return Cursor{Position: p}
+}
+
 // Next returns the place after s, which is within its slot if that may have grown since.
 func (s *Slot) Next() Cursor {
 	if s.Grows {

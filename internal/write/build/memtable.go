@@ -21,7 +21,10 @@ const keysPerPart = 4096
 func (b *Builder) AddMemtable(mem *memtable.Memtable, cut []byte) error {
 	size, parts := b.Settings.TableSize, 1
 	most := min(runtime.GOMAXPROCS(0), 1+int(mem.Payload())/max(size, 1), mem.Keys()/keysPerPart)
-	for b.Hooks.BuiltIn() && parts < most && b.Output.Room.Take(size) {
+	if !b.Hooks.BuiltIn() {
+		most = 1
+	}
+	for parts < most && b.Output.Room.Take(size) {
 		defer b.Output.Room.Return(size)
 		parts++
 	}
