@@ -16,7 +16,7 @@ const documents, smallest, largest = 200, 100_000, 5_000_000
 func BenchmarkDocuments(b *testing.B) {
 	for b.Loop() {
 		w, latency := place(b)
-		d := w.Process(db.Options{}).Slowed(latency).Open()
+		d := w.Process(db.Options{Retention: -1}).Slowed(latency).Open() // history would keep all three versions
 		d.MustLoad(Numbered(4000, "v", 100))
 		var written, live float64
 		for round := range uint64(3) {
