@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/slatekv/slatekv/internal/admin/checkpoint"
 	"github.com/slatekv/slatekv/internal/format/layout"
@@ -36,10 +37,19 @@ func (j *job) keepPresent(ctx context.Context, state *manifest.State) (string, e
 	if list := j.versions(state); len(list) > 0 && sameTables(state, list[0], present) {
 		return list[0].Name, nil
 	}
-	now := checkpoint.Now(j.dst.Conn).Std().UTC()
-	name := fmt.Sprintf("backup-%s-%04x", now.Format("20060102T150405Z"), rand.N(1<<16))
+	name := newVersionName(state, checkpoint.Now(j.dst.Conn).Std())
 	_, err := checkpoint.Create(ctx, j.dst.Conn, name, 0)
 	return name, err
+}
+
+// newVersionName returns a name that no checkpoint of state has.
+func newVersionName(state *manifest.State, now time.Time) string {
+	for {
+		name := fmt.Sprintf("backup-%s-%04x", now.UTC().Format("20060102T150405Z"), rand.N(1<<16))
+		if !slices.ContainsFunc(state.Checkpoints, func(c manifest.Checkpoint) bool { return c.Name == name }) {
+			return name
+		}
+	}
 }
 
 // sameTables reports whether two moments that state keeps have the same last write and
