@@ -104,8 +104,7 @@ func (o *Object) commitGroup(ctx context.Context, r *request) error {
 			return err
 		}
 		if next != base.state {
-			// A quarter more than the store's gap lets any rival who is waiting go first.
-			o.quietUntil = time.Now().Add(o.store.Traits().RewriteGap*5/4 + pause)
+			o.quietUntil = time.Now().Add(o.store.Traits().RewriteGap + pause)
 		}
 		o.finish(next, outcomes)
 		return nil
@@ -138,7 +137,10 @@ func (o *Object) readWhenWritable(ctx context.Context) (*reading, time.Time, err
 			return nil, start, err
 		}
 		wait := gap - time.Since(base.stored)
-		if wait > gap/looksPerGap && !base.ours && start.Before(giveUp) {
+		if base.ours { // a quarter of a gap more lets any rival who is waiting go first
+			wait = max(wait, time.Until(o.quietUntil)+gap/4)
+		}
+		if wait > gap/looksPerGap && start.Before(giveUp) {
 			if err := kv.Sleep(ctx, gap/looksPerGap, nil); err != nil {
 				return nil, start, err
 			}
