@@ -247,6 +247,8 @@ func TestHedgedReadsKeepTheirConnections(t *testing.T) {
 		wg.Go(func() {
 			for range reads {
 				wantError(t, s.ReadAt(t.Context(), "a", make([]byte, 4096), 0), nil, "")
+				// Each slow request holds a connection, so the count must not follow the machine's speed.
+				time.Sleep(2 * time.Millisecond)
 			}
 		})
 	}
